@@ -1,0 +1,27 @@
+# The agent needs no config. Each setting is shown with its default.
+# Check a change with: profiler-agent --check-config
+
+# Samples a second on each CPU, from 1 to 10000.
+#frequency: 99
+
+# Root and the members of socket_group can query the agent.
+#socket: /run/profiler/agent.sock
+#socket_group: profiler
+
+# Profile only these processes and cgroups. With neither, every process is profiled.
+#pids: []
+#children: false
+#cgroups: []
+
+# auto walks stacks in the kernel where it can. copy always walks them in the agent.
+#unwind: auto
+
+# The cap on unwind tables in the kernel.
+#kernel_table_memory: 8 MiB
+
+# Run on a kernel whose version has the bug by which sampling freezes the host.
+#allow_unsafe_kernel: false
+
+# error, warn, info or debug; text or json.
+#log_level: info
+#log_format: text

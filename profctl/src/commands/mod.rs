@@ -1,0 +1,5 @@
+//! The commands that fit in one file each.
+
+pub mod doctor;
+pub mod export;
+pub mod status;

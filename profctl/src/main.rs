@@ -1,0 +1,104 @@
+//! The command line.
+
+mod client;
+mod commands;
+mod output;
+mod record;
+mod selection;
+mod signals;
+mod table;
+mod top;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use profiler_agent::logging::{self, LogFormat, LogLevel};
+use profiler_model::text::printable;
+
+/// Shows where processes spend their time, now or in the past.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Common options")]
+    agent: client::Flags,
+    /// How much to say on standard error
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "warn", ignore_case = true)]
+    log_level: LogLevel,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the functions that take the most time
+    Top(top::Flags),
+    /// Profile a command or a process, with no agent
+    Record(record::Flags),
+    /// Write the agent's samples to a file
+    Export(commands::export::Flags),
+    /// Show what the agent samples, and what it has lost
+    Status(commands::status::Flags),
+    /// Say what this kernel and these privileges allow, and how to fix the rest
+    Doctor(commands::doctor::Flags),
+}
+
+/// An error in how the command was called.
+#[derive(Debug)]
+struct Usage(String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+fn main() -> ExitCode {
+    profiler_agent::become_worker_if_asked();
+    let cli = Cli::parse();
+    logging::start(cli.log_level, LogFormat::Brief);
+    let failure = match &cli.command {
+        Command::Record(flags) => flags.failure_status(),
+        _ => 1,
+    };
+    run(cli).unwrap_or_else(|error| {
+        // As after `| head`: the reader has all that it wants.
+        if error
+            .chain()
+            .filter_map(|cause| cause.downcast_ref::<io::Error>())
+            .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("profctl: {}", printable(&format!("{error:#}")));
+        ExitCode::from(if error.is::<Usage>() { 2 } else { failure })
+    })
+}
+
+fn run(Cli { command, agent, .. }: Cli) -> Result<ExitCode> {
+    match command {
+        Command::Record(flags) => return record::run(&flags),
+        Command::Doctor(flags) => return commands::doctor::run(&flags, &agent),
+        Command::Top(flags) => top::run(&flags, &agent),
+        Command::Export(flags) => commands::export::run(&flags, &agent),
+        Command::Status(flags) => commands::status::run(&flags, &agent),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A flag's parser for a closed set of values that the model names.
+fn one_of<T: Copy + Send + Sync + 'static>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl clap::builder::TypedValueParser<Value = T> {
+    use clap::builder::{PossibleValuesParser, TypedValueParser};
+    PossibleValuesParser::new(all.iter().map(|value| name(*value))).try_map(move |text| {
+        all.iter()
+            .copied()
+            .find(|value| name(*value).eq_ignore_ascii_case(&text))
+            .ok_or("not a known value")
+    })
+}

@@ -1,0 +1,197 @@
+//! `profctl record`: the agent's pipeline, for one run and one target.
+
+mod command;
+
+pub use command::sudo_caller;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use profiler_agent::kernel::Scope;
+use profiler_agent::pipeline::{Collector, MAX_FREQUENCY_HZ, Options, Statistics, UnwindMode};
+use profiler_agent::processes::host;
+use profiler_model::Totals;
+use profiler_model::formats::Format;
+use profiler_model::time::{format_duration, parse_duration};
+
+use crate::output::{self, Output};
+use crate::signals::{STOPPING, Signals};
+use crate::table::percent;
+use crate::{Usage, one_of};
+
+/// As `env` and `timeout` do, this tells the wrapper's own failure from the command's.
+const PROFILER_FAILED: u8 = 125;
+/// How often to look whether the target is still there.
+const CHECK: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true).multiple(true))]
+pub struct Flags {
+    /// Samples a second on each CPU
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = clap::value_parser!(u32).range(1..=MAX_FREQUENCY_HZ.into()))]
+    frequency: u32,
+    /// Stop after this long, as in 30s or 2m. A command then gets SIGTERM
+    #[arg(short, long, value_parser = parse_duration)]
+    duration: Option<Duration>,
+    /// Where to write the profile; its name gives the format. Can be repeated
+    #[arg(short, long = "output", value_name = "FILE", default_value = "flamegraph.svg")]
+    outputs: Vec<PathBuf>,
+    /// The format, whatever the name
+    #[arg(long, ignore_case = true, value_parser = one_of(&Format::ALL, Format::name))]
+    format: Option<Format>,
+    /// Profile all threads of this process. Can be repeated
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', group = "target")]
+    pids: Vec<u32>,
+    /// Also profile the descendants of each --pid
+    #[arg(long, requires = "pids")]
+    children: bool,
+    /// Profile this cgroup and those below it. Can be repeated
+    #[arg(long = "cgroup", value_name = "PATH", group = "target")]
+    cgroups: Vec<PathBuf>,
+    /// Profile every process
+    #[arg(short, long, group = "target", conflicts_with_all = ["pids", "cgroups"])]
+    all: bool,
+    /// Where stacks are walked
+    #[arg(long, value_name = "MODE", default_value = "auto", ignore_case = true)]
+    unwind: UnwindMode,
+    /// Run on a kernel whose version has the bug by which sampling freezes the host
+    #[arg(long)]
+    allow_unsafe_kernel: bool,
+    /// Run and profile this command, with its descendants
+    #[arg(trailing_var_arg = true, group = "target", conflicts_with_all = ["pids", "cgroups", "all"])]
+    command: Vec<OsString>,
+}
+
+impl Flags {
+    pub fn failure_status(&self) -> u8 {
+        if self.command.is_empty() { 1 } else { PROFILER_FAILED }
+    }
+
+    fn options(&self) -> Options {
+        let children = self.children || !self.command.is_empty();
+        Options {
+            frequency_hz: self.frequency,
+            scope: Scope {
+                everything: self.all,
+                pids: self.pids.clone(),
+                children,
+                cgroups: self.cgroups.clone(),
+            },
+            unwind: self.unwind,
+            allow_unsafe_kernel: self.allow_unsafe_kernel,
+            ..Options::default()
+        }
+    }
+
+    fn title(&self) -> String {
+        const MAX_CHARACTERS: usize = 100;
+        let words = Vec::from_iter(self.command.iter().map(|word| word.to_string_lossy()));
+        let title =
+            if words.is_empty() { self.options().scope.to_string() } else { words.join(" ") };
+        title.chars().take(MAX_CHARACTERS).collect()
+    }
+}
+
+pub fn run(flags: &Flags) -> Result<ExitCode> {
+    if !flags.command.is_empty() && flags.outputs.iter().any(|path| output::is_standard(path)) {
+        bail!(Usage(
+            "the command owns standard output, so -o - is not possible; name a file".into()
+        ));
+    }
+    let signals = Signals::catch(STOPPING.into_iter().chain(command::ALSO_CAUGHT))?;
+    let account = sudo_caller();
+    let outputs =
+        flags.outputs.iter().map(|path| Output::open(path, flags.format, account.as_ref()));
+    let outputs = outputs.collect::<Result<Vec<_>>>()?;
+
+    let (blocks, received) = mpsc::channel();
+    let summer = std::thread::spawn(move || {
+        let mut totals = Totals::default();
+        received.into_iter().for_each(|block| totals.add(block));
+        totals
+    });
+    let collector = Collector::start(&flags.options(), move |block| drop(blocks.send(block)))?;
+    let deadline = flags.duration.and_then(|duration| Instant::now().checked_add(duration));
+    let status = if flags.command.is_empty() {
+        watch(flags, &collector, &signals, deadline)?;
+        0
+    } else {
+        match command::spawn(&flags.command, &collector, account) {
+            Ok(child) => command::supervise(child, &signals, deadline)?,
+            Err(status) => return Ok(status.into()),
+        }
+    };
+    let statistics = collector.stop()?;
+    let Ok(totals) = summer.join() else { bail!("the samples could not be added up") };
+
+    if totals.is_empty() && flags.command.is_empty() {
+        bail!(
+            "{} used no CPU time, so there are no samples; record it under load, or for longer",
+            flags.title()
+        );
+    } else if totals.is_empty() {
+        eprintln!(
+            "profctl: the command used too little CPU time for one sample, so nothing was written; give it more work, or raise -F"
+        );
+        return Ok(status.into());
+    }
+    eprintln!("{}", summary(&totals, &statistics));
+    // One output that fails must not cost the others.
+    let written: Vec<_> =
+        outputs.into_iter().map(|output| output.write(&totals, &flags.title())).collect();
+    written.into_iter().collect::<Result<()>>()?;
+    Ok(status.into())
+}
+
+/// Returns at the deadline, on a signal, or when the chosen processes have all ended.
+fn watch(
+    flags: &Flags,
+    collector: &Collector,
+    signals: &Signals,
+    deadline: Option<Instant>,
+) -> Result<()> {
+    let until = flags.duration.map_or(String::new(), |duration| format!(" for {duration:?}"));
+    eprintln!(
+        "Recording {} at {} Hz{until}. Ctrl-C to end.",
+        flags.title(),
+        collector.frequency_hz
+    );
+    let has_ended = || {
+        !flags.all
+            && flags.cgroups.is_empty()
+            && !collector.targets.keys().into_iter().any(host::exists)
+    };
+    loop {
+        let left = deadline.map_or(CHECK, |deadline| deadline - Instant::now());
+        let stopped = signals
+            .wait(left.min(CHECK))?
+            .is_some_and(|received| STOPPING.contains(&received.signal));
+        if stopped || left.is_zero() || has_ended() || collector.has_failed() {
+            return Ok(());
+        }
+    }
+}
+
+fn summary(totals: &Totals, statistics: &Statistics) -> String {
+    let walks = statistics.walks_in_kernel + statistics.walks_in_agent;
+    let incomplete = statistics.outcomes.iter().filter(|(outcome, _)| outcome.is_incomplete());
+    let whole = walks.saturating_sub(incomplete.clone().map(|(_, count)| count).sum());
+    let reasons: String =
+        incomplete.map(|(outcome, count)| format!(", {count} {}", outcome.code())).collect();
+    let mut text = format!(
+        "{} samples, {} of CPU time. User stacks: {} whole{reasons}; {} walked in BPF.",
+        totals.sum().count,
+        format_duration(totals.sum().nanos),
+        percent(whole, walks),
+        percent(statistics.walks_in_kernel, walks),
+    );
+    for (reason, count) in &statistics.lost {
+        text +=
+            &format!("\nLost {count} samples ({reason}); lower -F, or profile fewer processes.");
+    }
+    text
+}

@@ -1,0 +1,78 @@
+//! Prints results as a table, as JSON or as CSV.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use profiler_model::text::{printable, spreadsheet_cell};
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+#[derive(clap::Args)]
+#[group(id = "table")]
+pub struct Flags {
+    /// How to print the result
+    #[arg(long, default_value = "table", ignore_case = true)]
+    pub format: Format,
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    // serde_json escapes the first 32 control characters, but a terminal also acts on later ones.
+    let mut text = String::new();
+    for character in serde_json::to_string(value)?.chars() {
+        match character {
+            '\x7f'..='\u{9f}' => text += &format!("\\u{:04x}", u32::from(character)),
+            _ => text.push(character),
+        }
+    }
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn print_csv<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(header)?;
+    for row in rows {
+        csv.write_record(row.map(|cell| spreadsheet_cell(&cell)))?;
+    }
+    Ok(io::stdout().write_all(&csv.into_inner()?)?)
+}
+
+#[derive(Clone, Copy)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+/// The last column is not padded, since it holds names of any length.
+pub fn print_columns<const N: usize>(
+    align: Align,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = Vec::from_iter(rows);
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let mut out = io::BufWriter::new(io::stdout());
+    for row in &rows {
+        for (cell, width) in row.iter().map(|cell| printable(cell)).zip(widths).take(N - 1) {
+            match align {
+                Align::Left => write!(out, "{cell:width$}  "),
+                Align::Right => write!(out, "{cell:>width$}  "),
+            }?;
+        }
+        writeln!(out, "{}", printable(&row[N - 1]))?;
+    }
+    Ok(out.flush()?)
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}

@@ -1,0 +1,56 @@
+//! `profctl top`.
+
+mod live;
+mod report;
+
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use profiler_model::Source;
+use profiler_model::views::top::{Grouping, Order};
+
+use crate::table::{self, Format};
+use crate::{client, one_of, selection};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Print once, even on a terminal
+    #[arg(long)]
+    once: bool,
+    /// How many rows to print; 0 means all [default: 30 in a table, else all]
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    rows: Option<usize>,
+    /// What a row stands for
+    #[arg(long, default_value = "function", ignore_case = true, value_parser = one_of(&Grouping::ALL, Grouping::name))]
+    by: Grouping,
+    /// Rank by the time in a function itself, or by that with its callees
+    #[arg(long, default_value = "self", ignore_case = true, value_parser = one_of(&Order::ALL, Order::name))]
+    sort: Order,
+    #[command(flatten)]
+    table: table::Flags,
+    #[command(flatten)]
+    selection: selection::Flags,
+}
+
+pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
+    let selection = flags.selection.selection()?;
+    let agent = agent.connect()?;
+    let format = flags.table.format;
+    let limit = |default| flags.rows.or(default).filter(|rows| *rows > 0).unwrap_or(usize::MAX);
+    if flags.once || format != Format::Table || !std::io::stdout().is_terminal() {
+        let report = report::Report::new(
+            &selection::totals(&agent, &selection)?,
+            selection.kind,
+            flags.by,
+            flags.sort,
+        );
+        return report.limited_to(limit((format == Format::Table).then_some(30))).print(format);
+    }
+    // An idle process may get busy while the view is open. One that does not exist will not.
+    if agent.totals(&selection)?.is_empty() {
+        selection::require_live_pids(&selection)?;
+    }
+    let selection_flags = flags.selection.clone();
+    let view = live::View::new(selection.kind, flags.by, flags.sort, limit(None));
+    view.run(move || selection::totals(&agent, &selection_flags.selection()?))
+}

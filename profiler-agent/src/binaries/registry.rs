@@ -1,0 +1,164 @@
+//! Gives each distinct file one id, and keeps a few files open for a short time.
+//!
+//! A file is opened when it is mapped, since its process and its path may be gone by the time a
+//! sample needs it. It is closed again soon, so that descriptors stay few and file systems can be
+//! unmounted. A process that lives longer offers a way to reach it again.
+
+use std::fs::File;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+
+use super::reach::{self, Described, Handle, Identity, Origin};
+use crate::kernel::memory;
+
+const MAX_KNOWN: NonZero<usize> = NonZero::new(16 << 10).unwrap();
+const MAX_OPEN: NonZero<usize> = NonZero::new(256).unwrap();
+const KEEP_OPEN: Duration = Duration::from_secs(5);
+
+/// Never 0 and never reused, so it also names the file's unwind table in the kernel.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub struct BinaryId(pub u32);
+
+/// It lives as long as some process maps the file.
+#[derive(Debug)]
+pub struct Binary {
+    pub id: BinaryId,
+    pub path: PathBuf,
+    source: Source,
+}
+
+#[derive(Debug)]
+enum Source {
+    Mapped {
+        described: Described,
+        identity: Identity,
+        origin: Mutex<Origin>,
+    },
+    /// Held for as long as the binary lives.
+    Fixed(Arc<Handle>),
+    Unreachable,
+}
+
+impl Binary {
+    /// The mapping in which it was last seen.
+    pub fn origin(&self) -> Option<Origin> {
+        match &self.source {
+            Source::Mapped { origin, .. } => Some(lock(origin).clone()),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Opened(Identity),
+    Unreachable(Described),
+}
+
+struct State {
+    last_id: u32,
+    known: LruCache<Key, (BinaryId, Weak<Binary>)>,
+    open: LruCache<BinaryId, (Arc<Handle>, Instant)>,
+}
+
+pub struct Binaries {
+    state: Mutex<State>,
+    vdso: Arc<Binary>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Default for Binaries {
+    fn default() -> Self {
+        let copy = memory::vdso_copy().ok().and_then(Handle::of);
+        let source = copy.map_or(Source::Unreachable, |handle| Source::Fixed(handle.into()));
+        let state =
+            State { last_id: 1, known: LruCache::unbounded(), open: LruCache::new(MAX_OPEN) };
+        Self {
+            state: state.into(),
+            vdso: Binary { id: BinaryId(1), path: "[vdso]".into(), source }.into(),
+        }
+    }
+}
+
+impl Binaries {
+    pub fn vdso(&self) -> Arc<Binary> {
+        Arc::clone(&self.vdso)
+    }
+
+    pub fn mapped(&self, origin: Origin, described: Described) -> Arc<Binary> {
+        let handle = reach::mapped_file(&origin, &described);
+        let key = match &handle {
+            Some(handle) => Key::Opened(handle.identity()),
+            None => Key::Unreachable(described.clone()),
+        };
+        let State { last_id, known, open } = &mut *lock(&self.state);
+        let (id, shared) = known.get_or_insert_mut(key.clone(), || {
+            *last_id += 1;
+            (BinaryId(*last_id), Weak::new())
+        });
+        let binary = shared.upgrade().unwrap_or_else(|| {
+            let text = described.path.to_string_lossy();
+            let path =
+                text.strip_suffix(" (deleted)").map_or(described.path.clone(), PathBuf::from);
+            let source = match key {
+                Key::Opened(identity) => {
+                    Source::Mapped { described, identity, origin: origin.into() }
+                }
+                Key::Unreachable(_) => Source::Unreachable,
+            };
+            Arc::new(Binary { id: *id, path, source })
+        });
+        *shared = Arc::downgrade(&binary);
+        if known.len() > MAX_KNOWN.get() {
+            known.pop_lru();
+        }
+        if let Some(handle) = handle {
+            open.put(binary.id, (handle.into(), Instant::now()));
+        }
+        binary
+    }
+
+    /// Notes that a sample has hit the file, so that it can be read for the next few seconds.
+    pub fn keep_reachable(&self, binary: &Binary, seen_in: Origin) {
+        if let Source::Mapped { origin, .. } = &binary.source {
+            *lock(origin) = seen_in;
+            self.handle(binary);
+        }
+    }
+
+    pub fn open(&self, binary: &Binary) -> Option<File> {
+        self.handle(binary)?.open().ok()
+    }
+
+    fn handle(&self, binary: &Binary) -> Option<Arc<Handle>> {
+        let (described, identity) = match &binary.source {
+            Source::Mapped { described, identity, .. } => (described, identity),
+            Source::Fixed(handle) => return Some(Arc::clone(handle)),
+            Source::Unreachable => return None,
+        };
+        if let Some((handle, used)) = lock(&self.state).open.get_mut(&binary.id) {
+            *used = Instant::now();
+            return Some(Arc::clone(handle));
+        }
+        let handle = reach::mapped_file(&binary.origin()?, described)?;
+        let handle = (handle.identity() == *identity).then(|| Arc::new(handle))?;
+        lock(&self.state).open.put(binary.id, (Arc::clone(&handle), Instant::now()));
+        Some(handle)
+    }
+
+    pub fn close_idle(&self) {
+        let open = &mut lock(&self.state).open;
+        while open.peek_lru().is_some_and(|(_, (_, used))| used.elapsed() > KEEP_OPEN) {
+            open.pop_lru();
+        }
+    }
+}

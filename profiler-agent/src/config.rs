@@ -1,0 +1,144 @@
+//! The YAML file. All use of `serde_yaml` is in here.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+use crate::kernel::Scope;
+use crate::logging::{LogFormat, LogLevel};
+use crate::pipeline::{MAX_FREQUENCY_HZ, Options, UnwindMode};
+
+pub const DEFAULT_PATH: &str = "/etc/profiler/agent.yaml";
+pub const DEFAULT_SOCKET: &str = "/run/profiler/agent.sock";
+pub const DEFAULT_GROUP: &str = "profiler";
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, expecting = "keys and values, as in `frequency: 99`")]
+pub struct Config {
+    pub frequency: u32,
+    pub socket: PathBuf,
+    pub socket_group: String,
+    pub pids: Vec<u32>,
+    pub children: bool,
+    pub cgroups: Vec<PathBuf>,
+    pub unwind: UnwindMode,
+    pub kernel_table_memory: ByteSize,
+    pub allow_unsafe_kernel: bool,
+    pub log_level: LogLevel,
+    pub log_format: LogFormat,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let options = Options::default();
+        Self {
+            frequency: options.frequency_hz,
+            socket: DEFAULT_SOCKET.into(),
+            socket_group: DEFAULT_GROUP.into(),
+            pids: Vec::new(),
+            children: false,
+            cgroups: Vec::new(),
+            unwind: options.unwind,
+            kernel_table_memory: ByteSize(options.kernel_table_bytes),
+            allow_unsafe_kernel: false,
+            log_level: LogLevel::Info,
+            log_format: LogFormat::Text,
+        }
+    }
+}
+
+impl Config {
+    /// Also returns the keys that this version does not know.
+    pub fn read(path: &Path) -> Result<(Self, Vec<String>)> {
+        let mut text = String::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+            .map_err(|error| {
+                anyhow!(
+                    "cannot read {}: {error}; --config takes a YAML file in UTF-8",
+                    path.display()
+                )
+            })?;
+        Self::parse(&text).with_context(|| path.display().to_string())
+    }
+
+    fn parse(text: &str) -> Result<(Self, Vec<String>)> {
+        ensure!(text.len() as u64 <= MAX_BYTES, "a config may be at most {}", ByteSize(MAX_BYTES));
+        let mut unknown = Vec::new();
+        let yaml = serde_yaml::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let config: Option<Self> =
+            serde_ignored::deserialize(yaml, |key| unknown.push(key.to_string().replace("?.", "")))
+                .map_err(|error| anyhow!("{error}; correct that value"))?;
+        Ok((config.unwrap_or_default(), unknown))
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        let frequency = self.frequency;
+        ensure!(
+            (1..=MAX_FREQUENCY_HZ).contains(&frequency),
+            "frequency is {frequency}; choose 1 to {MAX_FREQUENCY_HZ}"
+        );
+        let memory = self.kernel_table_memory;
+        ensure!(
+            (ByteSize::kib(64)..=ByteSize::gib(1)).contains(&memory),
+            "kernel_table_memory is {memory}; choose 64 KiB to 1 GiB"
+        );
+        ensure!(!self.children || !self.pids.is_empty(), "children is set, but no pid is; add one");
+        Ok(())
+    }
+
+    pub fn options(&self) -> Options {
+        let everything = self.pids.is_empty() && self.cgroups.is_empty();
+        Options {
+            frequency_hz: self.frequency,
+            scope: Scope {
+                everything,
+                pids: self.pids.clone(),
+                children: self.children,
+                cgroups: self.cgroups.clone(),
+            },
+            unwind: self.unwind,
+            kernel_table_bytes: self.kernel_table_memory.as_u64(),
+            allow_unsafe_kernel: self.allow_unsafe_kernel,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipped_file_states_the_defaults() {
+        let shipped = include_str!("../../deploy/agent.yaml");
+        // Its settings are commented out, with no space after the sign.
+        let settings = shipped
+            .lines()
+            .filter(|line| !line.starts_with("# "))
+            .map(|line| line.trim_start_matches('#'));
+        for text in [shipped, &settings.collect::<Vec<_>>().join("\n")] {
+            assert_eq!(Config::parse(text).unwrap(), (Config::default(), Vec::new()));
+        }
+    }
+
+    #[test]
+    fn a_file_from_windows_reads_the_same() {
+        let (config, unknown) =
+            Config::parse("\u{feff}frequency: 49\r\n\r\npids: [7]\r\nfrequenzy: 1\r\n").unwrap();
+        assert_eq!(
+            (config.frequency, config.pids, unknown),
+            (49, vec![7], vec!["frequenzy".to_string()])
+        );
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_its_line() {
+        let message = Config::parse("pids: []\nfrequency: fast\n").unwrap_err().to_string();
+        assert!(message.starts_with("frequency:") && message.contains("line 2"), "{message}");
+    }
+}

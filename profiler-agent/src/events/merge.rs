@@ -1,0 +1,43 @@
+//! Puts the events of all rings in one order.
+
+use super::Event;
+use crate::kernel::Monotonic;
+
+#[derive(Default)]
+pub struct Merger {
+    waiting: Vec<Event>,
+}
+
+impl Merger {
+    pub fn push(&mut self, event: Event) {
+        self.waiting.push(event);
+    }
+
+    /// The events before `watermark`, oldest first. The caller has read every ring since then.
+    pub fn release(&mut self, watermark: Monotonic) -> Vec<Event> {
+        // Stable, and quick on what is a few runs that are already in order.
+        self.waiting.sort_by_key(|event| event.time);
+        let later =
+            self.waiting.split_off(self.waiting.partition_point(|event| event.time < watermark));
+        std::mem::replace(&mut self.waiting, later)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::What;
+
+    #[test]
+    fn an_event_waits_for_the_watermark_and_for_earlier_ones_from_other_rings() {
+        let mut merger = Merger::default();
+        let mut release = |times: &[u64], watermark| {
+            times
+                .iter()
+                .for_each(|time| merger.push(Event { time: Monotonic(*time), what: What::Gap }));
+            Vec::from_iter(merger.release(Monotonic(watermark)).iter().map(|event| event.time.0))
+        };
+        assert_eq!(release(&[3, 9, 1, 5], 5), [1, 3]);
+        assert_eq!(release(&[7], 10), [5, 7, 9]);
+    }
+}

@@ -1,0 +1,159 @@
+//! What happens on the host, as values in one time order.
+
+mod merge;
+pub mod records;
+pub mod sideband;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use merge::Merger;
+use profiler_common::process::Image;
+use profiler_common::unwind::{Registers, Stop};
+use profiler_model::Kind;
+
+use crate::binaries::reach::Described;
+use crate::binaries::{Binaries, Binary, Origin};
+use crate::kernel::Monotonic;
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub time: Monotonic,
+    pub what: What,
+}
+
+#[derive(Clone, Debug)]
+pub enum What {
+    Sample(Box<Sample>),
+    Map {
+        pid: u32,
+        region: Region,
+    },
+    Exec {
+        pid: u32,
+        name: Comm,
+    },
+    /// The first thread has a new name.
+    Rename {
+        pid: u32,
+        name: Comm,
+    },
+    /// A new process. New threads are of no interest.
+    Fork {
+        pid: u32,
+        parent: u32,
+        parent_tid: u32,
+    },
+    /// The first thread has ended. Others may go on.
+    Exit {
+        pid: u32,
+    },
+    KernelCode(KernelCode),
+    /// Some events other than samples were lost.
+    Gap,
+}
+
+/// Code that the kernel has made or dropped, such as a BPF program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelCode {
+    pub addresses: Range<u64>,
+    pub name: String,
+}
+
+/// A thread's name. The kernel cuts it at 15 bytes, even inside a character.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Comm([u8; 16]);
+
+impl Comm {
+    pub fn new(bytes: &[u8]) -> Self {
+        let mut comm = Self::default();
+        comm.0
+            .iter_mut()
+            .zip(bytes.iter().take_while(|byte| **byte != 0))
+            .for_each(|(into, byte)| *into = *byte);
+        comm
+    }
+
+    pub fn text(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(until_nul(&self.0))
+    }
+}
+
+fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|byte| *byte == 0).next().unwrap_or_default()
+}
+
+/// Executable memory.
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub addresses: Range<u64>,
+    pub file_offset: u64,
+    /// `None` for code that was made at run time.
+    pub binary: Option<Arc<Binary>>,
+}
+
+impl Region {
+    /// Opens the file, if there is one.
+    pub fn open(binaries: &Binaries, origin: Origin, file_offset: u64, file: Described) -> Self {
+        let addresses = origin.addresses.clone();
+        // The vDSO of a 32-bit process is another file, and is always mapped low.
+        let binary = if file.path.as_os_str() == "[vdso]" && addresses.start > u32::MAX.into() {
+            Some(binaries.vdso())
+        } else {
+            (file.inode != 0).then(|| binaries.mapped(origin, file))
+        };
+        Self { addresses, file_offset, binary }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub kind: Kind,
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: Comm,
+    pub cgroup_id: u64,
+    pub weight_ns: u64,
+    /// Leaf first. All but the first are return addresses.
+    pub kernel_stack: Vec<u64>,
+    pub user_stack: Option<UserStack>,
+}
+
+/// As far as the kernel walked it.
+#[derive(Clone, Debug)]
+pub struct UserStack {
+    pub image: Image,
+    /// Of the mappings that the walk used. 0 if the kernel had none.
+    pub version: u64,
+    /// Leaf first, as in [`Registers::code_address`].
+    pub code_addresses: Vec<u64>,
+    pub stop: Stop,
+    /// What the agent needs to finish a deferred walk. It is dropped after that.
+    pub rest: Option<Box<StackCopy>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StackCopy {
+    pub registers: Registers,
+    /// Runs of bytes, each with its address.
+    pub pieces: Vec<(u64, Vec<u8>)>,
+}
+
+impl Event {
+    pub fn has_stack_copy(&self) -> bool {
+        matches!(&self.what, What::Sample(sample) if sample.user_stack.as_ref().is_some_and(|stack| stack.rest.is_some()))
+    }
+
+    /// Roughly, for the bound on a queue.
+    pub fn bytes(&self) -> usize {
+        let What::Sample(sample) = &self.what else { return size_of::<Self>() };
+        let user = sample.user_stack.iter().map(|stack| {
+            let pieces = stack.rest.iter().flat_map(|rest| &rest.pieces);
+            8 * stack.code_addresses.len() + pieces.map(|(_, bytes)| bytes.len()).sum::<usize>()
+        });
+        size_of::<Self>()
+            + size_of::<Sample>()
+            + 8 * sample.kernel_stack.len()
+            + user.sum::<usize>()
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds struct members in the running kernel's BTF.
+//!
+//! Rust emits no CO-RE relocations and aya hides members. A general BTF library would build all
+//! 150,000 types to answer a dozen questions, so this only notes where each type starts.
+
+use anyhow::{Context, Result, ensure};
+use profiler_common::settings::KernelOffsets;
+
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+const MAGIC: u32 = 0xeb9f;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+/// Typedefs, qualifiers and type tags, which only wrap another type.
+const WRAPPERS: [u32; 5] = [8, 9, 10, 11, 18];
+
+pub fn kernel_offsets() -> Result<KernelOffsets> {
+    let bytes = std::fs::read(PATH).with_context(|| format!("cannot read {PATH}"))?;
+    let btf = Btf::parse(&bytes).with_context(|| format!("cannot parse {PATH}"))?;
+    let byte = |path| btf.bit_offset(path).map(|bits| bits / 8);
+    Ok(KernelOffsets {
+        task_flags: byte("task_struct.flags")?,
+        task_mm: byte("task_struct.mm")?,
+        task_tid: byte("task_struct.pid")?,
+        task_leader: byte("task_struct.group_leader")?,
+        task_start_time: byte("task_struct.start_boottime")?,
+        task_exec_count: byte("task_struct.self_exec_id")?,
+        task_in_execve_bit: btf.bit_offset("task_struct.in_execve")?,
+        task_thread_pid: byte("task_struct.thread_pid")?,
+        task_thread_pointer: byte("task_struct.thread.fsbase")?,
+        task_altstack: byte("task_struct.sas_ss_sp")?,
+        task_altstack_size: byte("task_struct.sas_ss_size")?,
+        mm_start_stack: byte("mm_struct.start_stack")?,
+        pid_level: byte("pid.level")?,
+        pid_numbers: byte("pid.numbers")?,
+        pid_namespace_inode: byte("pid_namespace.ns.inum")?,
+        padding: 0,
+    })
+}
+
+struct Btf<'a> {
+    types: &'a [u8],
+    strings: &'a [u8],
+    /// For each type id from 1, its position in `types`, in words.
+    starts: Vec<u32>,
+}
+
+fn word(bytes: &[u8], position: u32) -> u32 {
+    bytes.as_chunks().0.get(position as usize).map_or(0, |word| u32::from_ne_bytes(*word))
+}
+
+impl<'a> Btf<'a> {
+    fn parse(bytes: &'a [u8]) -> Result<Self> {
+        ensure!(word(bytes, 0) & 0xffff == MAGIC, "it is not BTF");
+        let section = |field| {
+            let start = word(bytes, 1) as usize + word(bytes, field) as usize;
+            bytes.get(start..start + word(bytes, field + 1) as usize).context("it is cut short")
+        };
+        let mut btf = Self { types: section(2)?, strings: section(4)?, starts: Vec::new() };
+        let mut start = 0;
+        while (start as usize) < btf.types.len() / 4 {
+            btf.starts.push(start);
+            start += 3 + match btf.kind(start) {
+                1 | 14 | 17 => 1,
+                3 => 3,
+                STRUCT | UNION | 15 | 19 => 3 * btf.length(start),
+                6 | 13 => 2 * btf.length(start),
+                2 | 7..=12 | 16 | 18 => 0,
+                kind => anyhow::bail!("it has a type of unknown kind {kind}"),
+            };
+        }
+        Ok(btf)
+    }
+
+    fn kind(&self, start: u32) -> u32 {
+        word(self.types, start + 1) >> 24 & 0x1f
+    }
+
+    fn length(&self, start: u32) -> u32 {
+        word(self.types, start + 1) & 0xffff
+    }
+
+    /// Types and members both start with their name.
+    fn is_named(&self, start: u32, name: &str) -> bool {
+        let text = self.strings.get(word(self.types, start) as usize..).unwrap_or_default();
+        text.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+    }
+
+    fn unwrapped(&self, id: u32) -> Option<u32> {
+        let start = *self.starts.get(id.checked_sub(1)? as usize)?;
+        if WRAPPERS.contains(&self.kind(start)) {
+            self.unwrapped(word(self.types, start + 2))
+        } else {
+            Some(start)
+        }
+    }
+
+    /// The member's offset in bits, and its type. Anonymous structs and unions are searched too.
+    fn member(&self, start: u32, name: &str) -> Option<(u32, u32)> {
+        if ![STRUCT, UNION].contains(&self.kind(start)) {
+            return None;
+        }
+        (0..self.length(start)).map(|index| start + 3 + 3 * index).find_map(|member| {
+            // The top byte may hold the width of a bit field.
+            let offset = word(self.types, member + 2) & 0xff_ffff;
+            let inner = self.unwrapped(word(self.types, member + 1))?;
+            if self.is_named(member, "") {
+                return self.member(inner, name).map(|(within, found)| (offset + within, found));
+            }
+            self.is_named(member, name).then_some((offset, inner))
+        })
+    }
+
+    /// Of a path like `task_struct.thread.fsbase`.
+    fn bit_offset(&self, path: &str) -> Result<u32> {
+        let (name, members) = path.split_once('.').context("a path needs a member")?;
+        let is_it = |start: &&u32| self.kind(**start) == STRUCT && self.is_named(**start, name);
+        let follow = |start: &u32| {
+            members.split('.').try_fold((0, *start), |(offset, start), member| {
+                self.member(start, member).map(|(within, inner)| (offset + within, inner))
+            })
+        };
+        let found = self.starts.iter().filter(is_it).find_map(follow);
+        Ok(found.with_context(|| format!("this kernel is not supported: it has no {path}"))?.0)
+    }
+}

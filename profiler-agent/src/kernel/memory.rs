@@ -1,0 +1,27 @@
+//! Files as memory, and memory as a file.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use memmap2::Mmap;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+/// Only for a worker process: if the file changes, the parse goes wrong or dies of SIGBUS.
+pub fn map_in_worker(file: &File) -> io::Result<Mmap> {
+    // SAFETY: the sandbox confines whatever comes of a change to the file.
+    unsafe { Mmap::map(file) }
+}
+
+/// A copy of the vDSO, which is the same in every 64-bit process.
+pub fn vdso_copy() -> io::Result<File> {
+    // SAFETY: the call has no preconditions.
+    let start = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as *const libc::Elf64_Ehdr;
+    // SAFETY: where the kernel gives an address, it is that of an ELF image that stays mapped.
+    let header = unsafe { start.as_ref() }.ok_or(io::ErrorKind::NotFound)?;
+    let length =
+        header.e_shoff as usize + usize::from(header.e_shnum) * usize::from(header.e_shentsize);
+    let mut file = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC)?);
+    // SAFETY: the whole image is mapped, and it ends with the section headers.
+    file.write_all(unsafe { std::slice::from_raw_parts(start.cast(), length) })?;
+    Ok(file)
+}

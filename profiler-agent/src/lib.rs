@@ -1,0 +1,36 @@
+//! The profiling pipeline and the daemon around it.
+//!
+//! A module uses only those listed before it in `docs/architecture.md`.
+//!
+//! Internal to the profiler. Nothing here is a stable API.
+
+#![doc(hidden)]
+
+pub mod binaries;
+pub mod config;
+pub mod daemon;
+pub mod events;
+pub mod history;
+#[allow(unsafe_code)]
+pub mod kernel;
+pub mod logging;
+pub mod pipeline;
+pub mod processes;
+pub mod serve;
+pub mod symbols;
+pub mod unwind;
+
+use binaries::worker;
+
+/// Files are parsed by child processes that run this same program. So a program that starts a
+/// pipeline calls this first, and in such a child it does not return.
+pub fn become_worker_if_asked() {
+    worker::serve_if_asked::<unwind::Compiler>();
+    worker::serve_if_asked::<symbols::Resolver>();
+}
+
+#[cfg(test)]
+fn seeded_cases() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

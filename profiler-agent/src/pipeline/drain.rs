@@ -1,0 +1,199 @@
+//! The first thread. It empties the kernel's rings, and waits for nothing else.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::EventFd;
+
+use super::queue::Sender;
+use super::scope_filter::ScopeFilter;
+use super::statistics::{Losses, QUEUE_FULL, RING_FULL, Shared, add_loss};
+use crate::binaries::Binaries;
+use crate::events::{Event, Merger, What, records, sideband};
+use crate::kernel::perf::{self, CpuEvent};
+use crate::kernel::{Monotonic, Programs};
+
+/// How often events are passed on. While the kernel is sending stack copies it is waiting for
+/// tables, and then sooner is cheaper.
+const TICK: Duration = Duration::from_millis(250);
+const URGENT_TICK: Duration = Duration::from_millis(30);
+/// How long after its timestamp an event may still reach its ring.
+const REORDER_WINDOW: Duration = Duration::from_millis(10);
+const UPKEEP: Duration = Duration::from_secs(2);
+
+const STOP: u64 = 1;
+const READABLE: u64 = 0;
+
+pub struct Batch {
+    pub events: Vec<Event>,
+    pub range: Range<Monotonic>,
+    pub lost: Losses,
+}
+
+pub struct Drain {
+    programs: Programs,
+    scope: ScopeFilter,
+    binaries: Arc<Binaries>,
+    period_ns: u64,
+    epoll: Epoll,
+    cpus: BTreeMap<u32, CpuEvent>,
+    decoder: records::Decoder,
+    merger: Merger,
+    buffer: Vec<u8>,
+    /// Everything before this has been passed on.
+    watermark: Monotonic,
+    urgent: bool,
+    ring_full: u64,
+}
+
+impl Drain {
+    /// Sampling starts here.
+    pub fn new(
+        programs: Programs,
+        scope: ScopeFilter,
+        binaries: Arc<Binaries>,
+        period_ns: u64,
+    ) -> Result<Self> {
+        let mut drain = Self {
+            programs,
+            scope,
+            binaries,
+            period_ns,
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            cpus: BTreeMap::new(),
+            decoder: records::Decoder::new(period_ns),
+            merger: Merger::default(),
+            buffer: Vec::new(),
+            watermark: Monotonic::now(),
+            urgent: true,
+            ring_full: 0,
+        };
+        drain.watch(&drain.programs.records, READABLE)?;
+        drain.follow_cpus()?;
+        Ok(drain)
+    }
+
+    /// On edges: the sample ring is readable nearly always, and says by itself when to wake.
+    fn watch(&self, fd: impl AsFd, meaning: u64) -> Result<()> {
+        Ok(self
+            .epoll
+            .add(fd, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, meaning))?)
+    }
+
+    fn follow_cpus(&mut self) -> Result<()> {
+        for cpu in perf::online_cpus().context("cannot list the CPUs; mount /sys")? {
+            if !self.cpus.contains_key(&cpu) {
+                let event = CpuEvent::open(cpu, Some((self.programs.sampler()?, self.period_ns)))
+                    .map_err(|error| {
+                    anyhow::anyhow!("cannot sample CPU {cpu}: {error}; run `profctl doctor`")
+                })?;
+                self.watch(&event, READABLE)?;
+                self.cpus.insert(cpu, event);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn run(mut self, stop: &EventFd, out: &Sender<Batch>, statistics: &Shared) -> Result<()> {
+        self.watch(stop, STOP)?;
+        let (mut passed_on, mut kept_up) = (Monotonic::now(), Monotonic::now());
+        loop {
+            let tick = if self.urgent { URGENT_TICK } else { TICK };
+            if self.wait(tick.saturating_sub(Monotonic::now().since(passed_on)))? {
+                break;
+            }
+            let now = Monotonic::now();
+            let dead = (now.since(kept_up) >= UPKEEP).then(|| self.scope.dead());
+            self.read_rings();
+            if now.since(passed_on) >= tick {
+                self.pass_on(now.minus(REORDER_WINDOW), out, statistics)?;
+                passed_on = now;
+            }
+            if let Some(dead) = dead {
+                self.scope.forget(dead);
+                self.binaries.close_idle();
+                kept_up = now;
+            }
+        }
+        self.cpus.values().for_each(CpuEvent::disable);
+        self.read_rings();
+        self.pass_on(Monotonic::now(), out, statistics)
+    }
+
+    /// Returns whether to stop.
+    fn wait(&self, at_most: Duration) -> Result<bool> {
+        let mut ready = [EpollEvent::empty(); 64];
+        let count =
+            match self.epoll.wait(&mut ready, EpollTimeout::from(at_most.as_millis() as u16 + 1)) {
+                Err(Errno::EINTR) => 0,
+                count => count?,
+            };
+        Ok(ready[..count].iter().any(|event| event.data() == STOP))
+    }
+
+    fn read_rings(&mut self) {
+        self.buffer.clear();
+        self.cpus.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
+        for record in sideband::split(&self.buffer) {
+            let Some(event) =
+                record.decode(&self.binaries, &mut |pid, parent| self.scope.admits(pid, parent))
+            else {
+                continue;
+            };
+            // The file may have taken another's place. Until that is known, stack copies are safe
+            // and the kernel's own walks are not.
+            if let What::Map { pid, region } = &event.what
+                && region.binary.is_some()
+            {
+                self.programs.processes.remove(pid);
+            }
+            self.merger.push(event);
+        }
+        while let Some(record) = self.programs.records.next() {
+            let Some(event) = self.decoder.decode(&record) else { continue };
+            if let What::Sample(sample) = &event.what {
+                self.scope.was_sampled(sample.pid);
+            }
+            self.merger.push(event);
+        }
+        self.programs.log.flush();
+    }
+
+    fn pass_on(
+        &mut self,
+        watermark: Monotonic,
+        out: &Sender<Batch>,
+        statistics: &Shared,
+    ) -> Result<()> {
+        let range = self.watermark..watermark.max(self.watermark);
+        self.watermark = range.end;
+        let mut events = self.merger.release(range.end);
+        let copies = events.iter().filter(|event| event.has_stack_copy()).count();
+        self.urgent = copies > 0 && 4 * copies >= events.len();
+
+        let mut lost = Losses::new();
+        let counts = self.programs.counts.sum()?;
+        add_loss(
+            &mut lost,
+            RING_FULL,
+            counts.ring_full - std::mem::replace(&mut self.ring_full, counts.ring_full),
+        );
+        statistics.update(|statistics| statistics.taken = counts.taken);
+        if out.is_full() {
+            let before = events.len();
+            events.retain(|event| !matches!(event.what, What::Sample(_)));
+            add_loss(&mut lost, QUEUE_FULL, (before - events.len()) as u64);
+        }
+        if out.is_overfull() && !events.is_empty() {
+            events = vec![Event { time: range.start, what: What::Gap }];
+        }
+        let bytes = events.iter().map(Event::bytes).sum();
+        out.send(Batch { events, range, lost }, bytes)
+    }
+}

@@ -1,0 +1,99 @@
+//! BPF filters samples, but perf reports the mappings of every process. This keeps the agent from
+//! following, or opening the files of, any that is out of scope.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashSet;
+
+use crate::kernel::{Programs, Scope, Targets, cgroup};
+use crate::processes::host;
+
+pub struct ScopeFilter {
+    everything: bool,
+    children: bool,
+    targets: Targets,
+    cgroups: Vec<PathBuf>,
+    /// Processes that have been seen in one of `cgroups`.
+    members: FxHashSet<u32>,
+}
+
+/// Fails unless each pid is that of a live process.
+pub fn check_pids(pids: &[u32]) -> Result<()> {
+    for &pid in pids {
+        let process = host::process_of(pid)
+            .with_context(|| format!("there is no process {pid}; check the pid with `ps`"))?;
+        ensure!(process == pid, "{pid} is a thread; give the pid of its process, {process}");
+    }
+    Ok(())
+}
+
+impl ScopeFilter {
+    /// Also tells BPF the first targets. From then on it follows forks by itself.
+    pub fn new(scope: &Scope, programs: &Programs) -> Result<Self> {
+        let add = |pids: &[u32]| {
+            pids.iter()
+                .try_for_each(|pid| programs.targets.insert(pid, &1))
+                .context("too many pids are chosen")
+        };
+        if !scope.everything {
+            add(&scope.pids)?;
+        }
+        if !scope.everything && scope.children && !scope.pids.is_empty() {
+            add(&host::descendants(&scope.pids))?;
+        }
+        Ok(Self {
+            everything: scope.everything,
+            children: scope.children,
+            targets: programs.targets.clone(),
+            cgroups: programs.cgroups.iter().map(|cgroup| cgroup.path.clone()).collect(),
+            members: FxHashSet::default(),
+        })
+    }
+
+    /// A fork is reported before BPF has heard of it, so a new process goes by its parent.
+    pub fn admits(&mut self, pid: u32, parent: Option<u32>) -> bool {
+        // Perf gives 0 for a process outside the agent's PID namespace.
+        if pid == 0 || self.everything {
+            return pid != 0;
+        }
+        let is_target = |pid| self.targets.get(&pid).is_some();
+        if parent.map_or_else(|| is_target(pid), |parent| self.children && is_target(parent)) {
+            return true;
+        }
+        let inside = |path: PathBuf| self.cgroups.iter().any(|cgroup| path.starts_with(cgroup));
+        let is_member = !self.cgroups.is_empty()
+            && (self.members.contains(&parent.unwrap_or(pid))
+                || cgroup::of_process(pid).is_some_and(inside));
+        if is_member {
+            self.members.insert(pid);
+        } else {
+            self.members.remove(&pid);
+        }
+        is_member
+    }
+
+    pub fn was_sampled(&mut self, pid: u32) {
+        if !self.cgroups.is_empty() {
+            self.members.insert(pid);
+        }
+    }
+
+    /// Call this between two reads of the rings: a process that is dead now has no records after
+    /// the second. Pass what it returns to [`Self::forget`] then.
+    pub fn dead(&self) -> Vec<u32> {
+        self.targets
+            .keys()
+            .into_iter()
+            .chain(self.members.iter().copied())
+            .filter(|pid| !host::exists(*pid))
+            .collect()
+    }
+
+    pub fn forget(&mut self, dead: Vec<u32>) {
+        for pid in dead.into_iter().filter(|pid| !host::exists(*pid)) {
+            self.targets.remove(&pid);
+            self.members.remove(&pid);
+        }
+    }
+}

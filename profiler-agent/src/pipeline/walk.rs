@@ -1,0 +1,178 @@
+//! The second thread. It applies events in order, and so walks each stack over the mappings that
+//! held when it was taken.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use profiler_model::{Kind, Outcome};
+use rustc_hash::FxHashMap;
+
+use super::drain;
+use super::statistics::{Losses, QUEUE_FULL, add_loss};
+use crate::binaries::{Binary, BinaryId};
+use crate::events::{Comm, Event, KernelCode, Sample, What};
+use crate::kernel::Monotonic;
+use crate::processes::Processes;
+use crate::processes::labels::{Placement, Placements};
+use crate::unwind::{Location, Unwinder};
+
+const SWEEP: Duration = Duration::from_secs(1);
+/// A process whose exit was missed is found by one sweep in this many.
+const SWEEPS_PER_THOROUGH: u32 = 60;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: Comm,
+    pub process: Comm,
+    pub cgroup_id: u64,
+}
+
+pub struct Walked {
+    pub time: Monotonic,
+    pub kind: Kind,
+    pub thread: Thread,
+    pub weight_ns: u64,
+    /// In the batch's `locations`.
+    pub stack: Range<usize>,
+    pub outcome: Outcome,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub samples: Vec<Walked>,
+    pub locations: Vec<Location>,
+    pub binaries: FxHashMap<BinaryId, Arc<Binary>>,
+    /// By cgroup id.
+    pub placements: FxHashMap<u64, Arc<Placement>>,
+    pub kernel_code: Vec<KernelCode>,
+    pub range: Range<Monotonic>,
+    pub lost: Losses,
+    pub walks_in_kernel: u64,
+    pub walks_in_agent: u64,
+    pub kernel_table_bytes: u64,
+}
+
+impl Batch {
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.samples) + size_of_val(&*self.locations)
+    }
+
+    pub fn drop_samples(&mut self) {
+        add_loss(&mut self.lost, QUEUE_FULL, self.samples.len() as u64);
+        (self.samples, self.locations) = (Vec::new(), Vec::new());
+    }
+}
+
+pub struct Walker {
+    processes: Processes,
+    placements: Placements,
+    unwinder: Unwinder,
+    batch: Batch,
+    swept: Monotonic,
+    sweeps: u32,
+}
+
+impl Walker {
+    pub fn new(processes: Processes, unwinder: Unwinder) -> Self {
+        Self {
+            processes,
+            unwinder,
+            placements: Placements::default(),
+            batch: Batch::default(),
+            swept: Monotonic(0),
+            sweeps: 0,
+        }
+    }
+
+    pub fn feed(&mut self, input: drain::Batch) {
+        input.events.into_iter().for_each(|event| self.apply(event));
+        input
+            .lost
+            .iter()
+            .for_each(|(reason, count)| add_loss(&mut self.batch.lost, reason, *count));
+        let start =
+            if self.batch.range.is_empty() { input.range.start } else { self.batch.range.start };
+        self.batch.range = start..input.range.end;
+        if input.range.end.since(self.swept) >= SWEEP {
+            (self.swept, self.sweeps) = (input.range.end, self.sweeps + 1);
+            self.processes.sweep(input.range.end, self.sweeps.is_multiple_of(SWEEPS_PER_THOROUGH));
+            self.withdraw_outdated();
+        }
+    }
+
+    /// How much time the batch in hand covers.
+    pub fn pending(&self) -> Duration {
+        self.batch.range.end.since(self.batch.range.start)
+    }
+
+    pub fn take(&mut self) -> Batch {
+        let kernel_table_bytes =
+            self.unwinder.publisher.as_ref().map_or(0, |publisher| publisher.table_bytes());
+        Batch {
+            binaries: self.unwinder.end_batch(),
+            kernel_table_bytes,
+            ..std::mem::take(&mut self.batch)
+        }
+    }
+
+    fn apply(&mut self, Event { time, what }: Event) {
+        match what {
+            What::Sample(sample) => self.sample(time, &sample),
+            What::Map { pid, region } => self.processes.map(pid, region),
+            What::Exec { pid, name } => self.processes.exec(pid, name),
+            What::Rename { pid, name } => self.processes.rename(pid, name),
+            What::Fork { pid, parent, parent_tid } => self.processes.fork(pid, parent, parent_tid),
+            What::Exit { pid } => self.processes.exit(pid),
+            What::KernelCode(code) => self.batch.kernel_code.push(code),
+            What::Gap => self.processes.events_were_lost(),
+        }
+        self.withdraw_outdated();
+    }
+
+    fn withdraw_outdated(&mut self) {
+        for pid in self.processes.take_outdated() {
+            if let Some(publisher) = &mut self.unwinder.publisher {
+                publisher.withdraw(pid);
+            }
+        }
+    }
+
+    fn sample(&mut self, time: Monotonic, sample: &Sample) {
+        let Sample { kind, pid, tid, comm, cgroup_id, weight_ns, .. } = *sample;
+        let batch = &mut self.batch;
+        let first = batch.locations.len();
+        let callers = sample.kernel_stack.iter().enumerate();
+        batch.locations.extend(callers.map(|(depth, address)| Location::Kernel {
+            address: address.wrapping_sub(u64::from(depth > 0)),
+        }));
+        let (process, outcome) = match &sample.user_stack {
+            Some(stack) => {
+                *if stack.rest.is_some() {
+                    &mut batch.walks_in_agent
+                } else {
+                    &mut batch.walks_in_kernel
+                } += 1;
+                let process = self.processes.running(pid, tid, stack.image);
+                (
+                    Some(process),
+                    self.unwinder.walk(time, sample, stack, process, &mut batch.locations),
+                )
+            }
+            None => (self.processes.get(pid), Outcome::NoUserStack),
+        };
+        let process = process.filter(|_| pid != tid).map_or(comm, |process| process.name);
+        batch.placements.entry(cgroup_id).or_insert_with(|| self.placements.of(cgroup_id, pid));
+        let thread = Thread { pid, tid, comm, process, cgroup_id };
+        batch.samples.push(Walked {
+            time,
+            kind,
+            thread,
+            weight_ns,
+            stack: first..batch.locations.len(),
+            outcome,
+        });
+    }
+}

@@ -1,0 +1,112 @@
+//! What a cgroup's path tells about the processes in it.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use lru::LruCache;
+
+use crate::kernel::cgroup;
+
+const MAX_CGROUPS: NonZero<usize> = NonZero::new(8 << 10).unwrap();
+
+/// What is unknown is empty.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct Placement {
+    pub cgroup: String,
+    pub unit: String,
+    pub container_id: String,
+    pub pod_uid: String,
+}
+
+impl Placement {
+    pub fn of_path(cgroup: &str) -> Self {
+        let innermost = |recognise: fn(&str) -> Option<String>| {
+            cgroup.rsplit('/').find_map(recognise).unwrap_or_default()
+        };
+        Self {
+            cgroup: cgroup.into(),
+            unit: innermost(unit),
+            container_id: innermost(container_id),
+            pod_uid: innermost(pod_uid),
+        }
+    }
+}
+
+fn unit(part: &str) -> Option<String> {
+    [".service", ".scope"].iter().any(|ending| part.ends_with(ending)).then(|| part.into())
+}
+
+/// The id alone, or as in `docker-ID.scope`, `cri-containerd-ID.scope` and `a.slice:crio:ID`.
+fn container_id(part: &str) -> Option<String> {
+    // conmon watches a container from outside, under that container's id.
+    let id = part
+        .trim_end_matches(".scope")
+        .rsplit(['-', ':'])
+        .next()
+        .filter(|_| !part.contains("conmon"))?;
+    (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.into())
+}
+
+/// As in `podUID`, or `kubepods-burstable-podUID.slice`, where systemd needs `_` for `-`.
+fn pod_uid(part: &str) -> Option<String> {
+    let uid = part.rsplit_once("pod")?.1.split(['.', ':']).next()?.replace('_', "-");
+    // A static pod has a plain hash for its uid.
+    let digits = uid.replace('-', "");
+    (digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(uid)
+}
+
+pub struct Placements(LruCache<u64, Arc<Placement>>);
+
+impl Default for Placements {
+    fn default() -> Self {
+        Self(LruCache::unbounded())
+    }
+}
+
+impl Placements {
+    pub fn of(&mut self, cgroup_id: u64, pid: u32) -> Arc<Placement> {
+        if self.0.len() > MAX_CGROUPS.get() {
+            self.0.pop_lru();
+        }
+        Arc::clone(self.0.get_or_insert(cgroup_id, || {
+            // Opening by id takes CAP_DAC_READ_SEARCH.
+            let path =
+                cgroup::of_id(cgroup_id).or_else(|| cgroup::of_process(pid)).unwrap_or_default();
+            Placement::of_path(&path.to_string_lossy()).into()
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_cgroup_drivers_give_the_same_container_and_pod() {
+        let (id, uid) = ("ab".repeat(32), "0f1e2d3c-1111-2222-3333-444455556666");
+        let slice = format!("kubepods-burstable-pod{}.slice", uid.replace('-', "_"));
+        for path in [
+            format!("/kubepods/burstable/pod{uid}/{id}"),
+            format!("/kubepods.slice/{slice}/cri-containerd-{id}.scope"),
+            format!("/system.slice/containerd.service/{slice}:cri-containerd:{id}"),
+        ] {
+            let found = Placement::of_path(&path);
+            assert_eq!((&found.container_id, &*found.pod_uid), (&id, uid), "{path}");
+        }
+        assert_eq!(
+            Placement::of_path(&format!("/machine.slice/libpod-conmon-{id}.scope")).container_id,
+            ""
+        );
+    }
+
+    #[test]
+    fn the_unit_is_the_innermost_service_or_scope() {
+        let unit = |path| Placement::of_path(path).unit;
+        assert_eq!(unit("/system.slice/nginx.service/workers"), "nginx.service");
+        assert_eq!(
+            unit("/user.slice/user@1000.service/app.slice/backup.service"),
+            "backup.service"
+        );
+        assert_eq!(unit("/system.slice"), "");
+    }
+}

@@ -1,0 +1,9 @@
+//! Which program each process runs, and what it has mapped, as of the event in hand.
+
+mod address_space;
+pub mod host;
+pub mod labels;
+mod table;
+
+pub use address_space::{AddressSpace, Mapping};
+pub use table::{Process, Processes};

@@ -1,0 +1,241 @@
+//! Follows processes through fork, exec and exit.
+
+use profiler_common::process::Image;
+use rustc_hash::FxHashMap;
+
+use super::AddressSpace;
+use super::host::Host;
+use crate::events::{Comm, Region};
+use crate::kernel::Monotonic;
+
+/// Twice the kernel's default limit. Past it, most entries must be of code that is long unmapped.
+const MAX_MAPPINGS: usize = 128 << 10;
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub name: Comm,
+    pub space: AddressSpace,
+    /// Unique among all processes, and new whenever an address changes its meaning.
+    pub version: u64,
+    /// Events do not carry it, so it is learnt from the first sample.
+    image: Option<Image>,
+    /// When `space` was read from `/proc`, this ties it to one program.
+    start_stack: Option<u64>,
+    missed_events: bool,
+    life: Life,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Life {
+    #[default]
+    Running,
+    FirstThreadExited,
+    GoneBy(Monotonic),
+}
+
+impl Process {
+    fn may_be(&self, image: &Image) -> bool {
+        self.image.is_none_or(|known| known == *image)
+            && self.start_stack.is_none_or(|known| known == image.start_stack)
+    }
+}
+
+pub struct Processes {
+    host: Box<dyn Host>,
+    by_pid: FxHashMap<u32, Process>,
+    last_version: u64,
+    /// Pids whose mappings in the kernel are no longer right.
+    outdated: Vec<u32>,
+}
+
+impl Processes {
+    pub fn new(host: Box<dyn Host>) -> Self {
+        Self { host, by_pid: FxHashMap::default(), last_version: 0, outdated: Vec::new() }
+    }
+
+    pub fn take_outdated(&mut self) -> impl Iterator<Item = u32> {
+        self.outdated.drain(..)
+    }
+
+    fn begin(&mut self, pid: u32, process: Process) {
+        self.last_version += 1;
+        if self.by_pid.insert(pid, Process { version: self.last_version, ..process }).is_some() {
+            self.outdated.push(pid);
+        }
+    }
+
+    pub fn exec(&mut self, pid: u32, name: Comm) {
+        self.begin(pid, Process { name, ..Process::default() });
+    }
+
+    pub fn fork(&mut self, pid: u32, parent: u32, parent_tid: u32) {
+        // The child may be gone before it can be read, and a parent tends to fork again.
+        if self.by_pid.get(&parent).is_none_or(|parent| parent.missed_events) {
+            self.read(parent, parent_tid, None);
+        }
+        match self.by_pid.get(&parent) {
+            Some(parent) => {
+                self.begin(pid, Process { image: None, life: Life::Running, ..parent.clone() })
+            }
+            None => self.forget(pid),
+        }
+    }
+
+    pub fn rename(&mut self, pid: u32, name: Comm) {
+        self.by_pid.entry(pid).and_modify(|process| process.name = name);
+    }
+
+    pub fn exit(&mut self, pid: u32) {
+        self.by_pid.entry(pid).and_modify(|process| process.life = Life::FirstThreadExited);
+    }
+
+    pub fn map(&mut self, pid: u32, region: Region) {
+        let Some(process) = self.by_pid.get_mut(&pid) else { return };
+        if process.space.insert(region, self.last_version + 1) {
+            self.last_version += 1;
+            process.version = self.last_version;
+            self.outdated.push(pid);
+        }
+        if process.space.count() > MAX_MAPPINGS {
+            self.forget(pid);
+        }
+    }
+
+    pub fn events_were_lost(&mut self) {
+        self.by_pid.values_mut().for_each(|process| process.missed_events = true);
+    }
+
+    fn forget(&mut self, pid: u32) {
+        self.outdated.extend(self.by_pid.remove(&pid).map(|_| pid));
+    }
+
+    pub fn get(&self, pid: u32) -> Option<&Process> {
+        self.by_pid.get(&pid)
+    }
+
+    /// The process that a sample is of. If its mappings cannot be known, it has none.
+    pub fn running(&mut self, pid: u32, tid: u32, image: Image) -> &Process {
+        if self.by_pid.get(&pid).is_none_or(|known| known.missed_events || !known.may_be(&image)) {
+            self.read(pid, tid, Some(image));
+        }
+        let process = self.by_pid.entry(pid).or_default();
+        process.image = Some(image);
+        process
+    }
+
+    /// Events that are older than the snapshot may still follow. They bring it up to date again.
+    fn read(&mut self, pid: u32, tid: u32, image: Option<Image>) {
+        let snapshot = self.host.snapshot(pid, tid);
+        let snapshot = snapshot
+            .filter(|found| image.is_none_or(|image| image.start_stack == found.start_stack));
+        let continues = self.by_pid.get(&pid).is_some_and(|known| match (&image, &snapshot) {
+            (Some(image), _) => {
+                known.may_be(image) && (known.image.is_some() || known.start_stack.is_some())
+            }
+            (None, Some(found)) => {
+                known.image.map(|image| image.start_stack).or(known.start_stack)
+                    == Some(found.start_stack)
+            }
+            (None, None) => true,
+        });
+        if !continues && (image.is_some() || snapshot.is_some()) {
+            self.begin(pid, Process::default());
+        }
+        let Some(process) = self.by_pid.get_mut(&pid) else { return };
+        process.missed_events = false;
+        let Some(snapshot) = snapshot else { return };
+        (process.name, process.start_stack) = (snapshot.name, Some(snapshot.start_stack));
+        // Half the limit, so that a snapshot alone never reaches it.
+        for region in snapshot.regions.into_iter().take(MAX_MAPPINGS / 2) {
+            self.map(pid, region);
+        }
+    }
+
+    /// Forgets processes that are gone, once no event of theirs can follow. Only those that are
+    /// known to be ending are looked at, unless `thorough`.
+    pub fn sweep(&mut self, watermark: Monotonic, thorough: bool) {
+        self.by_pid.retain(|pid, process| {
+            match process.life {
+                Life::GoneBy(time) if time < watermark => {
+                    self.outdated.push(*pid);
+                    return false;
+                }
+                Life::GoneBy(_) => {}
+                Life::Running if !thorough => {}
+                _ if self.host.is_alive(*pid) => {}
+                _ => process.life = Life::GoneBy(Monotonic::now()),
+            }
+            true
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::processes::host::Snapshot;
+
+    /// Every pid maps 0x9000, in a program whose stack starts at 1. None is alive.
+    struct Uniform;
+
+    impl Host for Uniform {
+        fn snapshot(&self, _: u32, _: u32) -> Option<Snapshot> {
+            Some(Snapshot {
+                name: Comm::new(b"old"),
+                start_stack: 1,
+                regions: vec![region(0x9000)],
+            })
+        }
+
+        fn is_alive(&self, _: u32) -> bool {
+            false
+        }
+    }
+
+    fn region(start: u64) -> Region {
+        Region { addresses: start..start + 0x1000, file_offset: 0, binary: None }
+    }
+
+    fn mapped(processes: &mut Processes, pid: u32, start_stack: u64) -> Vec<u64> {
+        let process =
+            processes.running(pid, pid, Image { start_time_ns: 0, exec_count: 0, start_stack });
+        process.space.iter().map(|mapping| mapping.region.addresses.start).collect()
+    }
+
+    #[test]
+    fn a_child_keeps_what_its_parent_had_at_the_fork() {
+        let mut processes = Processes::new(Box::new(Uniform));
+        processes.fork(2, 1, 1);
+        processes.exec(1, Comm::default());
+        processes.map(1, region(0x1000));
+        assert_eq!(mapped(&mut processes, 1, 7), [0x1000]);
+        assert_eq!(mapped(&mut processes, 2, 1), [0x9000]);
+    }
+
+    #[test]
+    fn proc_is_not_believed_about_a_program_that_has_been_replaced() {
+        assert_eq!(mapped(&mut Processes::new(Box::new(Uniform)), 1, 7), []);
+    }
+
+    #[test]
+    fn lost_events_are_made_up_for_from_proc() {
+        let mut processes = Processes::new(Box::new(Uniform));
+        processes.exec(1, Comm::default());
+        assert_eq!(mapped(&mut processes, 1, 1), []);
+        processes.events_were_lost();
+        assert_eq!(mapped(&mut processes, 1, 1), [0x9000]);
+    }
+
+    #[test]
+    fn a_dead_process_is_kept_until_its_last_events_have_passed() {
+        let mut processes = Processes::new(Box::new(Uniform));
+        processes.exec(1, Comm::default());
+        processes.exit(1);
+        processes.sweep(Monotonic(0), false);
+        processes.sweep(Monotonic(0), false);
+        assert!(processes.get(1).is_some());
+        processes.sweep(Monotonic(u64::MAX), false);
+        assert!(processes.get(1).is_none());
+        assert!(processes.take_outdated().eq([1]));
+    }
+}

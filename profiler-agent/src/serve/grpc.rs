@@ -1,0 +1,160 @@
+//! The `profiler.v1.Profiler` service, with health and reflection.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use profiler_model::formats::{pprof, wire};
+use profiler_model::time::UnixNanos;
+use profiler_model::{Detail, Selection, Source};
+use profiler_proto::v1;
+use profiler_proto::v1::profiler_server::{Profiler, ProfilerServer};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::{Request, Response, Status};
+
+use super::streaming::{Queries, Stream};
+use super::{Socket, targets};
+use crate::history::Recent;
+use crate::pipeline::{Options, Shared};
+
+const CHUNK_BYTES: usize = 256 << 10;
+const MAX_REQUEST_BYTES: usize = 64 << 10;
+
+pub struct Service {
+    history: Arc<Recent>,
+    statistics: Shared,
+    options: Options,
+    started: UnixNanos,
+    queries: Queries,
+}
+
+impl Service {
+    pub fn new(history: Arc<Recent>, statistics: Shared, options: Options) -> Self {
+        Self {
+            history,
+            statistics,
+            options,
+            started: UnixNanos::now(),
+            queries: Queries::default(),
+        }
+    }
+
+    /// A bad selection is refused before the stream starts.
+    async fn query<T: Send + 'static>(
+        &self,
+        selection: Option<v1::Selection>,
+        query: impl FnOnce(&Recent, &Selection, &mut dyn FnMut(T) -> Result<()>) -> Result<()>
+        + Send
+        + 'static,
+    ) -> Result<Stream<T>, Status> {
+        let checked = || -> Result<Selection> {
+            let selection =
+                Selection::try_from(selection.unwrap_or_default())?.ending_by(UnixNanos::now())?;
+            selection.compile()?;
+            Ok(selection)
+        };
+        let selection =
+            checked().map_err(|error| Status::invalid_argument(format!("{error:#}")))?;
+        let history = Arc::clone(&self.history);
+        self.queries.stream(move |send| query(&history, &selection, send)).await
+    }
+}
+
+#[tonic::async_trait]
+impl Profiler for Service {
+    type GetProfileStream = Stream<v1::ProfileChunk>;
+    type StreamSamplesStream = Stream<v1::SampleBlock>;
+
+    async fn get_profile(
+        &self,
+        request: Request<v1::GetProfileRequest>,
+    ) -> Result<Response<Self::GetProfileStream>, Status> {
+        let stream = self.query(request.into_inner().selection, |history, selection, send| {
+            let mut file = Vec::new();
+            pprof::write(&history.totals(selection)?, &mut file)?;
+            file.chunks(CHUNK_BYTES)
+                .try_for_each(|chunk| send(v1::ProfileChunk { data: chunk.into() }))
+        });
+        stream.await.map(Response::new)
+    }
+
+    async fn stream_samples(
+        &self,
+        request: Request<v1::StreamSamplesRequest>,
+    ) -> Result<Response<Self::StreamSamplesStream>, Status> {
+        let v1::StreamSamplesRequest { selection, totals } = request.into_inner();
+        let stream = self.query(selection, move |history, selection, send| {
+            let mut encoder = wire::Encoder::default();
+            if totals {
+                return encoder.encode(&history.totals(selection)?.into_block(), send);
+            }
+            history.read(selection, Detail::Times, &mut |block| encoder.encode(&block, send))
+        });
+        stream.await.map(Response::new)
+    }
+
+    async fn list_targets(
+        &self,
+        request: Request<v1::ListTargetsRequest>,
+    ) -> Result<Response<v1::ListTargetsResponse>, Status> {
+        let stream = self.query(request.into_inner().selection, |history, selection, send| {
+            send(v1::ListTargetsResponse {
+                targets: targets::busiest_first(&history.totals(selection)?),
+            })
+        });
+        stream
+            .await?
+            .next()
+            .await
+            .unwrap_or_else(|| Err(Status::internal("the query failed")))
+            .map(Response::new)
+    }
+
+    async fn get_status(
+        &self,
+        _: Request<v1::GetStatusRequest>,
+    ) -> Result<Response<v1::Status>, Status> {
+        let statistics = self.statistics.get();
+        Ok(Response::new(v1::Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            started_unix_ns: self.started.0,
+            frequency_hz: self.options.frequency_hz,
+            scope: self.options.scope.to_string(),
+            samples_taken: statistics.taken,
+            samples_reported: statistics.reported(),
+            outcomes: statistics
+                .outcomes
+                .iter()
+                .map(|(outcome, count)| (outcome.code().into(), *count))
+                .collect(),
+            samples_lost: statistics.lost.into_iter().collect(),
+            walks_in_kernel: statistics.walks_in_kernel,
+            walks_in_agent: statistics.walks_in_agent,
+            kernel_table_bytes: statistics.kernel_table_bytes,
+            kernel_table_limit_bytes: self.options.kernel_table_bytes,
+            oldest_unix_ns: self.history.oldest().map_or(0, |time| time.0),
+        }))
+    }
+}
+
+/// Serves until the future is dropped.
+pub async fn serve(socket: &Socket, service: Service) -> Result<()> {
+    let listener = socket.listener.try_clone()?;
+    listener.set_nonblocking(true)?;
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<ProfilerServer<Service>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(profiler_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    tonic::transport::Server::builder()
+        .add_service(ProfilerServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .serve_with_incoming(UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?))
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! Decides which files the symbol worker has open, and asks it for names.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use lru::LruCache;
+
+use super::debug_files::{debug_files, supplements};
+use super::resolver::{Links, Request, Resolved, Resolver};
+use crate::binaries::reach::Handle;
+use crate::binaries::worker::Worker;
+use crate::binaries::{Binaries, Binary, BinaryId};
+
+const MAX_OPEN: usize = 64;
+const MAX_FAILED: usize = 4096;
+/// Keeps an answer well under a worker's limits of size and time.
+const OFFSETS_PER_REQUEST: usize = 2048;
+/// An open file keeps its file system busy. A program that is run again and again should still
+/// not be parsed each time.
+const KEEP_UNMAPPED: Duration = Duration::from_secs(5);
+const KEEP_MAPPED: Duration = Duration::from_secs(300);
+
+struct Open {
+    binary: Weak<Binary>,
+    build_id: Vec<u8>,
+    used: Instant,
+}
+
+pub struct Files {
+    binaries: Arc<Binaries>,
+    worker: Worker<Resolver>,
+    open: LruCache<BinaryId, Open>,
+    /// Files that the worker could not parse. They are not tried again.
+    failed: LruCache<BinaryId, ()>,
+}
+
+impl Files {
+    pub fn new(binaries: Arc<Binaries>) -> Self {
+        Self {
+            binaries,
+            worker: Worker::default(),
+            open: LruCache::unbounded(),
+            failed: LruCache::unbounded(),
+        }
+    }
+
+    /// The build id, and an entry for each offset.
+    pub fn resolve(
+        &mut self,
+        binary: &Arc<Binary>,
+        offsets: &[u64],
+    ) -> Option<(Vec<u8>, Vec<Resolved>)> {
+        if self.failed.get(&binary.id).is_some() {
+            return None;
+        }
+        let result = self.try_resolve(binary, offsets);
+        if !self.worker.is_running() {
+            self.open.clear();
+        }
+        result.unwrap_or_else(|error| {
+            tracing::warn!(path = ?binary.path, "a file's frames will have no names: {error:#}");
+            self.failed.put(binary.id, ());
+            if self.failed.len() > MAX_FAILED {
+                self.failed.pop_lru();
+            }
+            None
+        })
+    }
+
+    fn try_resolve(
+        &mut self,
+        binary: &Arc<Binary>,
+        offsets: &[u64],
+    ) -> Result<Option<(Vec<u8>, Vec<Resolved>)>> {
+        if !self.open.contains(&binary.id) {
+            let Some(file) = self.binaries.open(binary) else {
+                tracing::debug!(path = ?binary.path, "a mapped file cannot be opened");
+                return Ok(None);
+            };
+            if self.open.len() >= MAX_OPEN {
+                self.close_oldest();
+            }
+            let links = self.worker.ask(&Request::Open(binary.id), Some(&file))?.links;
+            self.add_debug_files(binary, &links);
+            self.open.put(
+                binary.id,
+                Open { binary: Weak::new(), build_id: links.build_id, used: Instant::now() },
+            );
+        }
+        let mut resolved = Vec::new();
+        for offsets in offsets.chunks(OFFSETS_PER_REQUEST) {
+            resolved.extend(
+                self.worker.ask(&Request::Resolve(binary.id, offsets.into()), None)?.resolved,
+            );
+        }
+        ensure!(resolved.len() == offsets.len(), "its parser gave a wrong number of answers");
+        let open = self.open.get_mut(&binary.id).context("it was closed")?;
+        (open.binary, open.used) = (Arc::downgrade(binary), Instant::now());
+        Ok(Some((open.build_id.clone(), resolved)))
+    }
+
+    fn add_debug_files(&mut self, binary: &Binary, links: &Links) {
+        let separate = if links.has_dwarf {
+            None
+        } else {
+            self.offer(&Request::OfferDebugFile(binary.id), debug_files(binary, links))
+        };
+        if let Some((path, build_id)) = &separate.as_ref().unwrap_or(links).supplement {
+            self.offer(&Request::OfferSupplement(binary.id), supplements(binary, path, build_id));
+        }
+    }
+
+    /// Stops at the first candidate that the worker accepts.
+    fn offer(
+        &mut self,
+        request: &Request,
+        mut candidates: impl Iterator<Item = Handle>,
+    ) -> Option<Links> {
+        candidates.find_map(|candidate| {
+            let answer = self.worker.ask(request, Some(&candidate.open().ok()?));
+            answer
+                .inspect_err(|error| tracing::debug!("a debug file is not used: {error:#}"))
+                .ok()
+                .map(|answer| answer.links)
+        })
+    }
+
+    fn close_oldest(&mut self) {
+        if let Some((id, _)) = self.open.pop_lru() {
+            self.close(id);
+        }
+    }
+
+    fn close(&mut self, id: BinaryId) {
+        self.open.pop(&id);
+        if self.open.is_empty() || self.worker.ask(&Request::Close(id), None).is_err() {
+            self.worker.stop();
+            self.open.clear();
+        }
+    }
+
+    pub fn close_idle(&mut self) {
+        let is_idle = |open: &Open| {
+            open.used.elapsed()
+                > if open.binary.strong_count() > 0 { KEEP_MAPPED } else { KEEP_UNMAPPED }
+        };
+        let idle: Vec<_> =
+            self.open.iter().filter(|(_, open)| is_idle(open)).map(|(id, _)| *id).collect();
+        idle.into_iter().for_each(|id| self.close(id));
+    }
+}

@@ -1,0 +1,130 @@
+//! Turns locations into frames, and resolves each distinct one once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use profiler_model::{Dictionary, Frame, FrameKind, Interned, Line, Module};
+use rustc_hash::FxHashMap;
+
+use super::files::Files;
+use super::kernel::KernelSymbols;
+use super::resolver::Resolved;
+use crate::binaries::{Binaries, Binary, BinaryId};
+use crate::events::KernelCode;
+use crate::unwind::Location;
+
+/// Past this the cache starts again, and hot locations are resolved once more.
+const MAX_CACHED: usize = 128 << 10;
+
+pub struct Frames {
+    files: Files,
+    kernel: KernelSymbols,
+    cache: FxHashMap<Location, Interned<Frame>>,
+    /// Locations in the cache whose frames hold only for the batch in hand.
+    provisional: Vec<Location>,
+}
+
+impl Frames {
+    pub fn new(binaries: Arc<Binaries>) -> Self {
+        Self {
+            files: Files::new(binaries),
+            kernel: KernelSymbols::default(),
+            cache: FxHashMap::default(),
+            provisional: Vec::new(),
+        }
+    }
+
+    pub fn announce(&mut self, code: KernelCode) {
+        self.kernel.announce(code);
+    }
+
+    /// Resolves what is new among `locations`, with one request for each file.
+    pub fn prepare(
+        &mut self,
+        locations: &[Location],
+        binaries: &FxHashMap<BinaryId, Arc<Binary>>,
+        dictionary: &mut Dictionary,
+    ) {
+        self.provisional.drain(..).for_each(|location| drop(self.cache.remove(&location)));
+        if self.cache.len() > MAX_CACHED {
+            self.cache.clear();
+        }
+        self.kernel.begin_batch();
+        let mut new = BTreeMap::<BinaryId, BTreeSet<u64>>::new();
+        for location in locations {
+            if let Location::File { binary, offset } = location
+                && !self.cache.contains_key(location)
+            {
+                new.entry(*binary).or_default().insert(*offset);
+            }
+        }
+        for (binary, offsets) in
+            new.into_iter().filter_map(|(id, offsets)| Some((binaries.get(&id)?, offsets)))
+        {
+            self.resolve(binary, &Vec::from_iter(offsets), dictionary);
+        }
+        self.files.close_idle();
+    }
+
+    fn resolve(&mut self, binary: &Arc<Binary>, offsets: &[u64], dictionary: &mut Dictionary) {
+        let locations = offsets.iter().map(|&offset| Location::File { binary: binary.id, offset });
+        let (build_id, resolved) = self.files.resolve(binary, offsets).unwrap_or_else(|| {
+            // The file may be within reach next time.
+            self.provisional.extend(locations.clone());
+            (
+                Vec::new(),
+                offsets.iter().map(|&address| Resolved { address, lines: Vec::new() }).collect(),
+            )
+        });
+        let module = Module {
+            path: dictionary.text(&binary.path.to_string_lossy()),
+            build_id: dictionary.text(&hex::encode(build_id)),
+        };
+        let module = dictionary.module(module);
+        for (location, Resolved { address, lines }) in locations.zip(resolved) {
+            let line = |(function, file, line): (String, String, u32)| Line {
+                function: dictionary.text(&function),
+                file: dictionary.text(&file),
+                line,
+            };
+            let frame = Frame {
+                kind: FrameKind::Native,
+                module: Some(module.clone()),
+                address,
+                lines: lines.into_iter().map(line).collect(),
+            };
+            self.cache.insert(location, dictionary.frame(frame));
+        }
+    }
+
+    /// For a location that was among those last given to [`Self::prepare`].
+    pub fn frame(&mut self, location: Location, dictionary: &mut Dictionary) -> Interned<Frame> {
+        if let Some(frame) = self.cache.get(&location) {
+            return frame.clone();
+        }
+        let unknown = |kind| Frame { kind, module: None, address: 0, lines: [].into() };
+        let (frame, is_fixed) = match location {
+            Location::Kernel { address } => match self.kernel.find(address) {
+                Some(symbol) => {
+                    let module = Module {
+                        path: dictionary.text(symbol.module),
+                        build_id: Default::default(),
+                    };
+                    let line = Line { function: dictionary.text(symbol.name), ..Line::default() };
+                    // The real address would tell any client where the kernel is in memory.
+                    let (module, address) = (Some(dictionary.module(module)), symbol.offset);
+                    (
+                        Frame { kind: FrameKind::Kernel, module, address, lines: [line].into() },
+                        symbol.is_fixed,
+                    )
+                }
+                None => (unknown(FrameKind::Kernel), false),
+            },
+            _ => (unknown(FrameKind::Native), false),
+        };
+        let frame = dictionary.frame(frame);
+        self.provisional.extend((!is_fixed).then_some(location));
+        self.cache.insert(location, frame.clone());
+        frame
+    }
+}

@@ -1,0 +1,167 @@
+//! Names in the kernel, its modules and its BPF programs.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+
+use crate::events::KernelCode;
+
+/// kallsyms gives no sizes. Outside the kernel's own text, an address this far past a symbol is in
+/// some code that has none.
+const MAX_FUNCTION_BYTES: u64 = 64 << 10;
+const MAX_ANNOUNCED: usize = 16 << 10;
+
+pub struct KernelSymbol<'a> {
+    pub name: &'a str,
+    /// As in `[ext4]`.
+    pub module: &'a str,
+    pub offset: u64,
+    /// Whether the address keeps this name until the host restarts.
+    pub is_fixed: bool,
+}
+
+#[derive(Default)]
+pub struct KernelSymbols {
+    /// Read when the first kernel frame needs it.
+    listed: Option<Kallsyms>,
+    modules_are_checked: bool,
+    announced: BTreeMap<u64, KernelCode>,
+}
+
+impl KernelSymbols {
+    pub fn announce(&mut self, code: KernelCode) {
+        while let Some((&start, old)) = self.announced.range(..code.addresses.end).next_back()
+            && old.addresses.end > code.addresses.start
+        {
+            self.announced.remove(&start);
+        }
+        if self.announced.len() >= MAX_ANNOUNCED {
+            self.announced.pop_first();
+        }
+        self.announced.insert(code.addresses.start, code);
+    }
+
+    /// Allows one more look at which modules are loaded.
+    pub fn begin_batch(&mut self) {
+        self.modules_are_checked = false;
+    }
+
+    pub fn find(&mut self, address: u64) -> Option<KernelSymbol<'_>> {
+        if let Some((start, code)) = self.announced.range(..=address).next_back()
+            && code.addresses.contains(&address)
+        {
+            return Some(KernelSymbol {
+                name: &code.name,
+                module: "[bpf]",
+                offset: address - start,
+                is_fixed: false,
+            });
+        }
+        let listed = self.listed.get_or_insert_with(Kallsyms::read);
+        if !listed.text.contains(&address)
+            && !std::mem::replace(&mut self.modules_are_checked, true)
+            && listed.modules != loaded_modules()
+        {
+            *listed = Kallsyms::read();
+        }
+        listed.find(address)
+    }
+}
+
+/// Each module's name and address. The rest of its line changes as it is used.
+fn loaded_modules() -> String {
+    let text = std::fs::read_to_string("/proc/modules").unwrap_or_default();
+    text.lines().flat_map(|line| line.split(' ').step_by(5)).collect()
+}
+
+#[derive(Default)]
+struct Kallsyms {
+    /// Sorted. Each has the position of its line in `names`.
+    symbols: Vec<(u64, u32)>,
+    names: String,
+    text: Range<u64>,
+    modules: String,
+}
+
+impl Kallsyms {
+    fn read() -> Self {
+        let modules = loaded_modules();
+        let table = File::open("/proc/kallsyms")
+            .map(|file| Self::parse(BufReader::with_capacity(64 << 10, file)));
+        Self { modules, ..table.unwrap_or_default() }
+    }
+
+    fn parse(mut lines: impl BufRead) -> Self {
+        let mut table = Self::default();
+        let mut line = String::new();
+        while lines.read_line(&mut line).is_ok_and(|length| length > 0) {
+            table.add(&line);
+            line.clear();
+        }
+        table.symbols.sort_by_key(|(address, _)| *address);
+        table.symbols.shrink_to_fit();
+        table.names.shrink_to_fit();
+        table
+    }
+
+    /// From a line like `ffffffffc0001000 t name\t[module]`.
+    fn add(&mut self, line: &str) -> Option<()> {
+        let (address, rest) = line.split_once(' ')?;
+        let name = rest.strip_prefix(['t', 'T', 'w', 'W'])?.trim();
+        let address = u64::from_str_radix(address, 16).ok().filter(|address| *address != 0)?;
+        match name {
+            "_stext" => self.text.start = address,
+            "_etext" => self.text.end = address,
+            // The padding before each function.
+            _ if name.starts_with("__pfx_") => {}
+            _ => {
+                self.symbols.push((address, self.names.len() as u32));
+                self.names.extend([name, "\n"]);
+            }
+        }
+        Some(())
+    }
+
+    fn find(&self, address: u64) -> Option<KernelSymbol<'_>> {
+        let (start, _) =
+            self.symbols[..self.symbols.partition_point(|(start, _)| *start <= address)].last()?;
+        // Of the names at one address, a section's own marker is the least telling.
+        let aliases =
+            self.symbols[self.symbols.partition_point(|(other, _)| other < start)..].iter();
+        let lines = aliases
+            .take_while(|(other, _)| other == start)
+            .filter_map(|(_, at)| self.names[*at as usize..].lines().next());
+        let line = lines
+            .min_by_key(|line| line.ends_with("_text_start") || line.starts_with("__do_sys_"))?;
+        let (name, module) = line.split_once('\t').unwrap_or((line, "[kernel]"));
+        let (offset, is_fixed) = (address - start, self.text.contains(&address));
+        (is_fixed || offset < MAX_FUNCTION_BYTES).then_some(KernelSymbol {
+            name,
+            module,
+            offset,
+            is_fixed,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_that_comes_later_does_not_take_a_neighbours_name() {
+        let text = "1000 T _stext\n1000 T __entry_text_start\n1000 T entry\n1100 D data\n2000 T _etext\n90000 t work\t[ext4]\n";
+        let listed =
+            Some(Kallsyms { modules: loaded_modules(), ..Kallsyms::parse(text.as_bytes()) });
+        let mut symbols = KernelSymbols { listed, ..KernelSymbols::default() };
+        symbols.announce(KernelCode { addresses: 0x90100..0x90200, name: "old".into() });
+        symbols.announce(KernelCode { addresses: 0x900f0..0x90180, name: "new".into() });
+        let mut name =
+            |address| symbols.find(address).map(|found| format!("{}{}", found.module, found.name));
+        assert_eq!(name(0x1200).unwrap(), "[kernel]entry");
+        assert_eq!(name(0x90010).unwrap(), "[ext4]work");
+        assert_eq!(name(0x90110).unwrap(), "[bpf]new");
+        assert_eq!((name(0x10), name(0xf0000)), (None, None));
+    }
+}

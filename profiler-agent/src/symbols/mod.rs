@@ -1,0 +1,11 @@
+//! Gives locations their names, inlined functions and lines.
+
+mod debug_files;
+mod files;
+mod frames;
+mod kernel;
+mod resolver;
+mod stubs;
+
+pub use frames::Frames;
+pub use resolver::Resolver;

@@ -1,0 +1,231 @@
+//! Reads names from ELF files, through blazesym. It runs in a worker.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use blazesym::symbolize::source::{self, Source};
+use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use object::{Object, ObjectSection, SectionKind};
+use serde::{Deserialize, Serialize};
+
+use super::stubs::Stubs;
+use crate::binaries::BinaryId;
+use crate::binaries::elf::{Elf, Layout};
+use crate::binaries::worker::Job;
+use crate::kernel::{memory, sandbox};
+
+/// Longer names, and deeper inlining, are cut.
+const MAX_NAME_BYTES: usize = 4096;
+const MAX_LINES: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// With the file itself.
+    Open(BinaryId),
+    /// With a file that may be its separate debug file.
+    OfferDebugFile(BinaryId),
+    /// With a file that may hold the DWARF that `dwz` has moved out of it.
+    OfferSupplement(BinaryId),
+    /// File offsets.
+    Resolve(BinaryId, Vec<u64>),
+    Close(BinaryId),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// About the file that came with the request.
+    pub links: Links,
+    pub resolved: Vec<Resolved>,
+}
+
+/// What leads from one file to others.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Links {
+    pub build_id: Vec<u8>,
+    pub has_dwarf: bool,
+    /// The name and CRC of the debug file.
+    pub debug_link: Option<(String, u32)>,
+    /// The path and build id of the supplement.
+    pub supplement: Option<(String, Vec<u8>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Resolved {
+    /// The ELF virtual address.
+    pub address: u64,
+    /// (function, file, line), innermost first.
+    pub lines: Vec<(String, String, u32)>,
+}
+
+#[derive(Default)]
+pub struct Resolver(HashMap<BinaryId, Opened>);
+
+struct Opened {
+    layout: Layout,
+    code_sections: Vec<Range<u64>>,
+    stubs: Stubs,
+    /// The file with the best names first, and the binary itself last.
+    files: Vec<(File, Links)>,
+    supplement: Option<File>,
+    /// One for each binary, because its caches are freed only when it is dropped.
+    symbolizer: Symbolizer,
+}
+
+impl Job for Resolver {
+    const NAME: &str = "profiler-names";
+    const TIME_LIMIT: Duration = Duration::from_secs(30);
+    type Request = Request;
+    type Answer = Answer;
+
+    fn answer(&mut self, request: Request, file: Option<File>) -> Result<Answer> {
+        let id = match request {
+            Request::Close(id) => {
+                self.0.remove(&id);
+                return Ok(Answer::default());
+            }
+            Request::Resolve(id, offsets) => {
+                let opened = self.0.get(&id).context("the file is not open")?;
+                let resolved = offsets.into_iter().map(|offset| opened.resolve(offset)).collect();
+                return Ok(Answer { resolved, ..Answer::default() });
+            }
+            Request::Open(id) | Request::OfferDebugFile(id) | Request::OfferSupplement(id) => id,
+        };
+        let file = file.context("no file came")?;
+        let bytes = memory::map_in_worker(&file)?;
+        let elf = Elf::parse(&*bytes).context("it is not a 64-bit ELF file")?;
+        let links = Links::of(&elf);
+        match (request, self.0.get_mut(&id)) {
+            (Request::OfferDebugFile(_), Some(opened)) => {
+                opened.add_debug_file(file, links.clone(), &bytes)?
+            }
+            (Request::OfferSupplement(_), Some(opened)) => opened.add_supplement(file, &links)?,
+            _ => drop(self.0.insert(id, Opened::new(file, links.clone(), &elf))),
+        }
+        Ok(Answer { links, ..Answer::default() })
+    }
+}
+
+impl Links {
+    fn of(elf: &Elf) -> Self {
+        const MAX_BUILD_ID_BYTES: usize = 64;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            build_id: elf
+                .build_id()
+                .ok()
+                .flatten()
+                .filter(|id| id.len() <= MAX_BUILD_ID_BYTES)
+                .unwrap_or_default()
+                .into(),
+            has_dwarf: elf
+                .section_by_name(".debug_info")
+                .is_some_and(|section| section.file_range().is_some()),
+            debug_link: elf.gnu_debuglink().ok().flatten().map(|(name, crc)| (text(name), crc)),
+            supplement: elf
+                .gnu_debugaltlink()
+                .ok()
+                .flatten()
+                .map(|(path, id)| (text(path), id.into())),
+        }
+    }
+}
+
+fn symbolizer(supplement: Option<PathBuf>) -> Symbolizer {
+    // Every path below a given file is that file, so blazesym finds the supplement at once.
+    Symbolizer::builder().enable_auto_reload(false).set_debug_dirs(Some(supplement)).build()
+}
+
+impl Opened {
+    fn new(file: File, links: Links, elf: &Elf) -> Self {
+        let code = elf.sections().filter(|section| section.kind() == SectionKind::Text);
+        Self {
+            layout: Layout::of(elf),
+            code_sections: code
+                .map(|section| section.address()..section.address().saturating_add(section.size()))
+                .collect(),
+            stubs: Stubs::of(elf),
+            files: vec![(file, links)],
+            supplement: None,
+            symbolizer: symbolizer(None),
+        }
+    }
+
+    fn add_debug_file(&mut self, file: File, links: Links, bytes: &[u8]) -> Result<()> {
+        let own = &self.files.last().context("the file is not open")?.1;
+        let matches = if own.build_id.is_empty() {
+            let mut crc = flate2::Crc::new();
+            crc.update(bytes);
+            own.debug_link.as_ref().is_some_and(|(_, expected)| *expected == crc.sum())
+        } else {
+            own.build_id == links.build_id
+        };
+        ensure!(matches, "it is from another build");
+        self.files.insert(0, (file, links));
+        Ok(())
+    }
+
+    fn add_supplement(&mut self, file: File, links: &Links) -> Result<()> {
+        let wanted = self.files.first().and_then(|(_, links)| links.supplement.as_ref());
+        ensure!(wanted.is_some_and(|(_, id)| *id == links.build_id), "it is from another build");
+        self.symbolizer = symbolizer(Some(sandbox::given_path(&file)));
+        self.supplement = Some(file);
+        Ok(())
+    }
+
+    fn resolve(&self, offset: u64) -> Resolved {
+        let Some(address) = self.layout.address_of(offset) else {
+            return Resolved { address: offset, lines: Vec::new() };
+        };
+        let stub = self.stubs.name(address).map(|name| vec![(shortened(&name), String::new(), 0)]);
+        let mut lines = stub.or_else(|| self.symbol(address).map(lines)).unwrap_or_default();
+        // The outermost function is the one that was called, and always stays.
+        if lines.len() > MAX_LINES {
+            lines.drain(MAX_LINES - 1..lines.len() - 1);
+        }
+        Resolved { address, lines }
+    }
+
+    /// DWARF that cannot be read leaves the symbol table.
+    fn symbol(&self, address: u64) -> Option<Sym<'_>> {
+        let attempts =
+            self.files.iter().flat_map(|(file, links)| [(file, links.has_dwarf), (file, false)]);
+        let mut found = attempts.filter_map(|(file, debug_syms)| {
+            let source = Source::Elf(source::Elf {
+                debug_syms,
+                ..source::Elf::new(sandbox::given_path(file))
+            });
+            self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()
+        });
+        // A symbol with no size reaches as far as the next one, but not into another section.
+        let same_section = |start| {
+            self.code_sections.iter().any(|code| code.contains(&start) && code.contains(&address))
+        };
+        found.find(|symbol| {
+            !symbol.name.is_empty() && (symbol.size.is_some() || same_section(symbol.addr))
+        })
+    }
+}
+
+fn lines(symbol: Sym) -> Vec<(String, String, u32)> {
+    let line = |name: &str, place: Option<&CodeInfo>| {
+        let file =
+            place.map(|place| shortened(&place.to_path().to_string_lossy())).unwrap_or_default();
+        // glibc's debug files know exported functions by an internal alias.
+        (
+            shortened(name.trim_start_matches("__GI_")),
+            file,
+            place.and_then(|place| place.line).unwrap_or(0),
+        )
+    };
+    let inlined =
+        symbol.inlined.iter().rev().map(|inlined| line(&inlined.name, inlined.code_info.as_ref()));
+    inlined.chain([line(&symbol.name, symbol.code_info.as_deref())]).collect()
+}
+
+fn shortened(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_NAME_BYTES)].into()
+}

@@ -1,0 +1,71 @@
+//! The agent's own unwind tables: compiled when a walk first needs one, and kept under a cap.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+
+use super::Compiler;
+use super::table::Table;
+use crate::binaries::worker::Worker;
+use crate::binaries::{Binaries, Binary, BinaryId};
+
+const MAX_BYTES: usize = 24 << 20;
+/// What an entry is charged beside its table, so that failures are bounded too.
+const ENTRY_BYTES: usize = 256;
+const KEEP_WORKER: Duration = Duration::from_secs(2);
+
+pub struct Tables {
+    binaries: Arc<Binaries>,
+    worker: Worker<Compiler>,
+    last_compiled: Instant,
+    /// `None` for a file that gave no table. It is not tried again.
+    compiled: LruCache<BinaryId, Option<Table>, rustc_hash::FxBuildHasher>,
+    bytes: usize,
+}
+
+fn charge(entry: &Option<Table>) -> usize {
+    ENTRY_BYTES + entry.as_ref().map_or(0, Table::bytes)
+}
+
+impl Tables {
+    pub fn new(binaries: Arc<Binaries>) -> Self {
+        let compiled = LruCache::unbounded_with_hasher(Default::default());
+        Self {
+            binaries,
+            worker: Worker::default(),
+            last_compiled: Instant::now(),
+            compiled,
+            bytes: 0,
+        }
+    }
+
+    pub fn get(&mut self, binary: &Binary) -> Option<&Table> {
+        if !self.compiled.contains(&binary.id) {
+            // A file that cannot be reached now may be, through another process.
+            let file = self.binaries.open(binary)?;
+            let table = self.worker.ask(&(), Some(&file));
+            let table = table
+                .inspect_err(
+                    |error| tracing::debug!(path = ?binary.path, "no unwind table: {error:#}"),
+                )
+                .ok();
+            self.last_compiled = Instant::now();
+            self.bytes += charge(&table);
+            self.compiled.put(binary.id, table);
+        }
+        self.compiled.get(&binary.id)?.as_ref()
+    }
+
+    /// Called between batches, so that the files of one stack do not push each other out.
+    pub fn trim(&mut self) {
+        // One huge program and its libraries stay, or they would be compiled again and again.
+        const ALWAYS_KEPT: usize = 4;
+        while self.bytes > MAX_BYTES && self.compiled.len() > ALWAYS_KEPT {
+            self.bytes -= self.compiled.pop_lru().map_or(0, |(_, entry)| charge(&entry));
+        }
+        if self.last_compiled.elapsed() > KEEP_WORKER {
+            self.worker.stop();
+        }
+    }
+}

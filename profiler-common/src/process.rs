@@ -1,0 +1,40 @@
+//! What the kernel knows about a process: which program it runs, and its hot mappings.
+
+use bytemuck::{Pod, Zeroable};
+
+/// With the pid, this names one run of one program.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Image {
+    /// `CLOCK_BOOTTIME` when the process was forked.
+    pub start_time_ns: u64,
+    pub exec_count: u64,
+    /// Where exec put the first stack. `/proc` shows this too, and not the exec count.
+    pub start_stack: u64,
+}
+
+/// As many as keep a [`KernelProcess`] and its hash entry within a 2 KiB allocation.
+pub const MAX_KERNEL_MAPPINGS: usize = 80;
+
+/// The table id of code that has no file. It is walked by frame pointer.
+pub const NO_TABLE: u32 = 0;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct KernelMapping {
+    pub start: u64,
+    pub end: u64,
+    /// Of `start`.
+    pub file_offset: u32,
+    pub table: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct KernelProcess {
+    pub image: Image,
+    /// Unique among all processes, and new whenever an address changes its meaning.
+    pub version: u64,
+    pub mapping_count: u64,
+    pub mappings: [KernelMapping; MAX_KERNEL_MAPPINGS],
+}

@@ -1,0 +1,143 @@
+//! Builds one sample of the current thread and sends it.
+
+use core::ffi::c_void;
+use core::ops::ControlFlow;
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_get_smp_processor_id, bpf_get_stack,
+    bpf_ktime_get_ns, bpf_ringbuf_output,
+};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
+use profiler_common::process::KernelProcess;
+use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader};
+use profiler_common::unwind::{Stop, step};
+
+use crate::maps::{PROCESSES, RECORDS, count, opaque, setting};
+use crate::repeat::{Body, repeat};
+use crate::rules::Rules;
+use crate::stack_copy::StackCopy;
+use crate::stack_reader::StackReader;
+use crate::task::{Ids, Task};
+use crate::x86_64;
+
+/// One for each tag, because a sample can interrupt another program.
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+/// The record comes first, and is sent from here.
+#[repr(C)]
+pub struct Scratch {
+    pub header: SampleHeader,
+    frames: [u64; MAX_FRAMES],
+    copy: StackCopy,
+    stack: StackReader,
+    rules: Rules,
+}
+
+const _: () = assert!(size_of::<Scratch>() <= 32 << 10, "the kernel's limit for a per-CPU value");
+
+impl Scratch {
+    #[inline(always)]
+    pub fn begin(tag: u8, ids: Ids) -> Option<&'static mut Self> {
+        // SAFETY: the entry is this CPU's, and this program's.
+        let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(u32::from(tag) - 1)? };
+        count(|counters| counters.taken += 1);
+        let header = &mut scratch.header;
+        header.tag = tag;
+        header.stop = Stop::NoUserStack as u8;
+        (header.kernel_frames, header.user_frames) = (0, 0);
+        (header.pid, header.tid) = (ids.pid, ids.tid);
+        // SAFETY: `comm` has the size that is given. The other helpers have no preconditions.
+        unsafe {
+            header.time_ns = bpf_ktime_get_ns();
+            header.cpu = bpf_get_smp_processor_id() as u16;
+            header.cgroup_id = bpf_get_current_cgroup_id();
+            bpf_get_current_comm(header.comm.as_mut_ptr().cast(), header.comm.len() as u32);
+        }
+        Some(scratch)
+    }
+
+    #[inline(always)]
+    pub fn take_kernel_stack(&mut self, context: *mut c_void) {
+        const BYTES: u32 = 8 * MAX_KERNEL_FRAMES as u32;
+        // SAFETY: `frames` is larger than `BYTES`, and `context` is the program's own.
+        let written = unsafe { bpf_get_stack(context, self.frames.as_mut_ptr().cast(), BYTES, 0) };
+        self.header.kernel_frames = (written.max(0) as u64 / 8) as u16;
+    }
+
+    #[inline(never)]
+    pub fn take_user_stack(&mut self) {
+        let Some(image) = Task::current().image() else { return };
+        self.header.image = image;
+        self.header.version = 0;
+        if let Err(stop) = x86_64::read_user_registers(&mut self.header.registers) {
+            self.header.stop = stop as u8;
+            return;
+        }
+        self.header.stop = Stop::Deferred as u8;
+        self.stack.forget();
+        // SAFETY: the kernel keeps an entry's memory valid while a program runs.
+        if let Some(process) = unsafe { PROCESSES.get(self.header.pid) }
+            && process.image == self.header.image
+        {
+            self.header.version = process.version;
+            self.header.stop = Stop::TooDeep as u8;
+            repeat(MAX_USER_FRAMES as u32, Walk { scratch: self, process });
+        }
+        if opaque(&self.header.stop) == Stop::Deferred as u8 {
+            self.copy.send(&self.header, &mut self.stack);
+        }
+    }
+
+    #[inline(always)]
+    fn frame_count(&self) -> usize {
+        opaque(&(usize::from(self.header.kernel_frames) + usize::from(self.header.user_frames)))
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self) {
+        let bytes = size_of::<SampleHeader>() + 8 * self.frame_count().min(MAX_FRAMES);
+        let urgent = RECORDS.query(BPF_RB_AVAIL_DATA.into()) >= setting!(wake_at_bytes);
+        let flags = if urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        let (ring, record) = ((&raw const RECORDS).cast_mut(), &raw mut *self);
+        // SAFETY: `RingBuf` wraps its map definition, and `bytes` ends within `frames`.
+        if unsafe { bpf_ringbuf_output(ring.cast(), record.cast(), bytes as u64, flags.into()) }
+            != 0
+        {
+            count(|counters| counters.ring_full += 1);
+        }
+    }
+}
+
+struct Walk<'a> {
+    scratch: &'a mut Scratch,
+    process: &'a KernelProcess,
+}
+
+impl Walk<'_> {
+    #[inline(always)]
+    fn frame(&mut self) -> Result<(), Stop> {
+        let scratch = &mut *self.scratch;
+        let address = scratch.header.registers.code_address;
+        let rule = scratch.rules.find(self.process, address).ok_or(Stop::Deferred)?;
+        let position = scratch.frame_count();
+        *scratch.frames.get_mut(position).ok_or(Stop::TooDeep)? = address;
+        scratch.header.user_frames += 1;
+        step(rule, &mut scratch.header.registers, &mut scratch.stack)
+    }
+}
+
+impl Body for Walk<'_> {
+    #[inline(always)]
+    fn round(&mut self, _: u32) -> ControlFlow<()> {
+        match self.frame() {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(stop) => {
+                self.scratch.header.stop = stop as u8;
+                ControlFlow::Break(())
+            }
+        }
+    }
+}

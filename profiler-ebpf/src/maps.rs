@@ -1,0 +1,59 @@
+//! The maps and constants that the agent shares with the programs.
+
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{HashMap, PerCpuArray, RingBuf};
+use profiler_common::process::KernelProcess;
+use profiler_common::record::Counters;
+use profiler_common::settings::Settings;
+use profiler_common::unwind::table::{Page, PageKey};
+
+/// The loader sets the real size of each map that is declared with this one.
+const SIZED_AT_LOAD: u32 = 1;
+
+#[map]
+pub static RECORDS: RingBuf = RingBuf::with_byte_size(SIZED_AT_LOAD, 0);
+
+#[map]
+pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
+
+/// The pids in scope, unless every process is.
+#[map]
+pub static TARGETS: HashMap<u32, u8> = HashMap::with_max_entries(SIZED_AT_LOAD, BPF_F_NO_PREALLOC);
+
+#[map]
+pub static PROCESSES: HashMap<u32, KernelProcess> =
+    HashMap::with_max_entries(SIZED_AT_LOAD, BPF_F_NO_PREALLOC);
+
+#[map]
+pub static TABLE_PAGES: HashMap<PageKey, Page> =
+    HashMap::with_max_entries(SIZED_AT_LOAD, BPF_F_NO_PREALLOC);
+
+#[unsafe(no_mangle)]
+// SAFETY: `Settings` is plain data, for which zero is valid.
+pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// Reads a field of [`SETTINGS`] as the loader patched it. The verifier sees a constant, and drops
+/// the code that it rules out.
+macro_rules! setting {
+    ($($field:tt)+) => {
+        $crate::maps::opaque(&$crate::maps::SETTINGS.$($field)+)
+    };
+}
+pub(crate) use setting;
+
+/// A load that the compiler can neither fold nor repeat. The verifier needs a bounds check to be
+/// on the very register that is then used.
+#[inline(always)]
+pub fn opaque<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+#[inline(always)]
+pub fn count(update: impl FnOnce(&mut Counters)) {
+    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
+        // SAFETY: the entry is this CPU's.
+        update(unsafe { &mut *counters });
+    }
+}

@@ -1,0 +1,112 @@
+//! Finds the unwind rule for an address: in a per-CPU cache, else in the published tables.
+
+use core::ops::ControlFlow;
+
+use bytemuck::Zeroable;
+use profiler_common::process::{KernelMapping, KernelProcess, MAX_KERNEL_MAPPINGS, NO_TABLE};
+use profiler_common::unwind::Rule;
+use profiler_common::unwind::table::{MAX_SEARCH_STEPS, PAGE_WORDS, PageKey, Search, Words};
+
+use crate::maps::{TABLE_PAGES, opaque};
+use crate::repeat::{Body, repeat};
+
+const CACHE_BITS: u32 = 10;
+/// 2^64 divided by the golden ratio: multiplying by it spreads low bits over the whole word.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[repr(C)]
+struct Cached {
+    key: u64,
+    rule: Rule,
+}
+
+#[repr(C)]
+pub struct Rules {
+    address: u64,
+    mapping: KernelMapping,
+    search: Search,
+    cache: [Cached; 1 << CACHE_BITS],
+}
+
+impl Rules {
+    /// `None` when the agent has not published what it takes.
+    #[inline(always)]
+    pub fn find(&mut self, process: &KernelProcess, address: u64) -> Option<Rule> {
+        // A new version leaves the old entries unreachable, so nothing has to clear them.
+        let key = address.wrapping_add(process.version.wrapping_mul(SPREAD));
+        let slot = (key.wrapping_mul(SPREAD) >> (64 - CACHE_BITS)) as usize;
+        if self.cache[slot].key != key {
+            let rule = self.look_up(process, address)?;
+            self.cache[slot] = Cached { key, rule };
+        }
+        Some(self.cache[slot].rule)
+    }
+
+    #[inline(always)]
+    fn look_up(&mut self, process: &KernelProcess, address: u64) -> Option<Rule> {
+        self.address = address;
+        self.mapping = KernelMapping::zeroed();
+        repeat(process.mapping_count as u32, FindMapping { rules: self, process });
+        if self.mapping.end == 0 {
+            return None;
+        }
+        if self.mapping.table == NO_TABLE {
+            return Some(Rule::GUESS);
+        }
+        let within = self.address.wrapping_sub(self.mapping.start) as u32;
+        let offset = within.wrapping_add(self.mapping.file_offset);
+        self.search = Search::begin(&mut Pages(self.mapping.table), offset)?;
+        repeat(MAX_SEARCH_STEPS, Narrow(self));
+        if !self.search.is_done() {
+            return None;
+        }
+        self.search.rule(&mut Pages(self.mapping.table))
+    }
+}
+
+/// Only mappings that walks have met are published, so there are few, and a scan does.
+struct FindMapping<'a> {
+    rules: &'a mut Rules,
+    process: &'a KernelProcess,
+}
+
+impl Body for FindMapping<'_> {
+    #[inline(always)]
+    fn round(&mut self, index: u32) -> ControlFlow<()> {
+        let index = opaque(&(index as usize));
+        if index >= MAX_KERNEL_MAPPINGS {
+            return ControlFlow::Break(());
+        }
+        let mapping = &self.process.mappings[index];
+        if !(mapping.start..mapping.end).contains(&self.rules.address) {
+            return ControlFlow::Continue(());
+        }
+        self.rules.mapping = *mapping;
+        ControlFlow::Break(())
+    }
+}
+
+struct Narrow<'a>(&'a mut Rules);
+
+impl Body for Narrow<'_> {
+    #[inline(always)]
+    fn round(&mut self, _: u32) -> ControlFlow<()> {
+        let Rules { search, mapping, .. } = self.0;
+        if search.is_done() || search.narrow(&mut Pages(mapping.table)).is_none() {
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+struct Pages(u32);
+
+impl Words for Pages {
+    #[inline(always)]
+    fn word(&mut self, position: u32) -> Option<u32> {
+        let key = PageKey { table: self.0, page: position / PAGE_WORDS as u32 };
+        // SAFETY: the kernel keeps an entry's memory valid while a program runs.
+        let page = unsafe { TABLE_PAGES.get(key) }?;
+        page.get(opaque(&(position as usize % PAGE_WORDS))).copied()
+    }
+}

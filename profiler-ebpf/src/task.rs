@@ -1,0 +1,112 @@
+//! Reading the kernel's `task_struct`, at offsets that the loader supplies.
+
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel};
+use bytemuck::Pod;
+use profiler_common::process::Image;
+
+use crate::maps::setting;
+
+const PF_EXITING: u32 = 0x4;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_USER_WORKER: u32 = 0x4000;
+const PF_KTHREAD: u32 = 0x20_0000;
+
+/// PID namespaces nest 32 deep. An agent deeper than this sees no process.
+const MAX_AGENT_DEPTH: u32 = 8;
+/// A `struct upid` is a number and then a pointer to its namespace.
+const UPID_BYTES: u32 = 16;
+const UPID_NAMESPACE: u32 = 8;
+
+/// Zero where the read fails.
+#[inline(always)]
+fn field<T: Pod>(base: u64, offset: u32) -> T {
+    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+    unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }
+        .unwrap_or(T::zeroed())
+}
+
+/// As the agent's PID namespace numbers them. Zero for a task that it cannot see.
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn current_ids() -> Ids {
+        if setting!(pid_namespace) == 0 {
+            let both = bpf_get_current_pid_tgid();
+            return Ids { pid: (both >> 32) as u32, tid: both as u32 };
+        }
+        let task = Self::current();
+        Ids { pid: task.leader().tid(), tid: task.tid() }
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(field(self.0, setting!(offsets.task_leader)))
+    }
+
+    #[inline(never)]
+    pub fn tid(self) -> u32 {
+        if setting!(pid_namespace) == 0 {
+            return field(self.0, setting!(offsets.task_tid));
+        }
+        let pid: u64 = field(self.0, setting!(offsets.task_thread_pid));
+        let depth: u32 = field(pid, setting!(offsets.pid_level));
+        for level in 1..=MAX_AGENT_DEPTH {
+            if level > depth {
+                break;
+            }
+            let upid = setting!(offsets.pid_numbers) + level * UPID_BYTES;
+            let namespace: u64 = field(pid, upid + UPID_NAMESPACE);
+            let inode: u32 = field(namespace, setting!(offsets.pid_namespace_inode));
+            if inode == setting!(pid_namespace) {
+                return field(pid, upid);
+            }
+        }
+        0
+    }
+
+    /// `None` when the task has no user stack. In the middle of exec its registers still belong to
+    /// the old program and its memory to the new.
+    #[inline(always)]
+    pub fn image(self) -> Option<Image> {
+        let flags: u32 = field(self.0, setting!(offsets.task_flags));
+        if flags & (PF_EXITING | PF_IO_WORKER | PF_USER_WORKER | PF_KTHREAD) != 0 {
+            return None;
+        }
+        let in_execve = setting!(offsets.task_in_execve_bit);
+        if field::<u8>(self.0, in_execve / 8) >> (in_execve % 8) & 1 != 0 {
+            return None;
+        }
+        let mm: u64 = field(self.0, setting!(offsets.task_mm));
+        (mm != 0).then(|| Image {
+            start_time_ns: field(self.leader().0, setting!(offsets.task_start_time)),
+            exec_count: field(self.0, setting!(offsets.task_exec_count)),
+            start_stack: field(mm, setting!(offsets.mm_start_stack)),
+        })
+    }
+
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        field(self.0, setting!(offsets.task_thread_pointer))
+    }
+
+    /// The start and size of the stack for signal handlers.
+    #[inline(always)]
+    pub fn altstack(self) -> (u64, u64) {
+        let size = field(self.0, setting!(offsets.task_altstack_size));
+        (field(self.0, setting!(offsets.task_altstack)), size)
+    }
+}

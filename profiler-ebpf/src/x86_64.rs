@@ -1,0 +1,38 @@
+//! Where x86-64 Linux keeps a thread's registers.
+
+use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
+use aya_ebpf::programs::PerfEventContext;
+use profiler_common::unwind::{Registers, Stop};
+
+use crate::maps::opaque;
+
+/// Positions in `struct pt_regs`, in DWARF's order of the registers.
+const GENERAL: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
+const IP: usize = 16;
+const CS: usize = 17;
+/// The code segment of a 32-bit process.
+const USER32_CS: u16 = 0x23;
+
+type PtRegs = [u64; 21];
+
+#[inline(always)]
+pub fn interrupted_the_kernel(context: &PerfEventContext) -> bool {
+    // SAFETY: the context starts with a `struct pt_regs`.
+    let registers = unsafe { &*context.ctx.cast::<PtRegs>() };
+    (opaque(&registers[IP]) as i64) < 0
+}
+
+/// The registers that the current thread had when it last entered the kernel.
+#[inline(always)]
+pub fn read_user_registers(into: &mut Registers) -> Result<(), Stop> {
+    // SAFETY: the helper returns the current task's `struct pt_regs`.
+    let saved = unsafe { &*(bpf_task_pt_regs(bpf_get_current_task_btf()) as *const PtRegs) };
+    into.code_address = opaque(&saved[IP]);
+    into.unwound = 0;
+    for (register, position) in into.general.iter_mut().zip(GENERAL) {
+        *register = opaque(&saved[position]);
+    }
+    // Newer kernels declare `cs` as 16 bits wide, and the verifier holds a load to that.
+    let segment = opaque(&bytemuck::cast_ref::<u64, [u16; 4]>(&saved[CS])[0]);
+    if segment == USER32_CS { Err(Stop::Unsupported) } else { Ok(()) }
+}

@@ -1,0 +1,119 @@
+//! Keeps one copy of each distinct string, frame, stack and label set.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::{Frame, Labels, Module, Stack};
+
+pub type Text = Arc<str>;
+
+/// A value from a [`Dictionary`]. It compares and hashes by address, so equal values from two
+/// dictionaries differ. That costs a total two entries in place of one, and nothing else.
+#[derive(Debug)]
+pub struct Interned<T>(Arc<T>);
+
+impl<T> Clone for Interned<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T> Deref for Interned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> PartialEq for Interned<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T> Eq for Interned<T> {}
+
+impl<T> Hash for Interned<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+#[derive(Default)]
+pub struct Dictionary {
+    texts: HashSet<Text>,
+    modules: HashSet<Arc<Module>>,
+    frames: HashSet<Arc<Frame>>,
+    /// A stack hashes as addresses, which no profiled program can choose, so a quick hash is safe.
+    stacks: rustc_hash::FxHashSet<Arc<Stack>>,
+    labels: HashSet<Arc<Labels>>,
+}
+
+impl Dictionary {
+    pub fn text(&mut self, text: &str) -> Text {
+        if let Some(known) = self.texts.get(text) {
+            return Arc::clone(known);
+        }
+        let new = Text::from(text);
+        self.texts.insert(Arc::clone(&new));
+        new
+    }
+
+    pub fn module(&mut self, module: Module) -> Interned<Module> {
+        intern(&mut self.modules, module)
+    }
+
+    pub fn frame(&mut self, frame: Frame) -> Interned<Frame> {
+        intern(&mut self.frames, frame)
+    }
+
+    pub fn stack(&mut self, stack: Stack) -> Interned<Stack> {
+        intern(&mut self.stacks, stack)
+    }
+
+    pub fn labels(&mut self, labels: Labels) -> Interned<Labels> {
+        intern(&mut self.labels, labels)
+    }
+
+    /// Frees what only the dictionary still holds. Containers go before what they contain.
+    pub fn collect_garbage(&mut self) {
+        fn sweep<T: ?Sized, S>(set: &mut HashSet<Arc<T>, S>) {
+            set.retain(|value| Arc::strong_count(value) > 1);
+        }
+        sweep(&mut self.labels);
+        sweep(&mut self.stacks);
+        sweep(&mut self.frames);
+        sweep(&mut self.modules);
+        sweep(&mut self.texts);
+    }
+}
+
+fn intern<T: Eq + Hash>(set: &mut HashSet<Arc<T>, impl BuildHasher>, value: T) -> Interned<T> {
+    if let Some(known) = set.get(&value) {
+        return Interned(Arc::clone(known));
+    }
+    let new = Arc::new(value);
+    set.insert(Arc::clone(&new));
+    Interned(new)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::examples::stack;
+
+    use super::*;
+
+    #[test]
+    fn garbage_collection_keeps_exactly_what_is_in_use() {
+        let mut dictionary = Dictionary::default();
+        let kept = stack(&mut dictionary, &["main", "kept"]);
+        stack(&mut dictionary, &["main", "dropped"]);
+        dictionary.collect_garbage();
+        assert_eq!((dictionary.stacks.len(), dictionary.frames.len()), (1, 2));
+        assert!(!dictionary.texts.contains("dropped"));
+        assert_eq!(stack(&mut dictionary, &["main", "kept"]), kept);
+    }
+}

@@ -1,0 +1,38 @@
+//! Small profiles for the unit tests.
+
+use crate::time::UnixNanos;
+use crate::*;
+
+/// From names, root first. `_[k]` at the end of one makes it a kernel frame.
+pub fn stack(dictionary: &mut Dictionary, names: &[&str]) -> Interned<Stack> {
+    let frame = |name: &&str| {
+        let (function, kind) = match name.strip_suffix("_[k]") {
+            Some(function) => (function, FrameKind::Kernel),
+            None => (*name, FrameKind::Native),
+        };
+        let line = Line { function: dictionary.text(function), ..Line::default() };
+        dictionary.frame(Frame { kind, module: None, address: 0, lines: [line].into() })
+    };
+    let frames = names.iter().rev().map(frame).collect();
+    dictionary.stack(Stack { frames, outcome: Outcome::Whole })
+}
+
+/// One sample for each (comm, stack, count), a second apart. The pid is the position plus one.
+pub fn block(samples: &[(&str, &[&str], u64)]) -> Block {
+    let mut dictionary = Dictionary::default();
+    let samples = (1..).zip(samples).map(|(pid, &(comm, names, count))| Sample {
+        time: Some(UnixNanos(i64::from(pid) * 1_000_000_000)),
+        kind: Kind::Cpu,
+        labels: dictionary.labels(Labels { pid, tid: pid, comm: comm.into(), ..Labels::default() }),
+        stack: stack(&mut dictionary, names),
+        weight: Weight { count, nanos: count * 1000 },
+    });
+    let coverage = Coverage::of(UnixNanos(1)..UnixNanos(60_000_000_000), 1000);
+    Block { samples: samples.collect(), coverage }
+}
+
+pub fn totals(samples: &[(&str, &[&str], u64)]) -> Totals {
+    let mut totals = Totals::default();
+    totals.add(block(samples));
+    totals
+}

@@ -1,0 +1,77 @@
+//! Folded stacks: `comm;root;...;leaf COUNT`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use crate::text::printable;
+use crate::{Frame, FrameKind, Stack, Totals};
+
+pub const KERNEL_SUFFIX: &str = "_[k]";
+
+pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
+    for (stack, count) in fold(totals) {
+        writeln!(out, "{stack} {count}")?;
+    }
+    Ok(())
+}
+
+pub fn fold(totals: &Totals) -> BTreeMap<String, u64> {
+    let mut frames = FxHashMap::default();
+    let mut counts = BTreeMap::new();
+    for ((_, labels, stack), weight) in totals.iter() {
+        let mut line = field(&labels.comm);
+        // Readers take a line that starts like this for a comment.
+        if line.starts_with("# ") {
+            line.replace_range(1..2, "_");
+        }
+        if stack.outcome.is_incomplete() {
+            line.extend([";", Stack::INCOMPLETE]);
+        }
+        for frame in stack.frames.iter().rev() {
+            line += frames.entry(frame).or_insert_with(|| fields(frame)).as_str();
+        }
+        let count: &mut u64 = counts.entry(line).or_default();
+        *count = count.saturating_add(weight.count);
+    }
+    counts
+}
+
+fn fields(frame: &Frame) -> String {
+    let suffix = if frame.kind == FrameKind::Kernel { KERNEL_SUFFIX } else { "" };
+    frame.names().rev().map(|name| format!(";{}{suffix}", field(&name))).collect()
+}
+
+/// The format has no quoting. A `;` would split the name, and a number after a space would be
+/// read as the first count of a difference.
+fn field(name: &str) -> String {
+    let name = printable(name.trim()).replace(';', ":");
+    match name.rsplit_once(' ') {
+        Some((rest, last)) if last.chars().all(|c| c.is_ascii_digit() || c == '.') => {
+            format!("{rest}_{last}")
+        }
+        _ if name.is_empty() => "[unnamed]".into(),
+        _ => name,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::examples::totals;
+
+    #[test]
+    fn awkward_names_stay_one_field_each() {
+        let totals = totals(&[
+            ("# a\nb", &["<[u8; 32] as T>::go", "worker 12"], 2),
+            ("", &["main", "sys_read_[k]"], 3),
+            ("", &["main", "sys_read_[k]"], 4),
+        ]);
+        let mut text = Vec::new();
+        write(&totals, &mut text).unwrap();
+        let expected = "#_a\\nb;<[u8: 32] as T>::go;worker_12 2\n[unnamed];main;sys_read_[k] 7\n";
+        assert_eq!(String::from_utf8(text).unwrap(), expected);
+    }
+}

@@ -1,0 +1,178 @@
+//! pprof: a gzipped protobuf.
+
+use std::io::Write;
+
+use anyhow::Result;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use indexmap::{IndexMap, IndexSet};
+use profiler_proto::pprof;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use crate::{Frame, Interned, Labels, Line, Module, Stack, Text, Totals};
+
+pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
+    let mut gzip = GzEncoder::new(out, Compression::fast());
+    gzip.write_all(&encode(totals).encode_to_vec())?;
+    gzip.finish()?;
+    Ok(())
+}
+
+fn encode(totals: &Totals) -> pprof::Profile {
+    let mut tables = Tables::default();
+    tables.string("");
+    let sample = totals
+        .iter()
+        .map(|((_, labels, stack), weight)| pprof::Sample {
+            location_id: tables.stack(stack),
+            value: [weight.count, weight.nanos].map(saturating).into(),
+            label: tables.labels(labels),
+        })
+        .collect();
+    let (count, cpu) =
+        (tables.value_type("samples", "count"), tables.value_type("cpu", "nanoseconds"));
+    let coverage = &totals.coverage;
+    let losses =
+        coverage.lost.iter().map(|(reason, count)| format!("lost {count} samples: {reason}"));
+    pprof::Profile {
+        sample,
+        sample_type: vec![count, cpu],
+        period_type: Some(cpu),
+        period: saturating(coverage.period_ns),
+        time_nanos: coverage.range.as_ref().map_or(0, |range| range.start.0),
+        // Parca refuses a profile with no duration.
+        duration_nanos: saturating(coverage.covered_ns.max(1)),
+        comment: losses.map(|text| tables.string(&text)).collect(),
+        default_sample_type: cpu.r#type,
+        mapping: tables.mappings.into_values().collect(),
+        location: tables.locations,
+        function: tables.functions.into_values().collect(),
+        string_table: tables.strings.into_iter().collect(),
+    }
+}
+
+fn saturating(value: u64) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
+
+/// Ids run from 1 with no gaps, as Parca requires.
+#[derive(Default)]
+struct Tables {
+    strings: IndexSet<String>,
+    mappings: IndexMap<Interned<Module>, pprof::Mapping>,
+    functions: IndexMap<(Text, Text), pprof::Function>,
+    locations: Vec<pprof::Location>,
+    location_ids: FxHashMap<Interned<Frame>, u64>,
+    incomplete: Option<u64>,
+}
+
+impl Tables {
+    fn string(&mut self, text: &str) -> i64 {
+        let known = self.strings.get_index_of(text);
+        known.unwrap_or_else(|| self.strings.insert_full(text.into()).0) as i64
+    }
+
+    fn value_type(&mut self, name: &str, unit: &str) -> pprof::ValueType {
+        pprof::ValueType { r#type: self.string(name), unit: self.string(unit) }
+    }
+
+    fn labels(&mut self, labels: &Labels) -> Vec<pprof::Label> {
+        let id = |id: u32| if id == 0 { String::new() } else { id.to_string() };
+        let all = [
+            ("pid", &*id(labels.pid)),
+            ("tid", &*id(labels.tid)),
+            ("comm", &labels.comm),
+            ("unit", &labels.unit),
+            ("container_id", &labels.container_id),
+            ("pod_uid", &labels.pod_uid),
+        ];
+        let known = all.into_iter().filter(|(_, value)| !value.is_empty());
+        known
+            .map(|(key, value)| pprof::Label {
+                key: self.string(key),
+                str: self.string(value),
+                num: 0,
+            })
+            .collect()
+    }
+
+    fn stack(&mut self, stack: &Stack) -> Vec<u64> {
+        let mut ids: Vec<_> = stack.frames.iter().map(|frame| self.frame(frame)).collect();
+        if stack.outcome.is_incomplete() {
+            let id =
+                self.incomplete.unwrap_or_else(|| self.location(0, 0, &[named(Stack::INCOMPLETE)]));
+            ids.push(*self.incomplete.insert(id));
+        }
+        ids
+    }
+
+    fn frame(&mut self, frame: &Interned<Frame>) -> u64 {
+        if let Some(id) = self.location_ids.get(frame) {
+            return *id;
+        }
+        let mapping = frame.module.as_ref().map_or(0, |module| self.mapping(module, frame));
+        let id = match &*frame.lines {
+            [] => self.location(mapping, frame.address, &[named(&frame.placeholder())]),
+            lines => self.location(mapping, frame.address, lines),
+        };
+        self.location_ids.insert(frame.clone(), id);
+        id
+    }
+
+    fn location(&mut self, mapping_id: u64, address: u64, lines: &[Line]) -> u64 {
+        let line = lines
+            .iter()
+            .map(|line| pprof::Line { function_id: self.function(line), line: line.line.into() })
+            .collect();
+        let id = self.locations.len() as u64 + 1;
+        self.locations.push(pprof::Location { id, mapping_id, address, line });
+        id
+    }
+
+    /// Addresses are the file's own, so each mapping starts at 0 and reaches its highest frame.
+    fn mapping(&mut self, module: &Interned<Module>, frame: &Frame) -> u64 {
+        let id = self.mappings.len() as u64 + 1;
+        let (filename, build_id) = (self.string(&module.path), self.string(&module.build_id));
+        let new =
+            pprof::Mapping { id, filename, build_id, has_functions: true, ..Default::default() };
+        let mapping = self.mappings.entry(module.clone()).or_insert(new);
+        mapping.memory_limit = mapping.memory_limit.max(frame.address.saturating_add(1));
+        mapping.has_filenames |= frame.lines.iter().any(|line| !line.file.is_empty());
+        mapping.has_line_numbers |= frame.lines.iter().any(|line| line.line != 0);
+        mapping.has_inline_frames |= frame.lines.len() > 1;
+        mapping.id
+    }
+
+    /// The system name stays empty. If it equalled the name, pprof would cut out all that is in
+    /// brackets.
+    fn function(&mut self, line: &Line) -> u64 {
+        let id = self.functions.len() as u64 + 1;
+        let (name, filename) = (self.string(&line.function), self.string(&line.file));
+        let new = pprof::Function { id, name, filename, system_name: 0 };
+        self.functions.entry((line.function.clone(), line.file.clone())).or_insert(new).id
+    }
+}
+
+fn named(function: &str) -> Line {
+    Line { function: function.into(), ..Line::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::examples::totals;
+
+    #[test]
+    fn a_profile_meets_what_receivers_require() {
+        let profile = encode(&totals(&[("a", &["main", "f"], 3), ("b", &["main", "g"], 1)]));
+        assert_eq!(profile.string_table[0], "");
+        assert!(profile.location.iter().map(|location| location.id).eq(1..=3));
+        assert!(profile.function.iter().map(|function| function.id).eq(1..=3));
+        let leaf = &profile.location[profile.sample[0].location_id[0] as usize - 1];
+        let function = &profile.function[leaf.line[0].function_id as usize - 1];
+        assert_eq!(profile.string_table[function.name as usize], "f");
+        assert_eq!(profile.sample[0].value, [3, 3000]);
+        assert!(profile.duration_nanos > 0);
+    }
+}

@@ -1,0 +1,56 @@
+//! Interactive flame graphs.
+
+use std::hash::BuildHasher;
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+use rustc_hash::FxBuildHasher;
+
+use super::folded;
+use crate::text::printable;
+use crate::time::format_duration;
+use crate::{Stack, Totals};
+
+pub fn write(totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
+    ensure!(!totals.is_empty(), "there are no samples to draw");
+    let stacks = folded::fold(totals);
+    let mut palette = PaletteMap::default();
+    for name in stacks.keys().flat_map(|stack| stack.split(';')) {
+        if palette.get(name).is_none() {
+            palette.insert(name, colour(name));
+        }
+    }
+    let mut options = Options::default();
+    options.title = printable(title).into_owned();
+    options.subtitle = Some(subtitle(totals));
+    options.palette_map = Some(&mut palette);
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 248 }));
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.min_width = 0.02;
+    let lines: Vec<_> = stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
+    Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
+}
+
+fn subtitle(totals: &Totals) -> String {
+    let sum = totals.sum();
+    let mut text = format!("{} samples, {} of CPU time", sum.count, format_duration(sum.nanos));
+    if let Some(range) = &totals.coverage.range {
+        let length = format_duration(totals.coverage.covered_ns);
+        text += &format!(" in {length} from {}", range.start.local("%F %T %Z"));
+    }
+    text + ". Kernel frames are blue."
+}
+
+/// The shade follows from the name, so a function looks the same in every graph.
+fn colour(name: &str) -> Color {
+    let shade = (FxBuildHasher.hash_one(name) % 64) as u8;
+    if name == Stack::INCOMPLETE || name == "[unknown]" {
+        Color { r: 200, g: 200, b: 200 }
+    } else if name.ends_with(folded::KERNEL_SUFFIX) {
+        Color { r: 110 + shade, g: 170 + shade / 2, b: 235 }
+    } else {
+        Color { r: 245, g: 130 + shade + shade / 2, b: 70 + shade / 2 }
+    }
+}

@@ -1,0 +1,121 @@
+//! Samples, and the blocks in which they travel.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, Range};
+
+use crate::time::UnixNanos;
+use crate::{Interned, Stack, Text};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Kind {
+    #[default]
+    Cpu,
+}
+
+impl Kind {
+    /// In the order of their numbers on the wire.
+    pub const ALL: [Self; 1] = [Self::Cpu];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+        }
+    }
+}
+
+/// Whose sample it is. What is unknown is 0 or empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels {
+    pub pid: u32,
+    pub tid: u32,
+    /// The thread's name.
+    pub comm: Text,
+    /// The name of the process's first thread.
+    pub process: Text,
+    pub cgroup: Text,
+    pub unit: Text,
+    pub container_id: Text,
+    pub pod_uid: Text,
+}
+
+impl Labels {
+    pub fn process_name(&self) -> &str {
+        if self.process.is_empty() { &self.comm } else { &self.process }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub count: u64,
+    pub nanos: u64,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.nanos = self.nanos.saturating_add(other.nanos);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// A total has none.
+    pub time: Option<UnixNanos>,
+    pub kind: Kind,
+    pub labels: Interned<Labels>,
+    pub stack: Interned<Stack>,
+    pub weight: Weight,
+}
+
+/// The time for which there is data, and what was lost in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Coverage {
+    /// `None` when nothing is covered, or the data has no times.
+    pub range: Option<Range<UnixNanos>>,
+    /// Less than the range's length when it has gaps.
+    pub covered_ns: u64,
+    /// The time between two CPU samples on one CPU.
+    pub period_ns: u64,
+    /// By reason.
+    pub lost: BTreeMap<String, u64>,
+}
+
+impl Coverage {
+    pub fn of(range: Range<UnixNanos>, period_ns: u64) -> Self {
+        let covered_ns = range.end.since(range.start);
+        Self { range: Some(range), covered_ns, period_ns, lost: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.range = match (self.range.take(), other.range.clone()) {
+            (Some(a), Some(b)) => Some(a.start.min(b.start)..a.end.max(b.end)),
+            (a, b) => a.or(b),
+        };
+        self.covered_ns = self.covered_ns.saturating_add(other.covered_ns);
+        if other.period_ns != 0 {
+            self.period_ns = other.period_ns;
+        }
+        for (reason, count) in &other.lost {
+            let total = self.lost.entry(reason.clone()).or_default();
+            *total = total.saturating_add(*count);
+        }
+    }
+
+    /// The part inside `wanted`, if any. Losses have no time of their own, so they all stay.
+    pub fn within(&self, wanted: &Range<UnixNanos>) -> Option<Self> {
+        let Some(range) = &self.range else { return Some(self.clone()) };
+        let part = range.start.max(wanted.start)..range.end.min(wanted.end);
+        let covered_ns = self.covered_ns.min(part.end.since(part.start));
+        (!part.is_empty()).then(|| Self { range: Some(part), covered_ns, ..self.clone() })
+    }
+
+    pub fn total_lost(&self) -> u64 {
+        self.lost.values().fold(0, |total, count| total.saturating_add(*count))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Block {
+    pub samples: Vec<Sample>,
+    pub coverage: Coverage,
+}

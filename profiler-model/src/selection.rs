@@ -1,0 +1,221 @@
+//! Which samples a query is about.
+
+use std::hash::Hash;
+use std::ops::Range;
+
+use anyhow::{Result, anyhow, ensure};
+use globset::{Glob, GlobSet, GlobSetBuilder};
+use regex::{RegexSet, RegexSetBuilder};
+use rustc_hash::FxHashMap;
+
+use crate::time::UnixNanos;
+use crate::{Block, Frame, Interned, Kind, Labels, Stack};
+
+const MAX_VALUES: usize = 1000;
+const MAX_PATTERN_BYTES: usize = 4096;
+const MAX_COMPILED_BYTES: usize = 2 << 20;
+
+/// Different fields must all match. A list matches any of its values, or anything when empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    pub since: Option<UnixNanos>,
+    pub until: Option<UnixNanos>,
+    pub kind: Kind,
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub comms: Vec<String>,
+    pub cgroups: Vec<String>,
+    pub units: Vec<String>,
+    pub containers: Vec<String>,
+    pub focus: Vec<String>,
+    pub ignore: Vec<String>,
+}
+
+impl Selection {
+    pub fn range(&self) -> Range<UnixNanos> {
+        self.since.unwrap_or(UnixNanos(i64::MIN))..self.until.unwrap_or(UnixNanos(i64::MAX))
+    }
+
+    /// Fills in an agent's default range: the last minute.
+    pub fn ending_by(&self, now: UnixNanos) -> Result<Self> {
+        if let Some(since) = self.since {
+            ensure!(since < now, "the range starts in the future, at {since}; choose a past time");
+        }
+        let until = self.until.unwrap_or(now);
+        let since = self.since.unwrap_or(until.minus(60_000_000_000));
+        Ok(Self { since: Some(since), until: Some(until), ..self.clone() })
+    }
+
+    pub fn compile(&self) -> Result<Filter<'_>> {
+        let Range { start, end } = self.range();
+        ensure!(start < end, "the range is reversed or empty: {start} is not before {end}");
+        let lists =
+            [&self.comms, &self.cgroups, &self.units, &self.containers, &self.focus, &self.ignore];
+        let texts = || lists.into_iter().flatten();
+        let values = texts().count() + self.pids.len() + self.tids.len();
+        ensure!(values <= MAX_VALUES, "a selection may hold at most {MAX_VALUES} values");
+        ensure!(
+            texts().all(|text| text.len() <= MAX_PATTERN_BYTES),
+            "a name or pattern may be at most {MAX_PATTERN_BYTES} bytes long"
+        );
+        let mut comms = GlobSetBuilder::new();
+        for comm in &self.comms {
+            comms.add(Glob::new(comm)?);
+        }
+        Ok(Filter {
+            selection: self,
+            comms: comms.build()?,
+            focus: compile_patterns(&self.focus)?,
+            ignore: compile_patterns(&self.ignore)?,
+            labels: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            frames: FxHashMap::default(),
+        })
+    }
+}
+
+fn compile_patterns(patterns: &[String]) -> Result<RegexSet> {
+    RegexSetBuilder::new(patterns).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
+        let cause = error.to_string();
+        let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        anyhow!("bad regular expression in {patterns:?}: {cause}; put \\ before a literal ( or [")
+    })
+}
+
+/// A [`Selection`] that is ready to apply. It judges each label set, stack and frame once.
+pub struct Filter<'a> {
+    selection: &'a Selection,
+    comms: GlobSet,
+    focus: RegexSet,
+    ignore: RegexSet,
+    labels: FxHashMap<Interned<Labels>, bool>,
+    stacks: FxHashMap<Interned<Stack>, bool>,
+    /// Whether the frame is in focus, and whether it is ignored.
+    frames: FxHashMap<Interned<Frame>, (bool, bool)>,
+}
+
+impl Filter<'_> {
+    /// `None` when the block is outside the range.
+    pub fn apply(&mut self, block: &Block) -> Option<Block> {
+        let range = self.selection.range();
+        let coverage = block.coverage.within(&range)?;
+        let samples = block.samples.iter().filter(|sample| {
+            sample.kind == self.selection.kind
+                && sample.time.is_none_or(|time| range.contains(&time))
+                && self.keeps_labels(&sample.labels)
+                && self.keeps_stack(&sample.stack)
+        });
+        Some(Block { samples: samples.cloned().collect(), coverage })
+    }
+
+    pub fn keeps_labels(&mut self, labels: &Interned<Labels>) -> bool {
+        fn any<T>(values: &[T], matches: impl Fn(&T) -> bool) -> bool {
+            values.is_empty() || values.iter().any(matches)
+        }
+        let (wanted, comms) = (self.selection, &self.comms);
+        remembered(&mut self.labels, labels, || {
+            any(&wanted.pids, |pid| *pid == labels.pid)
+                && any(&wanted.tids, |tid| *tid == labels.tid)
+                && (comms.is_empty()
+                    || comms.is_match(&*labels.comm)
+                    || comms.is_match(&*labels.process))
+                && any(&wanted.cgroups, |cgroup| is_in_cgroup(&labels.cgroup, cgroup))
+                && any(&wanted.units, |unit| is_unit(&labels.unit, unit))
+                && any(&wanted.containers, |id| labels.container_id.starts_with(&id.to_lowercase()))
+        })
+    }
+
+    pub fn keeps_stack(&mut self, stack: &Interned<Stack>) -> bool {
+        let Self { focus, ignore, frames, stacks, .. } = self;
+        if focus.is_empty() && ignore.is_empty() {
+            return true;
+        }
+        remembered(stacks, stack, || {
+            let mut in_focus = focus.is_empty();
+            for frame in &stack.frames {
+                let matches = |set: &RegexSet| frame.names().any(|name| set.is_match(&name));
+                let (focused, ignored) =
+                    remembered(frames, frame, || (matches(focus), matches(ignore)));
+                if ignored {
+                    return false;
+                }
+                in_focus |= focused;
+            }
+            in_focus
+        })
+    }
+}
+
+fn remembered<K: Clone + Eq + Hash, V: Copy>(
+    known: &mut FxHashMap<K, V>,
+    key: &K,
+    judge: impl FnOnce() -> V,
+) -> V {
+    match known.get(key) {
+        Some(verdict) => *verdict,
+        None => *known.entry(key.clone()).or_insert(judge()),
+    }
+}
+
+/// `wanted` may be spelled as in `/proc/PID/cgroup`, or as a directory under the usual mounts.
+fn is_in_cgroup(cgroup: &str, wanted: &str) -> bool {
+    use std::path::Path;
+    let wanted = Path::new(wanted);
+    let mut mounts = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup", "/"].into_iter();
+    let relative = mounts.find_map(|mount| wanted.strip_prefix(mount).ok()).unwrap_or(wanted);
+    Path::new(cgroup.trim_start_matches('/')).starts_with(relative)
+}
+
+fn is_unit(unit: &str, wanted: &str) -> bool {
+    unit == wanted || unit.strip_suffix(".service") == Some(wanted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::examples::block;
+
+    fn selected(selection: Selection) -> Vec<u32> {
+        let all = block(&[
+            ("nginx", &["main", "parse"], 1),
+            ("nginx", &["main", "write"], 1),
+            ("redis", &["main", "parse", "alloc"], 1),
+        ]);
+        let kept = selection.compile().unwrap().apply(&all).unwrap();
+        kept.samples.iter().map(|sample| sample.labels.pid).collect()
+    }
+
+    #[test]
+    fn different_selectors_must_all_match_and_repeated_ones_any() {
+        let selection = Selection { pids: vec![1, 3], ..Selection::default() };
+        assert_eq!(selected(selection.clone()), [1, 3]);
+        assert_eq!(selected(Selection { comms: vec!["ng*".into()], ..selection }), [1]);
+    }
+
+    #[test]
+    fn ignore_wins_over_focus() {
+        let (focus, ignore) = (vec!["^par".into()], vec!["alloc".into()]);
+        assert_eq!(selected(Selection { focus, ignore, ..Selection::default() }), [1]);
+    }
+
+    #[test]
+    fn a_range_includes_its_start_and_excludes_its_end() {
+        let (since, until) = (Some(UnixNanos(2_000_000_000)), Some(UnixNanos(3_000_000_000)));
+        assert_eq!(selected(Selection { since, until, ..Selection::default() }), [2]);
+    }
+
+    #[test]
+    fn a_cgroup_includes_those_below_it_and_not_its_namesakes() {
+        for wanted in ["/system.slice", "system.slice/", "/sys/fs/cgroup/system.slice", "/"] {
+            assert!(is_in_cgroup("/system.slice/nginx.service", wanted), "{wanted}");
+        }
+        assert!(!is_in_cgroup("/system.slice2/a", "/system.slice"));
+    }
+
+    #[test]
+    fn a_bad_pattern_is_refused_in_one_line() {
+        let selection = Selection { focus: vec!["operator(".into()], ..Selection::default() };
+        let message = selection.compile().err().unwrap().to_string();
+        assert!(message.contains("unclosed group") && !message.contains('\n'), "{message}");
+    }
+}

@@ -1,0 +1,120 @@
+//! Frames and stacks.
+
+use std::borrow::Cow;
+
+use crate::{Interned, Text};
+
+/// An executable, a library, or the kernel.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: Text,
+    /// In hexadecimal. Empty when the file has none.
+    pub build_id: Text,
+}
+
+impl Module {
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    Native,
+    Kernel,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub function: Text,
+    /// Empty when unknown.
+    pub file: Text,
+    /// 0 when unknown.
+    pub line: u32,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub kind: FrameKind,
+    pub module: Option<Interned<Module>>,
+    /// The ELF virtual address.
+    pub address: u64,
+    /// The innermost inlined function first. Empty when the address has no name.
+    pub lines: Box<[Line]>,
+}
+
+impl Frame {
+    /// At least one name, innermost first.
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
+        let unnamed = self.lines.is_empty().then(|| self.placeholder());
+        self.lines.iter().map(|line| Cow::Borrowed(&*line.function)).chain(unnamed)
+    }
+
+    /// What stands for the frame when it has no name.
+    pub fn placeholder(&self) -> Cow<'static, str> {
+        match &self.module {
+            Some(module) => format!("{}+{:#x}", module.file_name(), self.address).into(),
+            None => "[unknown]".into(),
+        }
+    }
+}
+
+/// How the walk of a user stack ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Outcome {
+    Whole,
+    NoUserStack,
+    TooDeep,
+    UnreadableStack,
+    BeyondStackCopy,
+    NoRule,
+    Unsupported,
+    UnknownMapping,
+    StaleMapping,
+}
+
+impl Outcome {
+    /// In the order of their numbers on the wire.
+    pub const ALL: [Self; 9] = [
+        Self::Whole,
+        Self::NoUserStack,
+        Self::TooDeep,
+        Self::UnreadableStack,
+        Self::BeyondStackCopy,
+        Self::NoRule,
+        Self::Unsupported,
+        Self::UnknownMapping,
+        Self::StaleMapping,
+    ];
+
+    pub fn is_incomplete(self) -> bool {
+        !matches!(self, Self::Whole | Self::NoUserStack)
+    }
+
+    /// Scripts read these.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Whole => "whole",
+            Self::NoUserStack => "no_user_stack",
+            Self::TooDeep => "too_deep",
+            Self::UnreadableStack => "unreadable_stack",
+            Self::BeyondStackCopy => "beyond_stack_copy",
+            Self::NoRule => "no_rule",
+            Self::Unsupported => "unsupported",
+            Self::UnknownMapping => "unknown_mapping",
+            Self::StaleMapping => "stale_mapping",
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Stack {
+    /// Leaf first, so kernel frames come before user frames.
+    pub frames: Box<[Interned<Frame>]>,
+    pub outcome: Outcome,
+}
+
+impl Stack {
+    /// Shown in place of the root that an incomplete stack did not reach.
+    pub const INCOMPLETE: &str = "[incomplete]";
+}

@@ -1,0 +1,3 @@
+//! Summaries of a profile, for people.
+
+pub mod top;

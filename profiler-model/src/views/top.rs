@@ -1,0 +1,175 @@
+//! The table of where the time went.
+
+use std::cmp::Reverse;
+
+use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
+
+use crate::{Frame, FrameKind, Labels, Totals, Weight};
+
+/// What a row stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    Function,
+    Line,
+    File,
+    Thread,
+    Process,
+    Unit,
+    Container,
+}
+
+impl Grouping {
+    pub const ALL: [Self; 7] = [
+        Self::Function,
+        Self::Line,
+        Self::File,
+        Self::Thread,
+        Self::Process,
+        Self::Unit,
+        Self::Container,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Function => "function",
+            Self::Line => "line",
+            Self::File => "file",
+            Self::Thread => "thread",
+            Self::Process => "process",
+            Self::Unit => "unit",
+            Self::Container => "container",
+        }
+    }
+
+    /// `None` for a grouping that goes by frames.
+    fn of_labels(self, labels: &Labels) -> Option<String> {
+        let or_none = |text: &str| if text.is_empty() { "[none]".into() } else { text.to_string() };
+        match self {
+            Self::Function | Self::Line | Self::File => None,
+            Self::Thread => Some(format!("{} ({}/{})", labels.comm, labels.pid, labels.tid)),
+            Self::Process => Some(format!("{} ({})", labels.process_name(), labels.pid)),
+            Self::Unit => Some(or_none(&labels.unit)),
+            Self::Container => Some(or_none(&labels.container_id)),
+        }
+    }
+
+    /// Innermost first.
+    fn of_frame(self, frame: &Frame) -> Vec<String> {
+        let named = frame.names().enumerate().map(|(depth, name)| {
+            let source = frame.lines.get(depth).filter(|line| !line.file.is_empty());
+            match (self, source, &frame.module) {
+                (Self::Line, Some(line), _) => format!("{name} {}:{}", line.file, line.line),
+                (Self::File, Some(line), _) => line.file.to_string(),
+                (Self::File, None, Some(module)) => module.path.to_string(),
+                (Self::File, None, None) => frame.placeholder().into_owned(),
+                _ => name.into_owned(),
+            }
+        });
+        named.collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Own,
+    Total,
+}
+
+impl Order {
+    pub const ALL: [Self; 2] = [Self::Own, Self::Total];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Own => "self",
+            Self::Total => "total",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub name: String,
+    pub in_kernel: bool,
+    /// Where this was the leaf.
+    pub own: Weight,
+    /// Where this was anywhere on the stack. Recursion counts once.
+    pub total: Weight,
+}
+
+#[derive(Default)]
+struct Tally {
+    own: Weight,
+    total: Weight,
+    /// The last stack that was added to `total`, counted from 1.
+    counted_in: usize,
+}
+
+pub fn rows(totals: &Totals, grouping: Grouping, order: Order) -> Vec<Row> {
+    let mut tallies: IndexMap<(String, bool), Tally> = IndexMap::new();
+    let mut rows_of_frames = FxHashMap::default();
+    let mut rows_of_labels = FxHashMap::default();
+    let mut path = Vec::new();
+    for (serial, ((_, labels, stack), weight)) in (1..).zip(totals.iter()) {
+        let mut row = |name, in_kernel| {
+            let entry = tallies.entry((name, in_kernel));
+            let index = entry.index();
+            entry.or_default();
+            index
+        };
+        path.clear();
+        let by_labels = || grouping.of_labels(labels).map(|name| row(name, false));
+        path.extend(*rows_of_labels.entry(labels).or_insert_with(by_labels));
+        if path.is_empty() {
+            for frame in &stack.frames {
+                let in_kernel = frame.kind == FrameKind::Kernel;
+                let names = || {
+                    grouping.of_frame(frame).into_iter().map(|name| row(name, in_kernel)).collect()
+                };
+                let rows: &Vec<usize> = rows_of_frames.entry(frame).or_insert_with(names);
+                path.extend(rows);
+            }
+        }
+        if path.is_empty() {
+            path.push(row("[unknown]".into(), false));
+        }
+        tallies[path[0]].own += weight;
+        for index in &path {
+            let tally = &mut tallies[*index];
+            if std::mem::replace(&mut tally.counted_in, serial) != serial {
+                tally.total += weight;
+            }
+        }
+    }
+    let row = |((name, in_kernel), Tally { own, total, .. })| Row { name, in_kernel, own, total };
+    let mut rows: Vec<_> = tallies.into_iter().map(row).collect();
+    let rank = |row: &Row| {
+        let [own, total] = [row.own, row.total].map(|weight| (weight.nanos, weight.count));
+        Reverse(if order == Order::Own { (own, total) } else { (total, own) })
+    };
+    rows.sort_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::examples::totals;
+
+    fn table(grouping: Grouping, order: Order) -> Vec<String> {
+        let totals = totals(&[("a", &["main", "f", "f"], 3), ("b", &["main", "f", "g"], 2)]);
+        let line = |row: Row| format!("{} {} {}", row.name, row.own.count, row.total.count);
+        rows(&totals, grouping, order).into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn recursion_counts_once_towards_the_total() {
+        assert_eq!(table(Grouping::Function, Order::Own), ["f 3 5", "g 2 2", "main 0 5"]);
+        assert_eq!(table(Grouping::Function, Order::Total), ["f 3 5", "main 0 5", "g 2 2"]);
+    }
+
+    #[test]
+    fn a_process_row_holds_all_of_its_samples() {
+        assert_eq!(table(Grouping::Process, Order::Own), ["a (1) 3 3", "b (2) 2 2"]);
+    }
+}

@@ -1,0 +1,16 @@
+//! Generates the messages and the service, with no need for `protoc`.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=profiler");
+    println!("cargo::rerun-if-changed=perftools");
+    let files = protox::compile(["profiler/v1/profiler.proto", "perftools/profile.proto"], ["."])?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
+    let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
+    tonic_prost_build::configure().build_client(grpc).build_server(grpc).compile_fds(files)?;
+    Ok(())
+}

@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Installs what is missing for `build`, `test` or `bench`, on Debian 12 with rustup.
+# Debian packages go to the system, bpf-linker to cargo's directory, and the rest to target/tools.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly purpose=${1:?usage: setup.sh build|test|bench}
+readonly tools=$PWD/target/tools
+
+say() { echo "setup: $*" >&2; }
+
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+index_is_fresh=false
+refresh_index() {
+    $index_is_fresh || as_root apt-get update -qq
+    index_is_fresh=true
+}
+
+packages() {
+    local name missing=()
+    for name in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing Debian packages: ${missing[*]}"
+    refresh_index
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+rust() {
+    if ! rustc --version >/dev/null 2>&1; then
+        say "installing the Rust toolchain of rust-toolchain.toml"
+        rustup toolchain install
+    fi
+    local sysroot
+    sysroot=$(rustc --print sysroot)
+    [[ ! -d $sysroot/lib/rustlib/src/rust/library ]] || return 0
+    say "installing rust-src, from which BPF's core library is built"
+    if ! rustup component add rust-src; then
+        say "rustup could not; taking it from conda-forge"
+        micromamba create -q -y -p "$tools/rust-src" -c conda-forge --no-deps "rust-src=$(rustc --version | cut -d' ' -f2)"
+        cp -r "$tools/rust-src/lib/rustlib/src" "$sysroot/lib/rustlib/"
+    fi
+}
+
+linker() {
+    ! command -v bpf-linker >/dev/null || return 0
+    packages llvm-22-dev libpolly-22-dev
+    say "building bpf-linker (about two minutes)"
+    PATH=$(llvm-config-22 --bindir):$PATH \
+        cargo install -q bpf-linker --version 0.13.0 --locked --no-default-features --features llvm-22
+}
+
+# Unpacks the newest Debian kernel of a series, without installing it.
+guest_kernel() {
+    local series=$1 package
+    local directory=$tools/linux-$series
+    [[ ! -d $directory ]] || return 0
+    refresh_index
+    package=$(apt-cache search --names-only "^linux-image-${series//./\\.}\.[0-9].*-cloud-amd64$" | cut -d' ' -f1 | sort -V | tail -n 1)
+    say "unpacking $package, to boot in tests"
+    rm -rf "$directory.partial"
+    mkdir -p "$directory.partial"
+    (cd "$directory.partial" && apt-get download -qq "$package" 2>/dev/null && dpkg-deb -x ./*.deb . && rm ./*.deb && mv boot/vmlinuz-* vmlinuz)
+    mv "$directory.partial" "$directory"
+}
+
+test_tools() {
+    if ! cargo clippy --version >/dev/null 2>&1 || ! cargo fmt --version >/dev/null 2>&1; then
+        say "installing clippy and rustfmt"
+        rustup component add clippy rustfmt
+    fi
+    packages busybox-static chromium cpio cppcheck g++ lld musl-tools qemu-system-x86 redis-server redis-tools \
+        shellcheck systemd tmux
+    command -v go >/dev/null || packages golang-go
+    if [[ ! -x $tools/bin/grpcurl ]]; then
+        say "building grpcurl"
+        GOBIN=$tools/bin go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
+    fi
+    guest_kernel 6.1
+    guest_kernel 6.12
+}
+
+bench_tools() {
+    if [[ ! -x $tools/bin/probee ]]; then
+        say "building profile-bee, to compare with (about ten minutes)"
+        cargo install -q profile-bee --version 0.3.13 --locked --root "$tools"
+    fi
+}
+
+packages ca-certificates gcc libc6-dev make
+rust
+linker
+[[ $purpose == build ]] || test_tools
+[[ $purpose != bench ]] || bench_tools

@@ -1,0 +1,66 @@
+//! An agent that serves a test's own socket.
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::folded::Folded;
+use crate::process::{Run, Running};
+use crate::scratch::Scratch;
+use crate::wait_for;
+
+pub struct Agent<'a> {
+    scratch: &'a Scratch,
+    pub process: Running,
+}
+
+impl<'a> Agent<'a> {
+    /// Returns once it answers. `flags` must limit it to processes that the test started.
+    pub fn start(scratch: &'a Scratch, config: &str, flags: &str) -> Self {
+        assert!(flags.contains("--pid") || flags.contains("--cgroup"));
+        scratch.write("agent.yaml", config);
+        let mut command =
+            scratch.run(&format!("profiler-agent --config agent.yaml --socket agent.sock {flags}"));
+        let mut process =
+            command.stderr(std::fs::File::create(scratch.path("agent.log")).unwrap()).start();
+        wait_for("the agent to answer", || {
+            assert!(
+                process.0.try_wait().unwrap().is_none(),
+                "the agent ended: {}",
+                scratch.read("agent.log")
+            );
+            (scratch.run("profctl status").finish().status == Some(0)).then_some(())
+        });
+        Self { scratch, process }
+    }
+
+    pub fn status(&self) -> Value {
+        self.scratch.run("profctl status --format json").finish().json()
+    }
+
+    /// Returns the status once that many more samples have been reported.
+    pub fn wait_for_samples(&self, more: u64) -> Value {
+        let reported = |status: &Value| status["samples_reported"].as_u64().unwrap();
+        let wanted = reported(&self.status()) + more;
+        wait_for("samples", || Some(self.status()).filter(|status| reported(status) >= wanted))
+    }
+
+    pub fn folded(&self, selection: &str) -> Folded {
+        Folded::parse(
+            &self.scratch.run(&format!("profctl export --format folded -o - {selection}")).text(),
+        )
+    }
+
+    /// Ends it as systemd would, and returns its log.
+    pub fn stop(mut self) -> String {
+        self.process.signal(Signal::SIGTERM);
+        let (status, log) = (self.process.wait().status, self.scratch.read("agent.log"));
+        assert_eq!(status, Some(0), "{log}");
+        log
+    }
+}
+
+/// The share of the walks between two readings of the status that finished in BPF.
+pub fn share_in_kernel(before: &Value, after: &Value) -> f64 {
+    let walks = |key: &str| after[key].as_f64().unwrap() - before[key].as_f64().unwrap();
+    walks("walks_in_kernel") / (walks("walks_in_kernel") + walks("walks_in_agent"))
+}

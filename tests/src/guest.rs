@@ -1,0 +1,181 @@
+//! Boots a Debian kernel under QEMU, and runs shell commands in it as root.
+//!
+//! Emulation distorts time, so guests show behaviour and never speed.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::process::{Finished, Run};
+use crate::scratch::Scratch;
+use crate::{built, project};
+
+pub const SERIES: [&str; 2] = ["6.1", "6.12"];
+
+/// Results leave by the second serial port, where the kernel's messages cannot mix with them.
+const PRELUDE: &str = r#"#!/bin/busybox sh
+/bin/busybox --install -s /bin
+export PATH=/usr/bin:/bin
+mkdir -p /proc /sys /dev /tmp /run /work
+chmod 1777 /tmp
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs dev /dev
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+stty -F /dev/ttyS1 raw
+cd /work
+"#;
+
+const STEP: &str = r#"
+step() {
+    sh -e "/steps/$1" >/tmp/stdout 2>/tmp/stderr
+    status=$?
+    { printf '\036%s\037%s\037' "$1" $status; cat /tmp/stdout; printf '\037'; cat /tmp/stderr; } >/dev/ttyS1
+}
+"#;
+
+pub struct Guest<'a> {
+    scratch: &'a Scratch,
+    kernel: PathBuf,
+    steps: Vec<String>,
+    qemu_flags: String,
+    under_systemd: bool,
+}
+
+/// By the name of the step.
+pub type Results = BTreeMap<String, Finished>;
+
+impl<'a> Guest<'a> {
+    /// It has busybox, the product's programs, and the users `profiler` and `someone`.
+    pub fn new(scratch: &'a Scratch, series: &str) -> Self {
+        let kernel = project().join(format!("target/tools/linux-{series}"));
+        assert!(kernel.exists(), "the {series} guest kernel is missing; run `make test`");
+        let _ = fs::remove_dir_all(scratch.path("root"));
+        let mut guest = Self {
+            scratch,
+            kernel,
+            steps: Vec::new(),
+            qemu_flags: String::new(),
+            under_systemd: false,
+        };
+        guest
+            .copy("/bin/busybox", "/bin/busybox")
+            .program(built("profctl"))
+            .program(built("profiler-agent"));
+        guest.write("/etc/passwd", "root:x:0:0::/:/bin/sh\nprofiler:x:900:900::/:/bin/false\nsomeone:x:1000:1000::/:/bin/sh\n");
+        guest.write("/etc/group", "root:x:0:\nprofiler:x:900:\nsomeone:x:1000:\n");
+        guest
+    }
+
+    pub fn write(&mut self, path: &str, content: impl AsRef<[u8]>) -> &mut Self {
+        let inside = format!("root{path}");
+        self.scratch.write(&inside, content);
+        fs::set_permissions(self.scratch.path(inside), fs::Permissions::from_mode(0o755)).unwrap();
+        self
+    }
+
+    pub fn copy(&mut self, from: impl AsRef<Path>, to: &str) -> &mut Self {
+        let from = self.scratch.path(from);
+        self.write(
+            to,
+            fs::read(&from)
+                .unwrap_or_else(|error| panic!("{}: {error}; run `make test`", from.display())),
+        )
+    }
+
+    /// Puts it in `/usr/bin`, with its libraries. A relative path is in the scratch directory.
+    pub fn program(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        let path = self.scratch.path(path);
+        let libraries = self.scratch.command("ldd").arg(&path).finish().stdout;
+        for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
+            self.copy(library, library);
+        }
+        self.copy(&path, &format!("/usr/bin/{}", path.file_name().unwrap().display()))
+    }
+
+    /// Puts one of the kernel's modules at `/modules/NAME.ko`.
+    pub fn module(&mut self, name: &str) -> &mut Self {
+        let found = self
+            .scratch
+            .command("find")
+            .arg(&self.kernel)
+            .args(["-name", &format!("{name}.ko*")])
+            .text();
+        let path =
+            found.lines().next().unwrap_or_else(|| panic!("the guest kernel has no module {name}"));
+        let unpack = if path.ends_with(".xz") { "xzcat" } else { "cat" };
+        let bytes = self.scratch.command("busybox").args([unpack, path]).output().unwrap().stdout;
+        self.write(&format!("/modules/{name}.ko"), bytes)
+    }
+
+    pub fn qemu(&mut self, flags: &str) -> &mut Self {
+        self.qemu_flags += &format!(" {flags}");
+        self
+    }
+
+    /// Makes systemd the first process, and runs the steps as a service.
+    pub fn under_systemd(&mut self) -> &mut Self {
+        self.under_systemd = true;
+        self.program("/lib/systemd/systemd")
+            .program("/bin/systemctl")
+            .write("/etc/os-release", "ID=test\n");
+        self.write("/etc/systemd/system/sysinit.target", "[Unit]\n")
+            .write("/etc/systemd/system/basic.target", "[Unit]\n");
+        self.write(
+            "/etc/systemd/system/steps.service",
+            "[Service]\nWorkingDirectory=/work\nExecStart=/bin/sh /run-steps\n",
+        )
+    }
+
+    /// Steps run in order. Each ends at its first command that fails.
+    pub fn step(&mut self, name: &str, script: &str) -> &mut Self {
+        self.steps.push(name.into());
+        self.write(&format!("/steps/{name}"), script)
+    }
+
+    pub fn run(&mut self) -> Results {
+        let steps: String = self.steps.iter().map(|name| format!("step {name}\n")).collect();
+        let first = if self.under_systemd {
+            "systemd --unit=steps.service --log-target=console"
+        } else {
+            "sh /run-steps"
+        };
+        self.write("/run-steps", format!("{STEP}{steps}poweroff -f\n"))
+            .write("/init", format!("{PRELUDE}exec {first}\n"));
+        self.scratch
+            .command("sh")
+            .args(["-c", "cd root && find . | cpio --quiet -o -H newc >../initrd"])
+            .finish()
+            .ok();
+        let machine = "-accel tcg,thread=multi -cpu max -smp 2 -m 1536 -display none -no-reboot -nic none -initrd initrd";
+        let ports = "-serial file:console -serial file:results";
+        let mut qemu = self
+            .scratch
+            .run(&format!("timeout 600 qemu-system-x86_64 {machine} {ports}{}", self.qemu_flags));
+        qemu.arg("-kernel")
+            .arg(self.kernel.join("vmlinuz"))
+            .args(["-append", "console=ttyS0 quiet panic=-1"]);
+        let ended = qemu.finish();
+        let text = |name| {
+            String::from_utf8_lossy(&fs::read(self.scratch.path(name)).unwrap_or_default())
+                .into_owned()
+        };
+        let results: Results = text("results").split('\x1e').filter_map(parse_step).collect();
+        assert_eq!(
+            results.len(),
+            self.steps.len(),
+            "the guest stopped early: {ended:?}\n{}\n{results:?}",
+            text("console")
+        );
+        results
+    }
+}
+
+fn parse_step(text: &str) -> Option<(String, Finished)> {
+    let [name, status, stdout, stderr] = Vec::from_iter(text.splitn(4, '\x1f')).try_into().ok()?;
+    Some((
+        name.into(),
+        Finished { status: status.parse().ok(), stdout: stdout.into(), stderr: stderr.into() },
+    ))
+}

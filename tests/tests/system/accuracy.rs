@@ -1,0 +1,45 @@
+//! The figures that a profile gives are the true ones.
+
+use system_tests::agent::{Agent, share_in_kernel};
+use system_tests::process::Run;
+use system_tests::scratch::Scratch;
+use system_tests::{assert_near, redis};
+
+#[test]
+fn two_functions_that_burn_three_to_one_come_out_so_and_samples_match_cpu_time() {
+    let (profile, finished) = Scratch::with("split").record("-F 999 -- ./split 3");
+    let expected = finished.stdout.trim().parse::<f64>().unwrap() * 999.0;
+    let (three, one, total) =
+        (profile.share("main;three"), profile.share("main;one"), profile.total());
+    println!("{three:.3} and {one:.3}; {total} samples for {expected:.0}");
+    assert_near("the larger share", three, 0.75, 0.03);
+    assert_near("the smaller share", one, 0.25, 0.03);
+    assert_near("the sample count", total as f64, expected, expected * 0.05);
+}
+
+#[test]
+fn stock_redis_has_named_and_whole_stacks_that_are_walked_in_bpf() {
+    let scratch = Scratch::default();
+    let server = redis::server(&scratch);
+    let _load = redis::load(&scratch);
+    let agent = Agent::start(&scratch, "", &format!("--pid {}", server.pid()));
+    let (warm, later) = (agent.wait_for_samples(300), agent.wait_for_samples(600));
+
+    let top =
+        scratch.run(&format!("profctl top --pid {} --format json", server.pid())).finish().json();
+    let samples = top["samples"].as_f64().unwrap();
+    let share = |name: &str, in_kernel: bool| {
+        let row = top["rows"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["name"] == name && row["kernel"] == in_kernel);
+        row.map_or(0.0, |row| row["total_samples"].as_f64().unwrap() / samples)
+    };
+    assert!(share("aeMain", false) > 0.9 && share("processCommand", false) > 0.1, "{top}");
+    assert!(share("do_syscall_64", true) > 0.05, "{top}");
+    let (whole, in_kernel) =
+        (1.0 - top["incomplete"].as_f64().unwrap() / samples, share_in_kernel(&warm, &later));
+    println!("{samples} samples, {whole:.4} whole, {in_kernel:.4} walked in BPF once warm");
+    assert!(whole >= 0.99 && in_kernel >= 0.95 && top["lost"] == 0, "{later}");
+}

@@ -1,0 +1,13 @@
+//! Tests of the built programs, with real BPF in real kernels and with real clients.
+
+mod accuracy;
+mod clients;
+mod daemon;
+mod guests;
+mod names;
+mod processes;
+mod record;
+mod stacks;
+
+/// Where stacks are walked: in BPF where it can, and always from a stack copy.
+const UNWIND_MODES: [&str; 2] = ["auto", "copy"];
