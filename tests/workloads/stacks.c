@@ -7,6 +7,7 @@
 #include <signal.h>
 
 static double seconds;
+static volatile int sink;
 
 FRAME void spin(void) { BURN(seconds); }
 
@@ -31,7 +32,7 @@ FRAME void mid(void) {
         leaf();
         saves();
         /* The cheapest of calls into libc, so that much of its time is in the PLT stub. */
-        (void)abs(round);
+        sink = abs(round);
     }
 }
 

@@ -109,8 +109,8 @@ extern "C" fn on_refused_call(_: c_int, _: *mut libc::siginfo_t, context: *mut c
     let result = match call {
         // SAFETY: `dup` takes any number.
         libc::SYS_openat => descriptor().map(|fd| unsafe { libc::syscall(libc::SYS_dup, fd) }),
-        // SAFETY: the caller gave this buffer for a `struct stat`.
         libc::SYS_newfstatat => {
+            // SAFETY: the caller gave this buffer for a `struct stat`.
             descriptor().map(|fd| unsafe { libc::syscall(libc::SYS_fstat, fd, third) })
         }
         libc::SYS_readlink | libc::SYS_getcwd => None,
@@ -129,8 +129,8 @@ pub fn receive_with_file(
     let message =
         recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::MSG_WAITALL)?;
     let file = message.cmsgs()?.find_map(|control| match control {
-        // SAFETY: the kernel has just installed this descriptor, and nothing else owns it.
         ControlMessageOwned::ScmRights(fds) => {
+            // SAFETY: the kernel has just installed this descriptor, and nothing else owns it.
             fds.first().map(|fd| unsafe { File::from_raw_fd(*fd) })
         }
         _ => None,

@@ -214,14 +214,14 @@ mod tests {
 
     #[test]
     fn proc_is_not_believed_about_a_program_that_has_been_replaced() {
-        assert_eq!(mapped(&mut Processes::new(Box::new(Uniform)), 1, 7), []);
+        assert_eq!(mapped(&mut Processes::new(Box::new(Uniform)), 1, 7), [0; 0]);
     }
 
     #[test]
     fn lost_events_are_made_up_for_from_proc() {
         let mut processes = Processes::new(Box::new(Uniform));
         processes.exec(1, Comm::default());
-        assert_eq!(mapped(&mut processes, 1, 1), []);
+        assert_eq!(mapped(&mut processes, 1, 1), [0; 0]);
         processes.events_were_lost();
         assert_eq!(mapped(&mut processes, 1, 1), [0x9000]);
     }

@@ -17,7 +17,8 @@ pub fn write(totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
     ensure!(!totals.is_empty(), "there are no samples to draw");
     let stacks = folded::fold(totals);
     let mut palette = PaletteMap::default();
-    for name in stacks.keys().flat_map(|stack| stack.split(';')) {
+    // The frame at the bottom, for all samples, has no name.
+    for name in stacks.keys().flat_map(|stack| stack.split(';')).chain([""]) {
         if palette.get(name).is_none() {
             palette.insert(name, colour(name));
         }
@@ -46,7 +47,7 @@ fn subtitle(totals: &Totals) -> String {
 /// The shade follows from the name, so a function looks the same in every graph.
 fn colour(name: &str) -> Color {
     let shade = (FxBuildHasher.hash_one(name) % 64) as u8;
-    if name == Stack::INCOMPLETE || name == "[unknown]" {
+    if name == Stack::INCOMPLETE || name == "[unknown]" || name.is_empty() {
         Color { r: 200, g: 200, b: 200 }
     } else if name.ends_with(folded::KERNEL_SUFFIX) {
         Color { r: 110 + shade, g: 170 + shade / 2, b: 235 }

@@ -26,7 +26,7 @@ const AS_A_SERVICE: &str = "
     chown someone /usr/bin/stacks
     chmod 700 /usr/bin/stacks
     systemctl start profiler-agent
-    grep -E '^(Uid|CapEff)' /proc/$(pidof -s profiler-agent)/status >&2
+    grep -E '^(Uid|CapEff)' /proc/$(systemctl show -P MainPID profiler-agent)/status >&2
     su someone -c 'exec stacks zeros 600' &
     until [ $(profctl top --pid $! --format csv 2>/dev/null | awk -F, '$1 == \"read_zeros\" { n = $3 } END { print n + 0 }') -gt 200 ]; do sleep 1; done
     profctl export --pid $! --format folded -o -
