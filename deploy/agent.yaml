@@ -13,6 +13,16 @@
 #children: false
 #cgroups: []
 
+# Record each wait of at least this length, with its stack. Busy threads may report
+# max_per_second waits, and idle ones as many again.
+#off_cpu: {enabled: true, threshold: 50ms, max_per_second: 100}
+
+# Record calls that take at least their threshold, with their stacks. For example:
+#   slow_calls:
+#     - {functions: vfs_fsync_range, threshold: 100ms}
+#     - {functions: "libc:getaddrinfo", threshold: 1s, unit: nginx, max_per_second: 10}
+#slow_calls: []
+
 # auto walks stacks in the kernel where it can. copy always walks them in the agent.
 #unwind: auto
 

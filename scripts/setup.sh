@@ -71,7 +71,7 @@ test_tools() {
         say "installing clippy and rustfmt"
         rustup component add clippy rustfmt
     fi
-    packages busybox-static chromium cpio cppcheck g++ lld musl-tools qemu-system-x86 redis-server redis-tools \
+    packages bpftrace busybox-static chromium cpio cppcheck e2fsprogs g++ lld musl-tools qemu-system-x86 redis-server redis-tools \
         shellcheck systemd tmux
     command -v go >/dev/null || packages golang-go
     if [[ ! -x $tools/bin/grpcurl ]]; then

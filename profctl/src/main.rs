@@ -1,7 +1,9 @@
 //! The command line.
 
+mod calls;
 mod client;
 mod commands;
+mod func;
 mod output;
 mod record;
 mod selection;
@@ -9,7 +11,9 @@ mod signals;
 mod table;
 mod top;
 
+use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -38,6 +42,16 @@ enum Command {
     Record(record::Flags),
     /// Write the agent's samples to a file
     Export(commands::export::Flags),
+    /// Show the slow calls that the agent's rules have recorded
+    Slow(commands::slow::Flags),
+    /// Show the calls of a function that take longer than a threshold
+    Funcslower(func::slower::Flags),
+    /// Show each call of a function, with its caller
+    Functrace(func::trace::Flags),
+    /// Count the calls of functions
+    Funccount(func::count::Flags),
+    /// Show a histogram of how long a function's calls take
+    Funclatency(func::latency::Flags),
     /// Show what the agent samples, and what it has lost
     Status(commands::status::Flags),
     /// Say what this kernel and these privileges allow, and how to fix the rest
@@ -58,7 +72,7 @@ impl std::error::Error for Usage {}
 
 fn main() -> ExitCode {
     profiler_agent::become_worker_if_asked();
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(arguments());
     logging::start(cli.log_level, LogFormat::Brief);
     let failure = match &cli.command {
         Command::Record(flags) => flags.failure_status(),
@@ -78,10 +92,26 @@ fn main() -> ExitCode {
     })
 }
 
+fn arguments() -> Vec<OsString> {
+    let mut arguments = Vec::from_iter(std::env::args_os());
+    let name = arguments.first().and_then(|path| Path::new(path).file_name());
+    if let Some(command) =
+        func::NAMES.into_iter().find(|command| name.is_some_and(|name| name == *command))
+    {
+        arguments.splice(..1, ["profctl".into(), command.into()]);
+    }
+    arguments
+}
+
 fn run(Cli { command, agent, .. }: Cli) -> Result<ExitCode> {
     match command {
         Command::Record(flags) => return record::run(&flags),
         Command::Doctor(flags) => return commands::doctor::run(&flags, &agent),
+        Command::Slow(flags) => commands::slow::run(&flags, &agent),
+        Command::Funcslower(flags) => func::slower::run(&flags),
+        Command::Functrace(flags) => func::trace::run(&flags),
+        Command::Funccount(flags) => func::count::run(&flags),
+        Command::Funclatency(flags) => func::latency::run(&flags),
         Command::Top(flags) => top::run(&flags, &agent),
         Command::Export(flags) => commands::export::run(&flags, &agent),
         Command::Status(flags) => commands::status::run(&flags, &agent),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use profiler_agent::processes::host;
-use profiler_model::time::{UnixNanos, nanos, parse_duration, parse_time};
+use profiler_model::time::{UnixNanos, format_duration, nanos, parse_duration, parse_time};
 use profiler_model::{Kind, Selection, Source, Totals};
 
 use crate::client::Agent;
@@ -45,7 +45,7 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", requires = "at", value_parser = parse_duration)]
     window: Option<Duration>,
     /// The kind of sample
-    #[arg(long, default_value = "cpu", ignore_case = true, value_parser = one_of(&Kind::ALL, Kind::name))]
+    #[arg(long, default_value = "cpu", ignore_case = true, value_parser = one_of(&[Kind::Cpu, Kind::OffCpu], Kind::name))]
     kind: Kind,
     /// Only stacks with a function that matches
     #[arg(long, value_name = "REGEX")]
@@ -123,6 +123,12 @@ fn why_empty(agent: &Agent, selection: &Selection, totals: &Totals) -> Result<St
                 UnixNanos(oldest).local("%F %T %Z")
             ),
         });
+    }
+    if selection.kind == Kind::OffCpu {
+        let threshold = format_duration(status.wait_threshold_ns);
+        return Ok(format!(
+            "no wait of {threshold} or more has ended in this range; widen --since, or use `profctl record --off-cpu`"
+        ));
     }
     let cause = match selection.pids[..] {
         _ if !selection.focus.is_empty() || !selection.ignore.is_empty() => {

@@ -41,3 +41,12 @@ impl Signals {
         }))
     }
 }
+
+/// Fails as a write would if standard output is a pipe that nobody reads any more.
+pub fn require_reader() -> std::io::Result<()> {
+    let stdout = std::io::stdout();
+    let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+    let is_broken = poll(&mut watched, PollTimeout::ZERO) == Ok(1)
+        && watched[0].revents() == Some(PollFlags::POLLERR);
+    if is_broken { Err(std::io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
+}

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use profiler_model::text::{printable, spreadsheet_cell};
-use serde::Serialize;
+use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -21,16 +21,20 @@ pub struct Flags {
     pub format: Format,
 }
 
-pub fn print_json(value: &impl Serialize) -> Result<()> {
+pub fn print_json(value: &Value) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", json_line(value))?)
+}
+
+pub fn json_line(value: &Value) -> String {
     // serde_json escapes the first 32 control characters, but a terminal also acts on later ones.
     let mut text = String::new();
-    for character in serde_json::to_string(value)?.chars() {
+    for character in value.to_string().chars() {
         match character {
             '\x7f'..='\u{9f}' => text += &format!("\\u{:04x}", u32::from(character)),
             _ => text.push(character),
         }
     }
-    Ok(writeln!(io::stdout(), "{text}")?)
+    text
 }
 
 pub fn print_csv<const N: usize>(

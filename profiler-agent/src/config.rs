@@ -3,19 +3,24 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
+use profiler_model::time::parse_duration;
 use serde::Deserialize;
 
-use crate::kernel::Scope;
+use crate::kernel::{MAX_RULES, Scope};
 use crate::logging::{LogFormat, LogLevel};
-use crate::pipeline::{MAX_FREQUENCY_HZ, Options, UnwindMode};
+use crate::pipeline::{MAX_FREQUENCY_HZ, Options, UnwindMode, WaitOptions};
+use crate::probes::{Mode, Rule, Tracing};
 
 pub const DEFAULT_PATH: &str = "/etc/profiler/agent.yaml";
 pub const DEFAULT_SOCKET: &str = "/run/profiler/agent.sock";
 pub const DEFAULT_GROUP: &str = "profiler";
 const MAX_BYTES: u64 = 1 << 20;
+const MAX_PER_SECOND: u32 = 100_000;
+const CALLS_PER_SECOND: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, expecting = "keys and values, as in `frequency: 99`")]
@@ -29,8 +34,47 @@ pub struct Config {
     pub unwind: UnwindMode,
     pub kernel_table_memory: ByteSize,
     pub allow_unsafe_kernel: bool,
+    pub off_cpu: OffCpu,
+    pub slow_calls: Vec<SlowCalls>,
     pub log_level: LogLevel,
     pub log_format: LogFormat,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, expecting = "enabled, threshold and max_per_second")]
+pub struct OffCpu {
+    pub enabled: bool,
+    #[serde(deserialize_with = "duration")]
+    pub threshold: Duration,
+    pub max_per_second: u32,
+}
+
+impl Default for OffCpu {
+    fn default() -> Self {
+        Self { enabled: true, threshold: Duration::from_millis(50), max_per_second: 100 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(expecting = "a rule with functions and a threshold")]
+pub struct SlowCalls {
+    pub functions: String,
+    #[serde(deserialize_with = "duration")]
+    pub threshold: Duration,
+    pub unit: Option<String>,
+    pub cgroup: Option<PathBuf>,
+    pub max_per_second: Option<u32>,
+}
+
+/// It must have a unit. A bare number is microseconds to funcslower and seconds to most else.
+fn duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let parsed = parse_duration(&text).ok().filter(|_| text.trim().parse::<f64>().is_err());
+    parsed.ok_or_else(|| {
+        serde::de::Error::custom(format!(
+            "threshold {text:?} is not a duration with a unit, like 50ms"
+        ))
+    })
 }
 
 impl Default for Config {
@@ -46,6 +90,8 @@ impl Default for Config {
             unwind: options.unwind,
             kernel_table_memory: ByteSize(options.kernel_table_bytes),
             allow_unsafe_kernel: false,
+            off_cpu: OffCpu::default(),
+            slow_calls: Vec::new(),
             log_level: LogLevel::Info,
             log_format: LogFormat::Text,
         }
@@ -89,13 +135,58 @@ impl Config {
             "kernel_table_memory is {memory}; choose 64 KiB to 1 GiB"
         );
         ensure!(!self.children || !self.pids.is_empty(), "children is set, but no pid is; add one");
+        let shortest = Duration::from_micros(1);
+        ensure!(self.off_cpu.threshold >= shortest, "off_cpu.threshold is below 1us; raise it");
+        ensure!(
+            self.slow_calls.len() <= MAX_RULES,
+            "slow_calls has more than {MAX_RULES} rules; join some with a glob"
+        );
+        for SlowCalls { functions, unit, cgroup, .. } in &self.slow_calls {
+            ensure!(
+                unit.is_none() || cgroup.is_none(),
+                "the rule for {functions} has both a unit and a cgroup; keep one"
+            );
+        }
+        for rate in self
+            .slow_calls
+            .iter()
+            .filter_map(|rule| rule.max_per_second)
+            .chain([self.off_cpu.max_per_second])
+        {
+            ensure!(
+                (1..=MAX_PER_SECOND).contains(&rate),
+                "max_per_second is {rate}; choose 1 to {MAX_PER_SECOND}"
+            );
+        }
         Ok(())
     }
 
     pub fn options(&self) -> Options {
         let everything = self.pids.is_empty() && self.cgroups.is_empty();
+        let OffCpu { enabled, threshold, max_per_second } = self.off_cpu;
+        let rule = |SlowCalls { functions, threshold, unit, cgroup, max_per_second }| Rule {
+            functions,
+            threshold,
+            unit,
+            cgroup,
+            per_second: max_per_second.or(Some(CALLS_PER_SECOND)),
+        };
+        let rules = Vec::from_iter(self.slow_calls.iter().cloned().map(rule));
+        // Threads are followed on and off the CPU for their waits anyway, so the split is free then.
+        let mode = Mode::Slow { stacks: true, split: enabled, on_cpu_only: false };
         Options {
             frequency_hz: self.frequency,
+            waits: enabled.then_some(WaitOptions {
+                threshold,
+                per_second: Some(max_per_second),
+                with_unfinished: false,
+            }),
+            tracing: (!rules.is_empty()).then_some(Tracing {
+                mode,
+                rules,
+                tid: None,
+                backend: None,
+            }),
             scope: Scope {
                 everything,
                 pids: self.pids.clone(),

@@ -9,7 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
 use crate::history::Recent;
-use crate::pipeline::{Collector, Options};
+use crate::kernel::waits;
+use crate::pipeline::{Collector, Options, Prepared};
+use crate::probes::{RuleState, Tracer};
 use crate::serve::{Service, Socket, serve};
 
 const HEALTH_CHECK: Duration = Duration::from_secs(2);
@@ -28,19 +30,15 @@ async fn collect_and_serve(config: &Config, socket: &Socket) -> Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let history = Arc::new(Recent::default());
     let sink = Arc::clone(&history);
-    let collector = Collector::start(&config.options(), move |block| sink.add(block))?;
-    let options = Options { frequency_hz: collector.frequency_hz, ..config.options() };
+    let mut collector = prepare(config.options())?.start(move |block| sink.add(block))?;
+    let options = &collector.options;
     tracing::info!(frequency_hz = options.frequency_hz, scope = %options.scope, socket = ?config.socket, "sampling");
     sd_notify::notify(&[NotifyState::Ready])?;
 
-    let failure = async {
-        while !collector.has_failed() {
-            tokio::time::sleep(HEALTH_CHECK).await;
-        }
-    };
+    let service = Service::new(history, &collector);
     tokio::select! {
-        result = serve(socket, Service::new(history, collector.statistics.clone(), options)) => result?,
-        () = failure => {}
+        result = serve(socket, service) => result?,
+        result = look_after(&mut collector) => result?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -48,5 +46,38 @@ async fn collect_and_serve(config: &Config, socket: &Socket) -> Result<()> {
     let statistics = collector.stop()?;
     let lost: u64 = statistics.lost.values().sum();
     tracing::info!(taken = statistics.taken, reported = statistics.reported(), lost, "stopped");
+    Ok(())
+}
+
+/// CPU samples are worth having even where waits or some rules are not to be had.
+fn prepare(mut options: Options) -> Result<Prepared> {
+    if options.waits.take_if(|_| !waits::can_record()).is_some() {
+        tracing::warn!("{}; {}", waits::CANNOT_RECORD, waits::KERNEL_FOR_WAITS);
+    }
+    let prepared = Prepared::new(&options)?;
+    for RuleState { rule, attached, refused, .. } in
+        prepared.tracer.iter().flat_map(|tracer| &tracer.rules)
+    {
+        match attached {
+            Ok(attached) => tracing::info!(
+                functions = rule.functions,
+                attached,
+                refused = refused.len(),
+                "tracing slow calls"
+            ),
+            Err(error) => {
+                tracing::warn!(functions = rule.functions, error, "a rule is not in force")
+            }
+        }
+    }
+    Ok(prepared)
+}
+
+/// Returns if the pipeline fails.
+async fn look_after(collector: &mut Collector) -> Result<()> {
+    while !collector.has_failed() {
+        tokio::time::sleep(HEALTH_CHECK).await;
+        collector.tracer.iter_mut().try_for_each(Tracer::arm)?;
+    }
     Ok(())
 }

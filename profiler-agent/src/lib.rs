@@ -15,6 +15,7 @@ pub mod history;
 pub mod kernel;
 pub mod logging;
 pub mod pipeline;
+pub mod probes;
 pub mod processes;
 pub mod serve;
 pub mod symbols;
@@ -25,6 +26,7 @@ use binaries::worker;
 /// Files are parsed by child processes that run this same program. So a program that starts a
 /// pipeline calls this first, and in such a child it does not return.
 pub fn become_worker_if_asked() {
+    worker::serve_if_asked::<probes::Finder>();
     worker::serve_if_asked::<unwind::Compiler>();
     worker::serve_if_asked::<symbols::Resolver>();
 }

@@ -5,6 +5,7 @@
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
 
+pub mod calls;
 pub mod process;
 pub mod record;
 pub mod settings;

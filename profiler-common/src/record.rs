@@ -17,6 +17,11 @@ pub const STACK_COPY_BYTES: usize = 64 << 10;
 pub mod tag {
     pub const STACK_CHUNK: u8 = 0;
     pub const CPU_SAMPLE: u8 = 1;
+    pub const WAIT: u8 = 2;
+    pub const CALL: u8 = 3;
+    /// Of a thread that is not running. BPF cannot read its stack, so the agent does.
+    pub const UNFINISHED_WAIT: u8 = 4;
+    pub const LAST: u8 = UNFINISHED_WAIT;
 }
 
 /// Followed by `kernel_frames` and then `user_frames` addresses, each list leaf first.
@@ -38,6 +43,13 @@ pub struct SampleHeader {
     pub comm: [u8; 16],
     /// The version of the mappings that the walk used.
     pub version: u64,
+    /// Of a wait or a call, which ended at `time_ns`.
+    pub duration_ns: u64,
+    /// How long a waiting thread was runnable, or a call was off the CPU. `u64::MAX` if unknown.
+    pub part_ns: u64,
+    /// Of a call: [`crate::calls::Site::function`].
+    pub function: u32,
+    pub padding: u32,
     /// Where the walk stopped.
     pub registers: Registers,
 }
@@ -56,10 +68,36 @@ pub struct StackChunk {
     pub bytes: [u8; STACK_CHUNK_BYTES],
 }
 
-/// Kept per CPU.
+/// Kept for each CPU and tag.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Counters {
     pub taken: u64,
     pub ring_full: u64,
+    pub rate_limit: u64,
+    /// Another probe had been interrupted while it used the scratch space.
+    pub nested: u64,
+    /// Calls whose timing began, and those whose timing also ended.
+    pub entered: u64,
+    pub timed: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RateLimit {
+    /// Between two events, on average. Zero for no limit.
+    pub interval_ns: u64,
+}
+
+impl RateLimit {
+    pub fn per_second(events: Option<u32>) -> Self {
+        Self { interval_ns: events.map_or(0, |events| 1_000_000_000 / u64::from(events.max(1))) }
+    }
+}
+
+/// Each has its own allowance under a [`RateLimit`].
+pub mod bucket {
+    pub const BUSY_WAITS: u32 = 0;
+    pub const IDLE_WAITS: u32 = 1;
+    pub const FIRST_RULE: u32 = 2;
 }

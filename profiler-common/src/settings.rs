@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::record::RateLimit;
+
 pub const MAX_CGROUPS: usize = 16;
 
 #[repr(C)]
@@ -18,6 +20,46 @@ pub struct Settings {
     pub children: u32,
     /// A sample wakes the agent only when the ring holds this many bytes.
     pub wake_at_bytes: u64,
+    pub waits: WaitSettings,
+    pub calls: CallSettings,
+    pub own_pid: u32,
+    pub padding: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct WaitSettings {
+    /// Zero when waits are not recorded.
+    pub threshold_ns: u64,
+    pub limit: RateLimit,
+}
+
+/// The flags are non-zero for yes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CallSettings {
+    /// Of the histogram's rows.
+    pub unit_ns: u64,
+    /// One of [`crate::calls::mode`].
+    pub mode: u32,
+    /// If not zero, the one thread that is traced.
+    pub tid: u32,
+    pub stacks: u32,
+    /// Whether to tell on-CPU from off-CPU time.
+    pub split: u32,
+    /// Whether the threshold is for on-CPU time alone.
+    pub on_cpu_only: u32,
+    pub padding: u32,
+}
+
+/// The one piece of state that is not fixed at load.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Control {
+    /// When the recording of waits began. Zero before that, and after it has ended.
+    pub waits_from: u64,
+    /// BPF sets this when it has no room to follow a thread.
+    pub missed_a_thread: u64,
 }
 
 /// A cgroup and all below it.
@@ -49,4 +91,16 @@ pub struct KernelOffsets {
     pub pid_numbers: u32,
     pub pid_namespace_inode: u32,
     pub padding: u32,
+    pub task_comm: u32,
+    pub task_state: u32,
+    pub task_on_cpu: u32,
+    pub task_created_at: u32,
+    pub task_runtime: u32,
+    /// Zero on a kernel without `CONFIG_SCHED_INFO`.
+    pub task_run_delay: u32,
+    /// The path from a task to its cgroup's id.
+    pub task_cgroups: u32,
+    pub css_set_cgroup: u32,
+    pub cgroup_node: u32,
+    pub kernfs_node_id: u32,
 }

@@ -5,8 +5,9 @@ use core::ops::ControlFlow;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_get_smp_processor_id, bpf_get_stack,
-    bpf_ktime_get_ns, bpf_ringbuf_output,
+    bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_get_current_task_btf,
+    bpf_get_smp_processor_id, bpf_get_stack, bpf_get_task_stack, bpf_ktime_get_ns,
+    bpf_ringbuf_output,
 };
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
@@ -14,7 +15,7 @@ use profiler_common::process::KernelProcess;
 use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader};
 use profiler_common::unwind::{Stop, step};
 
-use crate::maps::{PROCESSES, RECORDS, count, opaque, setting};
+use crate::maps::{PROCESSES, RECORDS, SIZED_AT_LOAD, count, opaque, setting};
 use crate::repeat::{Body, repeat};
 use crate::rules::Rules;
 use crate::stack_copy::StackCopy;
@@ -24,13 +25,15 @@ use crate::x86_64;
 
 /// One for each tag, because a sample can interrupt another program.
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(SIZED_AT_LOAD, 0);
 
 /// The record comes first, and is sent from here.
 #[repr(C)]
 pub struct Scratch {
     pub header: SampleHeader,
     frames: [u64; MAX_FRAMES],
+    /// Probes on functions can interrupt or preempt one another.
+    in_use: u64,
     copy: StackCopy,
     stack: StackReader,
     rules: Rules,
@@ -43,7 +46,11 @@ impl Scratch {
     pub fn begin(tag: u8, ids: Ids) -> Option<&'static mut Self> {
         // SAFETY: the entry is this CPU's, and this program's.
         let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(u32::from(tag) - 1)? };
-        count(|counters| counters.taken += 1);
+        count(tag, |counters| counters.taken += 1);
+        if core::mem::replace(&mut scratch.in_use, 1) != 0 {
+            count(tag, |counters| counters.nested += 1);
+            return None;
+        }
         let header = &mut scratch.header;
         header.tag = tag;
         header.stop = Stop::NoUserStack as u8;
@@ -60,23 +67,49 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn take_kernel_stack(&mut self, context: *mut c_void) {
-        const BYTES: u32 = 8 * MAX_KERNEL_FRAMES as u32;
-        // SAFETY: `frames` is larger than `BYTES`, and `context` is the program's own.
-        let written = unsafe { bpf_get_stack(context, self.frames.as_mut_ptr().cast(), BYTES, 0) };
+    pub fn take_kernel_stack(&mut self, context: *mut c_void, at_most: usize) {
+        let bytes = 8 * at_most.min(MAX_KERNEL_FRAMES) as u32;
+        // SAFETY: `frames` is larger than `bytes`, and `context` is the program's own.
+        let written = unsafe { bpf_get_stack(context, self.frames.as_mut_ptr().cast(), bytes, 0) };
         self.header.kernel_frames = (written.max(0) as u64 / 8) as u16;
+    }
+
+    /// Returns whether there is a user stack to walk. If so, it is left as deferred.
+    #[inline(always)]
+    fn take_registers(&mut self, task: Task) -> bool {
+        let Some(image) = task.image() else { return false };
+        (self.header.image, self.header.version) = (image, 0);
+        let result = x86_64::read_user_registers(task, &mut self.header.registers);
+        self.header.stop = result.err().unwrap_or(Stop::Deferred) as u8;
+        result.is_ok()
+    }
+
+    /// Makes the sample one of a thread that is not running.
+    #[inline(always)]
+    pub fn describe_other(&mut self, task: Task) {
+        (self.header.comm, self.header.cgroup_id) = (task.comm(), task.cgroup_id());
+        let (into, bytes) = (self.frames.as_mut_ptr().cast(), 8 * MAX_KERNEL_FRAMES as u32);
+        // SAFETY: `frames` is larger than `bytes`.
+        let written = unsafe { bpf_get_task_stack(task.0 as *mut _, into, bytes, 0) };
+        self.header.kernel_frames = (written.max(0) as u64 / 8) as u16;
+        self.take_registers(task);
+    }
+
+    /// A stack of one frame, which takes no rule and so no version of the mappings.
+    #[inline(always)]
+    pub fn take_user_caller(&mut self, return_address: u64) {
+        let Some(image) = Task::current().image() else { return };
+        (self.header.image, self.header.version, self.header.stop) =
+            (image, u64::MAX, Stop::TooDeep as u8);
+        (self.frames[0], self.header.user_frames) = (return_address.wrapping_sub(1), 1);
     }
 
     #[inline(never)]
     pub fn take_user_stack(&mut self) {
-        let Some(image) = Task::current().image() else { return };
-        self.header.image = image;
-        self.header.version = 0;
-        if let Err(stop) = x86_64::read_user_registers(&mut self.header.registers) {
-            self.header.stop = stop as u8;
+        // SAFETY: the helper has no preconditions.
+        if !self.take_registers(Task(unsafe { bpf_get_current_task_btf() } as u64)) {
             return;
         }
-        self.header.stop = Stop::Deferred as u8;
         self.stack.forget();
         // SAFETY: the kernel keeps an entry's memory valid while a program runs.
         if let Some(process) = unsafe { PROCESSES.get(self.header.pid) }
@@ -106,8 +139,9 @@ impl Scratch {
         if unsafe { bpf_ringbuf_output(ring.cast(), record.cast(), bytes as u64, flags.into()) }
             != 0
         {
-            count(|counters| counters.ring_full += 1);
+            count(self.header.tag, |counters| counters.ring_full += 1);
         }
+        self.in_use = 0;
     }
 }
 

@@ -3,7 +3,9 @@
 #![no_std]
 #![no_main]
 
+mod calls;
 mod capture;
+mod limit;
 mod maps;
 mod repeat;
 mod rules;
@@ -12,6 +14,8 @@ mod scope;
 mod stack_copy;
 mod stack_reader;
 mod task;
+mod threads;
+mod waits;
 mod x86_64;
 
 /// The kernel offers its tracing helpers only to programs that declare a GPL-compatible licence.

@@ -2,20 +2,23 @@
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use profiler_common::process::KernelProcess;
-use profiler_common::record::Counters;
-use profiler_common::settings::Settings;
+use profiler_common::record::{Counters, tag};
+use profiler_common::settings::{Control, Settings};
 use profiler_common::unwind::table::{Page, PageKey};
 
 /// The loader sets the real size of each map that is declared with this one.
-const SIZED_AT_LOAD: u32 = 1;
+pub const SIZED_AT_LOAD: u32 = 1;
 
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(SIZED_AT_LOAD, 0);
 
 #[map]
-pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
+static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(tag::LAST as u32 + 1, 0);
+
+#[map]
+static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
 
 /// The pids in scope, unless every process is.
 #[map]
@@ -51,8 +54,14 @@ pub fn opaque<T: Copy>(place: &T) -> T {
 }
 
 #[inline(always)]
-pub fn count(update: impl FnOnce(&mut Counters)) {
-    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
+pub fn control() -> Option<&'static mut Control> {
+    // SAFETY: the entry lives as long as the map, and each field has one writer.
+    CONTROL.get_ptr_mut(0).map(|control| unsafe { &mut *control })
+}
+
+#[inline(always)]
+pub fn count(tag: u8, update: impl FnOnce(&mut Counters)) {
+    if let Some(counters) = COUNTERS.get_ptr_mut(tag.into()) {
         // SAFETY: the entry is this CPU's.
         update(unsafe { &mut *counters });
     }

@@ -3,7 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use profiler_common::record::tag;
+use profiler_common::record::{MAX_KERNEL_FRAMES, tag};
 
 use crate::capture::Scratch;
 use crate::{scope, x86_64};
@@ -14,7 +14,7 @@ pub fn on_clock(context: PerfEventContext) -> u32 {
         && let Some(scratch) = Scratch::begin(tag::CPU_SAMPLE, ids)
     {
         if x86_64::interrupted_the_kernel(&context) {
-            scratch.take_kernel_stack(context.as_ptr());
+            scratch.take_kernel_stack(context.as_ptr(), MAX_KERNEL_FRAMES);
         }
         scratch.take_user_stack();
         scratch.send();

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::bpf_get_current_ancestor_cgroup_id;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::{debug, warn};
-use profiler_common::settings::MAX_CGROUPS;
+use profiler_common::settings::{CgroupFilter, MAX_CGROUPS};
 
 use crate::maps::{TARGETS, setting};
 use crate::task::{Ids, Task};
@@ -13,24 +13,32 @@ use crate::task::{Ids, Task};
 #[inline(always)]
 pub fn current() -> Option<Ids> {
     let ids = Task::current_ids();
-    let in_scope = ids.pid != 0
-        && (setting!(everything) != 0 || TARGETS.get_ptr(ids.pid).is_some() || in_a_cgroup());
-    in_scope.then_some(ids)
+    contains(ids.pid).then_some(ids)
+}
+
+/// For the current thread's pid.
+#[inline(always)]
+pub fn contains(pid: u32) -> bool {
+    has_pid(pid) || (pid != 0 && setting!(cgroup_count) != 0 && in_a_cgroup())
+}
+
+/// For any pid, and so without regard to cgroups.
+#[inline(always)]
+pub fn has_pid(pid: u32) -> bool {
+    pid != 0 && (setting!(everything) != 0 || TARGETS.get_ptr(pid).is_some())
+}
+
+#[inline(always)]
+pub fn is_in(cgroup: CgroupFilter) -> bool {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_current_ancestor_cgroup_id(cgroup.depth as i32) == cgroup.id }
 }
 
 #[inline(never)]
 fn in_a_cgroup() -> bool {
-    for index in 0..MAX_CGROUPS {
-        if index as u32 >= setting!(cgroup_count) {
-            break;
-        }
-        let depth = setting!(cgroups[index].depth) as i32;
-        // SAFETY: the helper has no preconditions.
-        if unsafe { bpf_get_current_ancestor_cgroup_id(depth) } == setting!(cgroups[index].id) {
-            return true;
-        }
-    }
-    false
+    (0..MAX_CGROUPS)
+        .take_while(|index| (*index as u32) < setting!(cgroup_count))
+        .any(|index| is_in(setting!(cgroups[index])))
 }
 
 /// On `sched_process_fork`, before the child first runs.

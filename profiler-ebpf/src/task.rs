@@ -48,8 +48,12 @@ impl Task {
             let both = bpf_get_current_pid_tgid();
             return Ids { pid: (both >> 32) as u32, tid: both as u32 };
         }
-        let task = Self::current();
-        Ids { pid: task.leader().tid(), tid: task.tid() }
+        Self::current().ids()
+    }
+
+    #[inline(always)]
+    pub fn ids(self) -> Ids {
+        Ids { pid: self.leader().tid(), tid: self.tid() }
     }
 
     #[inline(always)]
@@ -96,6 +100,52 @@ impl Task {
             exec_count: field(self.0, setting!(offsets.task_exec_count)),
             start_stack: field(mm, setting!(offsets.mm_start_stack)),
         })
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        field::<u32>(self.0, setting!(offsets.task_flags)) & PF_EXITING != 0
+    }
+
+    #[inline(always)]
+    pub fn is_runnable(self) -> bool {
+        field::<u32>(self.0, setting!(offsets.task_state)) == 0
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        field::<u8>(self.0, setting!(offsets.task_on_cpu)) != 0
+    }
+
+    /// By `CLOCK_MONOTONIC`.
+    #[inline(always)]
+    pub fn created_at(self) -> u64 {
+        field(self.0, setting!(offsets.task_created_at))
+    }
+
+    /// Nanoseconds on a CPU, as of its last switch or tick.
+    #[inline(always)]
+    pub fn runtime(self) -> u64 {
+        field(self.0, setting!(offsets.task_runtime))
+    }
+
+    /// Nanoseconds for which it has been runnable and not running.
+    #[inline(always)]
+    pub fn run_delay(self) -> u64 {
+        let offset = setting!(offsets.task_run_delay);
+        if offset == 0 { 0 } else { field(self.0, offset) }
+    }
+
+    #[inline(always)]
+    pub fn comm(self) -> [u8; 16] {
+        bytemuck::cast(field::<[u64; 2]>(self.0, setting!(offsets.task_comm)))
+    }
+
+    #[inline(always)]
+    pub fn cgroup_id(self) -> u64 {
+        let cgroup =
+            field(field(self.0, setting!(offsets.task_cgroups)), setting!(offsets.css_set_cgroup));
+        field(field(cgroup, setting!(offsets.cgroup_node)), setting!(offsets.kernfs_node_id))
     }
 
     #[inline(always)]

@@ -1,10 +1,11 @@
 //! Where x86-64 Linux keeps a thread's registers.
 
-use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
-use aya_ebpf::programs::PerfEventContext;
-use profiler_common::unwind::{Registers, Stop};
+use aya_ebpf::helpers::bpf_task_pt_regs;
+use aya_ebpf::programs::{PerfEventContext, ProbeContext};
+use profiler_common::unwind::{Registers, Stop, register};
 
 use crate::maps::opaque;
+use crate::task::Task;
 
 /// Positions in `struct pt_regs`, in DWARF's order of the registers.
 const GENERAL: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
@@ -22,11 +23,29 @@ pub fn interrupted_the_kernel(context: &PerfEventContext) -> bool {
     (opaque(&registers[IP]) as i64) < 0
 }
 
-/// The registers that the current thread had when it last entered the kernel.
 #[inline(always)]
-pub fn read_user_registers(into: &mut Registers) -> Result<(), Stop> {
-    // SAFETY: the helper returns the current task's `struct pt_regs`.
-    let saved = unsafe { &*(bpf_task_pt_regs(bpf_get_current_task_btf()) as *const PtRegs) };
+fn probed(context: &ProbeContext, number: u8) -> u64 {
+    // SAFETY: the context is a `struct pt_regs`.
+    opaque(&unsafe { &*context.regs.cast::<PtRegs>() }[GENERAL[usize::from(number)]])
+}
+
+#[inline(always)]
+pub fn stack_pointer(context: &ProbeContext) -> u64 {
+    probed(context, register::SP)
+}
+
+/// Go keeps the running goroutine in `r14`.
+#[inline(always)]
+pub fn goroutine(context: &ProbeContext) -> u64 {
+    probed(context, 14)
+}
+
+/// The registers that a thread had when it last entered the kernel. The verifier must know `task`
+/// to be a pointer to one.
+#[inline(always)]
+pub fn read_user_registers(task: Task, into: &mut Registers) -> Result<(), Stop> {
+    // SAFETY: the helper returns the task's `struct pt_regs`.
+    let saved = unsafe { &*(bpf_task_pt_regs(task.0 as *mut _) as *const PtRegs) };
     into.code_address = opaque(&saved[IP]);
     into.unwound = 0;
     for (register, position) in into.general.iter_mut().zip(GENERAL) {

@@ -10,16 +10,49 @@ use crate::{Interned, Stack, Text};
 pub enum Kind {
     #[default]
     Cpu,
+    /// A wait. Its time is when it ended, and its weight is its length.
+    OffCpu,
+    /// A call of a traced function. Its time and weight are those of a wait.
+    Call,
 }
 
 impl Kind {
     /// In the order of their numbers on the wire.
-    pub const ALL: [Self; 1] = [Self::Cpu];
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::OffCpu, Self::Call];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
+            Self::OffCpu => "off-cpu",
+            Self::Call => "call",
         }
+    }
+
+    /// What the weights are, in words.
+    pub fn quantity(self) -> &'static str {
+        match self {
+            Self::Cpu => "CPU time",
+            Self::OffCpu => "waiting",
+            Self::Call => "time in calls",
+        }
+    }
+
+    /// What is counted, in words.
+    pub fn things(self) -> &'static str {
+        match self {
+            Self::Cpu => "samples",
+            Self::OffCpu => "waits",
+            Self::Call => "calls",
+        }
+    }
+
+    /// The key in [`Coverage::lost`]: `ring_full` for CPU samples, else as in `off-cpu:ring_full`.
+    pub fn loss_key(self, reason: &str) -> String {
+        if self == Self::Cpu { reason.into() } else { format!("{}:{reason}", self.name()) }
+    }
+
+    pub fn owns_loss(self, key: &str) -> bool {
+        key.split_once(':').map_or(Self::Cpu.name(), |(kind, _)| kind) == self.name()
     }
 }
 
@@ -57,6 +90,14 @@ impl AddAssign for Weight {
     }
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub struct Call {
+    pub function: Text,
+    /// On which it returned.
+    pub cpu: u32,
+    pub on_cpu_ns: Option<u64>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Sample {
     /// A total has none.
@@ -65,6 +106,26 @@ pub struct Sample {
     pub labels: Interned<Labels>,
     pub stack: Interned<Stack>,
     pub weight: Weight,
+    /// Of a single call.
+    pub call: Option<std::sync::Arc<Call>>,
+}
+
+impl Sample {
+    /// A wait is cut to fit. Any other sample is inside or not.
+    pub fn within(&self, range: &Range<UnixNanos>) -> Option<Self> {
+        match self.time {
+            Some(ended) if self.kind == Kind::OffCpu => {
+                let end = ended.min(range.end);
+                let nanos = end.since(ended.minus(self.weight.nanos).max(range.start));
+                (nanos > 0).then(|| Self {
+                    time: Some(end),
+                    weight: Weight { nanos, ..self.weight },
+                    ..self.clone()
+                })
+            }
+            time => time.is_none_or(|time| range.contains(&time)).then(|| self.clone()),
+        }
+    }
 }
 
 /// The time for which there is data, and what was lost in it.

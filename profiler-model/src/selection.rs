@@ -97,15 +97,21 @@ pub struct Filter<'a> {
 impl Filter<'_> {
     /// `None` when the block is outside the range.
     pub fn apply(&mut self, block: &Block) -> Option<Block> {
-        let range = self.selection.range();
-        let coverage = block.coverage.within(&range)?;
-        let samples = block.samples.iter().filter(|sample| {
-            sample.kind == self.selection.kind
-                && sample.time.is_none_or(|time| range.contains(&time))
+        let (range, kind) = (self.selection.range(), self.selection.kind);
+        // A wait is reported when it ends, which may be long after the range.
+        let ends_later = kind == Kind::OffCpu
+            && block.coverage.range.as_ref().is_some_and(|covered| covered.start >= range.end);
+        let mut coverage = block.coverage.within(&range).or(ends_later.then(Default::default))?;
+        coverage.lost.retain(|key, _| kind.owns_loss(key));
+        let chosen = block.samples.iter().filter(|sample| {
+            sample.kind == kind
                 && self.keeps_labels(&sample.labels)
                 && self.keeps_stack(&sample.stack)
         });
-        Some(Block { samples: samples.cloned().collect(), coverage })
+        Some(Block {
+            samples: chosen.filter_map(|sample| sample.within(&range)).collect(),
+            coverage,
+        })
     }
 
     pub fn keeps_labels(&mut self, labels: &Interned<Labels>) -> bool {
@@ -202,6 +208,34 @@ mod tests {
     fn a_range_includes_its_start_and_excludes_its_end() {
         let (since, until) = (Some(UnixNanos(2_000_000_000)), Some(UnixNanos(3_000_000_000)));
         assert_eq!(selected(Selection { since, until, ..Selection::default() }), [2]);
+    }
+
+    #[test]
+    fn only_the_part_of_a_wait_that_is_inside_the_range_counts() {
+        let mut waits = block(&[("a", &["main"], 1)]);
+        let wait = &mut waits.samples[0];
+        (wait.kind, wait.time, wait.weight.nanos) = (Kind::OffCpu, Some(UnixNanos(100)), 90);
+        waits.coverage.range = Some(UnixNanos(95)..UnixNanos(105));
+        let waited = |since, until| {
+            let selection = Selection {
+                kind: Kind::OffCpu,
+                since: Some(UnixNanos(since)),
+                until: Some(UnixNanos(until)),
+                ..Selection::default()
+            };
+            selection
+                .compile()
+                .unwrap()
+                .apply(&waits)
+                .unwrap()
+                .samples
+                .first()
+                .map(|wait| wait.weight.nanos)
+        };
+        assert_eq!(
+            [waited(1, 200), waited(20, 50), waited(80, 200), waited(1, 10)],
+            [Some(90), Some(30), Some(20), None]
+        );
     }
 
     #[test]

@@ -117,4 +117,7 @@ pub struct Stack {
 impl Stack {
     /// Shown in place of the root that an incomplete stack did not reach.
     pub const INCOMPLETE: &str = "[incomplete]";
+    /// The leaf of each wait is one of these two.
+    pub const ASLEEP: &str = "[asleep]";
+    pub const RUNNABLE: &str = "[runnable]";
 }

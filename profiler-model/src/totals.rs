@@ -34,6 +34,28 @@ impl Totals {
         self.sum_where(|_| true)
     }
 
+    /// The sum for each kind that has samples.
+    pub fn sums(&self) -> Vec<(Kind, Weight)> {
+        let mut sums = Kind::ALL.map(|kind| (kind, Weight::default()));
+        self.iter().for_each(|((kind, ..), weight)| sums[*kind as usize].1 += weight);
+        sums.into_iter().filter(|(_, sum)| *sum != Weight::default()).collect()
+    }
+
+    /// As in "100 samples, 1.01 s of CPU time".
+    pub fn describe(&self) -> String {
+        let one = |(kind, sum): (Kind, Weight)| {
+            format!(
+                "{} {}, {} of {}",
+                sum.count,
+                kind.things(),
+                crate::time::format_duration(sum.nanos),
+                kind.quantity()
+            )
+        };
+        let parts = Vec::from_iter(self.sums().into_iter().map(one));
+        if parts.is_empty() { "No samples".into() } else { parts.join(" and ") }
+    }
+
     pub fn sum_where(&self, wanted: impl Fn(&Stack) -> bool) -> Weight {
         let mut sum = Weight::default();
         for (_, weight) in self.iter().filter(|((_, _, stack), _)| wanted(stack)) {
@@ -43,8 +65,14 @@ impl Totals {
     }
 
     pub fn into_block(self) -> Block {
-        let sample =
-            |((kind, labels, stack), weight)| Sample { time: None, kind, labels, stack, weight };
+        let sample = |((kind, labels, stack), weight)| Sample {
+            time: None,
+            call: None,
+            kind,
+            labels,
+            stack,
+            weight,
+        };
         Block { samples: self.weights.into_iter().map(sample).collect(), coverage: self.coverage }
     }
 }

@@ -29,11 +29,40 @@ cd /work
 
 const STEP: &str = r#"
 step() {
-    sh -e "/steps/$1" >/tmp/stdout 2>/tmp/stderr
+    timeout 240 sh -e "/steps/$1" >/tmp/stdout 2>/tmp/stderr
     status=$?
     { printf '\036%s\037%s\037' "$1" $status; cat /tmp/stdout; printf '\037'; cat /tmp/stderr; } >/dev/ttyS1
 }
 "#;
+
+/// Shell functions for a step that traces one run of a workload. `hold COMMAND` starts the workload
+/// as `$held`. `tracer NAME COMMAND` returns once that is tracing, as `$tracer`, into `NAME.out` and
+/// `NAME.err`. `release` lets the workload run, and waits for all of them.
+pub const TRACED: &str = r#"
+hold() {
+    rm -f /tmp/go; mkfifo /tmp/go
+    "$@" <>/tmp/go >/tmp/held.out &
+    held=$!
+    until grep -q '^0 0x0 ' /proc/$held/syscall; do sleep 0.1; done
+}
+tracer() {
+    name=$1; shift
+    rm -f $name.out $name.err
+    "$@" >$name.out 2>$name.err &
+    tracer=$!
+    until grep -qs '^Tracing ' $name.out $name.err; do
+        kill -0 $tracer || { cat $name.err >&2; exit 1; }
+        sleep 0.2
+    done
+}
+release() { echo >/tmp/go; wait; }
+"#;
+
+/// The end of a bpftrace script in single quotes, which says when it is tracing, and ends with a process.
+pub fn bpftrace_until(pid: &str) -> String {
+    let ready = r#"interval:ms:100 { if (!@said) { @said = 1; printf("Tracing \n"); } }"#;
+    format!("tracepoint:sched:sched_process_exit /pid == '{pid}'/ {{ exit(); }} {ready}")
+}
 
 pub struct Guest<'a> {
     scratch: &'a Scratch,
@@ -148,11 +177,11 @@ impl<'a> Guest<'a> {
             .args(["-c", "cd root && find . | cpio --quiet -o -H newc >../initrd"])
             .finish()
             .ok();
-        let machine = "-accel tcg,thread=multi -cpu max -smp 2 -m 1536 -display none -no-reboot -nic none -initrd initrd";
+        let machine = "-accel tcg,thread=multi -cpu max -smp 2 -m 2048 -display none -no-reboot -nic none -initrd initrd";
         let ports = "-serial file:console -serial file:results";
         let mut qemu = self
             .scratch
-            .run(&format!("timeout 600 qemu-system-x86_64 {machine} {ports}{}", self.qemu_flags));
+            .run(&format!("timeout 900 qemu-system-x86_64 {machine} {ports}{}", self.qemu_flags));
         qemu.arg("-kernel")
             .arg(self.kernel.join("vmlinuz"))
             .args(["-append", "console=ttyS0 quiet panic=-1"]);

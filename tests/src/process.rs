@@ -26,6 +26,12 @@ impl Finished {
         serde_json::from_str(&self.ok().stdout).unwrap()
     }
 
+    /// From an object a line.
+    #[track_caller]
+    pub fn events(&self) -> Vec<serde_json::Value> {
+        self.ok().stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// The last line must give a cause that holds `cause`, and then a remedy.
     #[track_caller]
     pub fn assert_refused(&self, status: i32, cause: &str) {

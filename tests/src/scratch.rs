@@ -80,16 +80,16 @@ impl Scratch {
     pub fn build(&self, how: &str, source: &str) -> &Self {
         let mut command = self.run(how);
         if source.ends_with(".c") || source.ends_with(".cpp") {
+            command.args(["-O2", "-Wall", "-Wextra", "-Werror"]);
+        }
+        if source.ends_with(".c") {
             // Functions stay in their order with no padding between, and calls into libc stay calls.
             command.args([
-                "-O2",
-                "-Wall",
-                "-Wextra",
-                "-Werror",
                 "-fno-builtin",
                 "-fno-toplevel-reorder",
+                "-fno-reorder-functions",
+                "-falign-functions=1",
             ]);
-            command.args(["-fno-reorder-functions", "-falign-functions=1"]);
         }
         command.arg(workload(source)).finish().ok();
         self

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use profiler_agent::kernel::checks::{self, Check, Verdict};
-use profiler_agent::kernel::{LoadOptions, Programs, Scope};
+use profiler_agent::kernel::{LoadOptions, Programs, probes, waits};
+use profiler_agent::probes::kernel_backends;
 use serde_json::json;
 
 use crate::client;
@@ -22,7 +23,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<ExitCode> {
     };
     let mut checks = checks::all(false);
     if !is_blocked(&checks) {
-        checks.push(verifier());
+        checks.extend(programs());
     }
     checks.push(match agent.connect().and_then(|agent| agent.status()) {
         Ok(status) => {
@@ -56,19 +57,48 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<ExitCode> {
 }
 
 /// Loads the real programs with nothing in scope, so no process is observed.
-fn verifier() -> Check {
-    let options = LoadOptions {
-        scope: &Scope::default(),
-        ring_bytes: 4096,
-        max_processes: 1,
-        max_table_pages: 1,
-    };
-    match Programs::load(&options) {
-        Ok(_) => Check::works("programs", "the kernel accepts the BPF programs"),
+fn programs() -> Vec<Check> {
+    let loaded = Programs::load(&LoadOptions::default())
+        .and_then(|programs| programs.sampler().map(|_| programs));
+    let programs = match loaded {
+        Ok(programs) => programs,
         Err(error) => {
-            from_error(&error, |finding, remedy| Check::blocked("programs", finding, remedy))
+            return vec![from_error(&error, |finding, remedy| {
+                Check::blocked("programs", finding, remedy)
+            })];
         }
-    }
+    };
+    let feature = |name, is_there, [yes, no, remedy]: [&str; 3]| {
+        if is_there { Check::works(name, yes) } else { Check::limited(name, no, remedy) }
+    };
+    let backends = kernel_backends(&programs.loader);
+    let findings = backends.iter().map(|(backend, result)| match result {
+        Ok(()) => format!("{backend:?} works").to_lowercase(),
+        Err(reason) => reason.to_string(),
+    });
+    let finding = Vec::from_iter(findings).join(", and ");
+    vec![
+        Check::works("programs", "the kernel accepts the BPF programs"),
+        feature(
+            "waits",
+            waits::can_record(),
+            ["waits can be recorded", waits::CANNOT_RECORD, waits::KERNEL_FOR_WAITS],
+        ),
+        feature(
+            "kernel_functions",
+            backends.iter().any(|(_, result)| result.is_ok()),
+            [&finding, &finding, "use a kernel built with CONFIG_KPROBE_EVENTS=y"],
+        ),
+        feature(
+            "user_functions",
+            probes::event_source("uprobe").is_some(),
+            [
+                "the kernel has uprobes",
+                "the kernel has no uprobes",
+                "use one built with CONFIG_UPROBE_EVENTS=y",
+            ],
+        ),
+    ]
 }
 
 /// Errors read "cause; remedy".

@@ -45,6 +45,8 @@ fn as_json(status: &Status) -> Value {
         "walks_in_agent": status.walks_in_agent,
         "kernel_table_bytes": status.kernel_table_bytes,
         "kernel_table_limit_bytes": status.kernel_table_limit_bytes,
+        "wait_threshold_ns": status.wait_threshold_ns,
+        "rules": Vec::from_iter(status.rules.iter().map(|rule| json!({"functions": rule.functions, "threshold_ns": rule.threshold_ns, "attached": rule.attached, "error": rule.error}))),
         "oldest": (status.oldest_unix_ns != 0).then_some(UnixNanos(status.oldest_unix_ns)),
     })
 }
@@ -82,7 +84,19 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
         0 => "none yet".into(),
         oldest => format!("{}, from {}", age(oldest), UnixNanos(oldest).local("%F %T %Z")),
     };
-    vec![
+    let waits = match status.wait_threshold_ns {
+        0 => "not recorded".into(),
+        threshold => format!("recorded from {}", format_duration(threshold)),
+    };
+    let rules = status.rules.iter().map(|rule| {
+        let state = if rule.attached > 0 {
+            format!("{} functions", rule.attached)
+        } else {
+            format!("not in force: {}", rule.error)
+        };
+        ("Rule", format!("{} from {}, {state}", rule.functions, format_duration(rule.threshold_ns)))
+    });
+    let lines = [
         (
             "Agent",
             format!(
@@ -127,5 +141,7 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
             ),
         ),
         ("History", history),
-    ]
+        ("Waits", waits),
+    ];
+    lines.into_iter().chain(rules).collect()
 }

@@ -12,11 +12,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use profiler_agent::kernel::Scope;
-use profiler_agent::pipeline::{Collector, MAX_FREQUENCY_HZ, Options, Statistics, UnwindMode};
+use profiler_agent::pipeline::{
+    Collector, MAX_FREQUENCY_HZ, Options, Prepared, Statistics, UnwindMode, WaitOptions,
+};
 use profiler_agent::processes::host;
 use profiler_model::Totals;
 use profiler_model::formats::Format;
-use profiler_model::time::{format_duration, parse_duration};
+use profiler_model::time::parse_duration;
 
 use crate::output::{self, Output};
 use crate::signals::{STOPPING, Signals};
@@ -55,6 +57,12 @@ pub struct Flags {
     /// Profile every process
     #[arg(short, long, group = "target", conflicts_with_all = ["pids", "cgroups"])]
     all: bool,
+    /// Record waits as well as CPU time. Flame graphs then count microseconds
+    #[arg(long)]
+    off_cpu: bool,
+    /// The shortest wait to record
+    #[arg(long, value_name = "DURATION", default_value = "1ms", requires = "off_cpu", value_parser = parse_duration)]
+    min_wait: Duration,
     /// Where stacks are walked
     #[arg(long, value_name = "MODE", default_value = "auto", ignore_case = true)]
     unwind: UnwindMode,
@@ -82,6 +90,11 @@ impl Flags {
                 cgroups: self.cgroups.clone(),
             },
             unwind: self.unwind,
+            waits: self.off_cpu.then_some(WaitOptions {
+                threshold: self.min_wait,
+                per_second: None,
+                with_unfinished: true,
+            }),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             ..Options::default()
         }
@@ -114,7 +127,8 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         received.into_iter().for_each(|block| totals.add(block));
         totals
     });
-    let collector = Collector::start(&flags.options(), move |block| drop(blocks.send(block)))?;
+    let mut collector =
+        Prepared::new(&flags.options())?.start(move |block| drop(blocks.send(block)))?;
     let deadline = flags.duration.and_then(|duration| Instant::now().checked_add(duration));
     let status = if flags.command.is_empty() {
         watch(flags, &collector, &signals, deadline)?;
@@ -158,12 +172,12 @@ fn watch(
     eprintln!(
         "Recording {} at {} Hz{until}. Ctrl-C to end.",
         flags.title(),
-        collector.frequency_hz
+        collector.options.frequency_hz
     );
     let has_ended = || {
         !flags.all
             && flags.cgroups.is_empty()
-            && !collector.targets.keys().into_iter().any(host::exists)
+            && !collector.targets.keys().into_iter().any(host::is_running)
     };
     loop {
         let left = deadline.map_or(CHECK, |deadline| deadline - Instant::now());
@@ -183,15 +197,15 @@ fn summary(totals: &Totals, statistics: &Statistics) -> String {
     let reasons: String =
         incomplete.map(|(outcome, count)| format!(", {count} {}", outcome.code())).collect();
     let mut text = format!(
-        "{} samples, {} of CPU time. User stacks: {} whole{reasons}; {} walked in BPF.",
-        totals.sum().count,
-        format_duration(totals.sum().nanos),
+        "{}. User stacks: {} whole{reasons}; {} walked in BPF.",
+        totals.describe(),
         percent(whole, walks),
         percent(statistics.walks_in_kernel, walks),
     );
     for (reason, count) in &statistics.lost {
-        text +=
-            &format!("\nLost {count} samples ({reason}); lower -F, or profile fewer processes.");
+        text += &format!(
+            "\nLost {count} samples ({reason}); lower -F, raise --min-wait, or profile fewer processes."
+        );
     }
     text
 }

@@ -6,8 +6,8 @@ mod report;
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use profiler_model::Source;
 use profiler_model::views::top::{Grouping, Order};
+use profiler_model::{Kind, Source};
 
 use crate::table::{self, Format};
 use crate::{client, one_of, selection};
@@ -23,9 +23,9 @@ pub struct Flags {
     /// What a row stands for
     #[arg(long, default_value = "function", ignore_case = true, value_parser = one_of(&Grouping::ALL, Grouping::name))]
     by: Grouping,
-    /// Rank by the time in a function itself, or by that with its callees
-    #[arg(long, default_value = "self", ignore_case = true, value_parser = one_of(&Order::ALL, Order::name))]
-    sort: Order,
+    /// Rank by the time in a function itself, or by that with its callees [default: self, and total for waits]
+    #[arg(long, ignore_case = true, value_parser = one_of(&Order::ALL, Order::name))]
+    sort: Option<Order>,
     #[command(flatten)]
     table: table::Flags,
     #[command(flatten)]
@@ -36,13 +36,16 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let selection = flags.selection.selection()?;
     let agent = agent.connect()?;
     let format = flags.table.format;
+    // Every wait ends in the same few frames of the scheduler.
+    let order =
+        flags.sort.unwrap_or(if selection.kind == Kind::Cpu { Order::Own } else { Order::Total });
     let limit = |default| flags.rows.or(default).filter(|rows| *rows > 0).unwrap_or(usize::MAX);
     if flags.once || format != Format::Table || !std::io::stdout().is_terminal() {
         let report = report::Report::new(
             &selection::totals(&agent, &selection)?,
             selection.kind,
             flags.by,
-            flags.sort,
+            order,
         );
         return report.limited_to(limit((format == Format::Table).then_some(30))).print(format);
     }
@@ -51,6 +54,6 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         selection::require_live_pids(&selection)?;
     }
     let selection_flags = flags.selection.clone();
-    let view = live::View::new(selection.kind, flags.by, flags.sort, limit(None));
+    let view = live::View::new(selection.kind, flags.by, order, limit(None));
     view.run(move || selection::totals(&agent, &selection_flags.selection()?))
 }

@@ -18,6 +18,7 @@ pub struct Report {
     grouping: Grouping,
     coverage: Coverage,
     incomplete: u64,
+    description: String,
 }
 
 impl Report {
@@ -25,6 +26,7 @@ impl Report {
         Self {
             rows: rows(totals, grouping, order),
             sum: totals.sum(),
+            description: totals.describe(),
             kind,
             grouping,
             coverage: totals.coverage.clone(),
@@ -39,12 +41,13 @@ impl Report {
 
     pub fn summary(&self) -> String {
         let Self { sum, coverage, .. } = self;
-        let mut text = format!("{} samples, {} of CPU time", sum.count, format_duration(sum.nanos));
+        let mut text = self.description.clone();
         if let Some(range) = &coverage.range {
+            let things = if self.kind == Kind::Cpu { "CPUs" } else { "threads" };
             let cpus = sum.nanos as f64 / coverage.covered_ns.max(1) as f64;
             let (from, until) = (range.start.local("%T"), range.end.local("%T"));
             text += &format!(
-                " in {} ({cpus:.2} CPUs), {from} to {until}",
+                " in {} ({cpus:.2} {things}), {from} to {until}",
                 format_duration(coverage.covered_ns)
             );
         }

@@ -1,5 +1,6 @@
 //! Executable files: their identity, how they are reached, and the process that reads them.
 
+pub mod eh_frame;
 pub mod elf;
 pub mod reach;
 mod registry;

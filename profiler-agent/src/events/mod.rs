@@ -106,9 +106,27 @@ impl Region {
     }
 }
 
+/// Why a sample was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Tick,
+    Wait { runnable_ns: u64 },
+    Call { function: u32, cpu: u32, off_cpu_ns: Option<u64> },
+}
+
+impl Occasion {
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Tick => Kind::Cpu,
+            Self::Wait { .. } => Kind::OffCpu,
+            Self::Call { .. } => Kind::Call,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Sample {
-    pub kind: Kind,
+    pub occasion: Occasion,
     pub pid: u32,
     pub tid: u32,
     pub comm: Comm,

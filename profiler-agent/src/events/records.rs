@@ -1,13 +1,13 @@
 //! Decodes what the BPF programs write.
 
 use bytemuck::{Pod, pod_read_unaligned};
-use profiler_common::record::{SampleHeader, StackChunk, tag};
+use profiler_common::record::{STACK_CHUNK_BYTES, STACK_COPY_BYTES, SampleHeader, StackChunk, tag};
 use profiler_common::unwind::Stop;
-use profiler_model::Kind;
+
 use rustc_hash::FxHashMap;
 
-use super::{Comm, Event, Sample, StackCopy, UserStack, What};
-use crate::kernel::Monotonic;
+use super::{Comm, Event, Occasion, Sample, StackCopy, UserStack, What};
+use crate::kernel::{Monotonic, memory};
 
 pub struct Decoder {
     period_ns: u64,
@@ -28,8 +28,7 @@ impl Decoder {
     pub fn decode(&mut self, record: &[u8]) -> Option<Event> {
         match *record.first()? {
             tag::STACK_CHUNK => self.keep(bytemuck::try_from_bytes(record).ok()?),
-            tag::CPU_SAMPLE => return self.sample(record),
-            _ => {}
+            _ => return self.sample(record),
         }
         None
     }
@@ -47,6 +46,11 @@ impl Decoder {
         }
     }
 
+    fn sent_for(&mut self, header: &SampleHeader) -> Vec<(u64, Vec<u8>)> {
+        let kept = self.copies.remove(&(header.cpu, header.tag));
+        kept.filter(|(time_ns, _)| *time_ns == header.time_ns).unwrap_or_default().1.pieces
+    }
+
     fn sample(&mut self, record: &[u8]) -> Option<Event> {
         let (header, frames) = split::<SampleHeader>(record)?;
         let mut frames = frames.as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes));
@@ -58,25 +62,53 @@ impl Decoder {
             code_addresses: frames.take(header.user_frames.into()).collect(),
             stop,
             rest: (stop == Stop::Deferred).then(|| {
-                let kept = self.copies.remove(&(header.cpu, header.tag));
-                let pieces = kept
-                    .filter(|(time_ns, _)| *time_ns == header.time_ns)
-                    .unwrap_or_default()
-                    .1
-                    .pieces;
+                let pieces = if header.tag == tag::UNFINISHED_WAIT {
+                    read_stack(&header)
+                } else {
+                    self.sent_for(&header)
+                };
                 Box::new(StackCopy { registers: header.registers, pieces })
             }),
         });
+        let (occasion, weight_ns) = match header.tag {
+            tag::CPU_SAMPLE => (Occasion::Tick, self.period_ns),
+            tag::CALL => {
+                let off_cpu_ns = Some(header.part_ns).filter(|part| *part != u64::MAX);
+                (
+                    Occasion::Call {
+                        function: header.function,
+                        cpu: header.cpu.into(),
+                        off_cpu_ns,
+                    },
+                    header.duration_ns,
+                )
+            }
+            _ => (Occasion::Wait { runnable_ns: header.part_ns }, header.duration_ns),
+        };
         let sample = Sample {
-            kind: Kind::Cpu,
+            occasion,
             pid: header.pid,
             tid: header.tid,
             comm: Comm::new(&header.comm),
             cgroup_id: header.cgroup_id,
-            weight_ns: self.period_ns,
+            weight_ns,
             kernel_stack,
             user_stack,
         };
         Some(Event { time: Monotonic(header.time_ns), what: What::Sample(sample.into()) })
     }
+}
+
+/// Of a thread that is blocked, and so leaves its stack alone.
+fn read_stack(header: &SampleHeader) -> Vec<(u64, Vec<u8>)> {
+    let first = header.registers.sp() & !(STACK_CHUNK_BYTES as u64 - 1);
+    let starts = (first..first.saturating_add(STACK_COPY_BYTES as u64)).step_by(STACK_CHUNK_BYTES);
+    let chunk = |start| {
+        let mut bytes = vec![0; STACK_CHUNK_BYTES];
+        memory::read_process(header.tid, start, &mut bytes).then_some((start, bytes))
+    };
+    starts
+        .take_while(|start| *start <= header.image.start_stack || first > header.image.start_stack)
+        .filter_map(chunk)
+        .collect()
 }

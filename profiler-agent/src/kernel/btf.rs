@@ -1,7 +1,9 @@
-//! Finds struct members in the running kernel's BTF.
+//! Finds struct members and functions in the running kernel's BTF.
 //!
 //! Rust emits no CO-RE relocations and aya hides members. A general BTF library would build all
 //! 150,000 types to answer a dozen questions, so this only notes where each type starts.
+
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use profiler_common::settings::KernelOffsets;
@@ -11,12 +13,34 @@ pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const FUNCTION: u32 = 12;
 /// Typedefs, qualifiers and type tags, which only wrap another type.
 const WRAPPERS: [u32; 5] = [8, 9, 10, 11, 18];
 
-pub fn kernel_offsets() -> Result<KernelOffsets> {
+fn with_btf<T>(ask: impl FnOnce(&Btf) -> Result<T>) -> Result<T> {
     let bytes = std::fs::read(PATH).with_context(|| format!("cannot read {PATH}"))?;
-    let btf = Btf::parse(&bytes).with_context(|| format!("cannot parse {PATH}"))?;
+    ask(&Btf::parse(&bytes).with_context(|| format!("cannot parse {PATH}"))?)
+}
+
+pub fn kernel_offsets() -> Result<KernelOffsets> {
+    with_btf(offsets)
+}
+
+/// The type id of each function that the kernel describes.
+pub fn function_ids(names: &[&str]) -> Result<Vec<Option<u32>>> {
+    with_btf(|btf| {
+        let functions = (1..).zip(&btf.starts).filter(|(_, start)| btf.kind(**start) == FUNCTION);
+        let ids: HashMap<_, _> = functions.map(|(id, start)| (btf.name(*start), id)).collect();
+        Ok(names.iter().map(|name| ids.get(name.as_bytes()).copied()).collect())
+    })
+}
+
+pub fn has_tracepoint(name: &str) -> bool {
+    let name = format!("btf_trace_{name}");
+    with_btf(|btf| Ok(btf.starts.iter().any(|start| btf.is_named(*start, &name)))).unwrap_or(false)
+}
+
+fn offsets(btf: &Btf) -> Result<KernelOffsets> {
     let byte = |path| btf.bit_offset(path).map(|bits| bits / 8);
     Ok(KernelOffsets {
         task_flags: byte("task_struct.flags")?,
@@ -34,6 +58,16 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         pid_level: byte("pid.level")?,
         pid_numbers: byte("pid.numbers")?,
         pid_namespace_inode: byte("pid_namespace.ns.inum")?,
+        task_comm: byte("task_struct.comm")?,
+        task_state: byte("task_struct.__state")?,
+        task_on_cpu: byte("task_struct.on_cpu")?,
+        task_created_at: byte("task_struct.start_time")?,
+        task_runtime: byte("task_struct.se.sum_exec_runtime")?,
+        task_run_delay: byte("task_struct.sched_info.run_delay").unwrap_or(0),
+        task_cgroups: byte("task_struct.cgroups")?,
+        css_set_cgroup: byte("css_set.dfl_cgrp")?,
+        cgroup_node: byte("cgroup.kn")?,
+        kernfs_node_id: byte("kernfs_node.id")?,
         padding: 0,
     })
 }
@@ -81,9 +115,13 @@ impl<'a> Btf<'a> {
     }
 
     /// Types and members both start with their name.
-    fn is_named(&self, start: u32, name: &str) -> bool {
+    fn name(&self, start: u32) -> &'a [u8] {
         let text = self.strings.get(word(self.types, start) as usize..).unwrap_or_default();
-        text.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+        std::ffi::CStr::from_bytes_until_nul(text).unwrap_or_default().to_bytes()
+    }
+
+    fn is_named(&self, start: u32, name: &str) -> bool {
+        self.name(start) == name.as_bytes()
     }
 
     fn unwrapped(&self, id: u32) -> Option<u32> {

@@ -84,3 +84,20 @@ pub fn of_id(id: u64) -> Option<PathBuf> {
     let path = fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd())).ok()?;
     Some(Path::new("/").join(path.strip_prefix(mount).ok()?))
 }
+
+/// The cgroup of a running systemd unit. `nginx` means `nginx.service`.
+pub fn of_unit(unit: &str) -> Option<PathBuf> {
+    let names = [unit.to_string(), format!("{unit}.service")];
+    let mut slices = vec![mount()?.to_path_buf()];
+    while let Some(slice) = slices.pop() {
+        for path in fs::read_dir(slice).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if names.iter().any(|name| path.ends_with(name)) && path.is_dir() {
+                return Some(path);
+            }
+            slices.extend(
+                Some(path).filter(|path| path.extension().is_some_and(|kind| kind == "slice")),
+            );
+        }
+    }
+    None
+}

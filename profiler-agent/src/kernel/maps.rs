@@ -1,74 +1,78 @@
-//! The agent's side of the BPF maps.
+//! The agent's side of the BPF maps. Unlike aya's, these handles can be shared by threads, and
+//! used between fork and exec.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::marker::PhantomData;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use aya::Ebpf;
-use aya::maps::{Map, MapData, PerCpuArray};
+use anyhow::{Context, Result, ensure};
+use aya_obj::generated::{bpf_cmd, bpf_map_type};
 use bytemuck::Pod;
 use profiler_common::process::KernelProcess;
-use profiler_common::record::Counters;
 use profiler_common::unwind::table::{Page, PageKey};
 
-pub type Targets = HashMap<u32, u8>;
-pub type ProcessMap = HashMap<u32, KernelProcess>;
-pub type TablePages = HashMap<PageKey, Page>;
+use super::bpf;
+use super::loader::Loader;
 
-/// Unlike aya's, this handle can be shared by threads, and used between fork and exec.
+pub type Targets = Map<u32, u8>;
+pub type ProcessMap = Map<u32, KernelProcess>;
+pub type TablePages = Map<PageKey, Page>;
+
+/// A hash map, or an array whose keys are `u32`.
 #[derive(Clone)]
-pub struct HashMap<K, V> {
+pub struct Map<K, V> {
     fd: Arc<OwnedFd>,
-    types: std::marker::PhantomData<fn(K, V)>,
+    types: PhantomData<fn(K, V)>,
 }
 
-#[derive(Clone, Copy)]
-enum Command {
-    Lookup = 1,
-    Update = 2,
-    Delete = 3,
-    NextKey = 4,
-}
+impl<K: Pod, V: Pod> Map<K, V> {
+    pub(super) fn named(loader: &Loader, name: &str) -> Result<Self> {
+        Self::checked(loader, name, false)
+    }
 
-impl<K: Pod, V: Pod> HashMap<K, V> {
-    pub(super) fn named(ebpf: &Ebpf, name: &str) -> Result<Self> {
-        let Some(Map::HashMap(data) | Map::LruHashMap(data)) = ebpf.map(name) else {
-            anyhow::bail!("the BPF object has no hash map {name}")
-        };
-        let info = data.info()?;
-        let sizes = (info.key_size() as usize, info.value_size() as usize);
-        anyhow::ensure!(
-            sizes == (size_of::<K>(), size_of::<V>()),
+    fn checked(loader: &Loader, name: &str, per_cpu: bool) -> Result<Self> {
+        let fd = loader
+            .maps
+            .get(name)
+            .with_context(|| format!("the BPF object has no map {name}"))?
+            .try_clone()?;
+        // The type, the id, and the sizes of a key and a value.
+        let mut info = [0u32; 4];
+        let mut attributes =
+            [(size_of_val(&info) as u64) << 32 | fd.as_raw_fd() as u64, info.as_mut_ptr() as u64];
+        // SAFETY: the command takes a descriptor, a size and a buffer of that size.
+        unsafe { bpf::call(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attributes) }?;
+        let found = (
+            info[0] == bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY as u32,
+            info[2] as usize,
+            info[3] as usize,
+        );
+        ensure!(
+            found == (per_cpu, size_of::<K>(), size_of::<V>()),
             "the BPF map {name} has other types"
         );
-        Ok(Self {
-            fd: Arc::new(data.fd().as_fd().try_clone_to_owned()?),
-            types: Default::default(),
-        })
+        Ok(Self { fd: fd.into(), types: PhantomData })
     }
 
     /// # Safety
     /// `other` must point to what the command reads or writes beside the key.
-    unsafe fn call(&self, command: Command, key: Option<&K>, other: usize) -> io::Result<()> {
+    unsafe fn call(&self, command: bpf_cmd, key: Option<&K>, other: usize) -> io::Result<()> {
         let key = key.map_or(0, |key| &raw const *key as u64);
-        let attributes = [self.fd.as_raw_fd() as u64, key, other as u64, 0];
-        // SAFETY: this is the layout of `bpf_attr` for element commands, and `named` checked the sizes.
-        let result = unsafe {
-            libc::syscall(libc::SYS_bpf, command as i32, &attributes, size_of_val(&attributes))
-        };
-        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        // SAFETY: this is the layout for element commands, and `checked` compared the sizes.
+        unsafe { bpf::call(command, &mut [self.fd.as_raw_fd() as u64, key, other as u64, 0]) }
+            .map(drop)
     }
 
     pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
         // SAFETY: an update reads a value.
-        unsafe { self.call(Command::Update, Some(key), &raw const *value as usize) }
+        unsafe { self.call(bpf_cmd::BPF_MAP_UPDATE_ELEM, Some(key), &raw const *value as usize) }
     }
 
     pub fn get(&self, key: &K) -> Option<V> {
         let mut value = V::zeroed();
         // SAFETY: a lookup writes a value, and any bytes are a valid one.
-        unsafe { self.call(Command::Lookup, Some(key), &raw mut value as usize) }
+        unsafe { self.call(bpf_cmd::BPF_MAP_LOOKUP_ELEM, Some(key), &raw mut value as usize) }
             .ok()
             .map(|()| value)
     }
@@ -76,7 +80,7 @@ impl<K: Pod, V: Pod> HashMap<K, V> {
     /// It is no error if the key is absent.
     pub fn remove(&self, key: &K) {
         // SAFETY: a deletion uses only the key.
-        let _ = unsafe { self.call(Command::Delete, Some(key), 0) };
+        let _ = unsafe { self.call(bpf_cmd::BPF_MAP_DELETE_ELEM, Some(key), 0) };
     }
 
     /// A key may repeat if entries are removed meanwhile.
@@ -84,35 +88,47 @@ impl<K: Pod, V: Pod> HashMap<K, V> {
         let mut keys = Vec::new();
         let mut next = K::zeroed();
         // SAFETY: the command writes a key, and any bytes are a valid one.
-        while unsafe { self.call(Command::NextKey, keys.last(), &raw mut next as usize) }.is_ok() {
+        while unsafe {
+            self.call(bpf_cmd::BPF_MAP_GET_NEXT_KEY, keys.last(), &raw mut next as usize)
+        }
+        .is_ok()
+        {
             keys.push(next);
         }
         keys
     }
 }
 
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Plain<T>(T);
+/// A per-CPU array whose values consist of `u64` counts.
+#[derive(Clone)]
+pub struct Sums<V> {
+    map: Map<u32, V>,
+    cpus: usize,
+}
 
-// SAFETY: bytemuck's `Pod` promises all that aya's does.
-unsafe impl<T: Pod> aya::Pod for Plain<T> {}
-
-/// The counters of all CPUs.
-pub struct Counts(PerCpuArray<MapData, Plain<Counters>>);
-
-impl Counts {
-    pub(super) fn take_from(ebpf: &mut Ebpf) -> Result<Self> {
-        Ok(Self(ebpf.take_map("COUNTERS").context("the BPF object has no counters")?.try_into()?))
+impl<V: Pod> Sums<V> {
+    pub(super) fn named(loader: &Loader, name: &str) -> Result<Self> {
+        const { assert!(size_of::<V>().is_multiple_of(8)) };
+        Ok(Self {
+            map: Map::checked(loader, name, true)?,
+            cpus: aya::util::nr_cpus().map_err(|(_, error)| error)?,
+        })
     }
 
-    pub fn sum(&self) -> Result<Counters> {
-        let mut sum = Counters::default();
-        for Plain(one) in self.0.get(&0, 0)?.iter() {
-            let totals: &mut [u64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut sum));
-            let counts: &[u64] = bytemuck::cast_slice(std::slice::from_ref(one));
-            totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+    /// Over all CPUs.
+    pub fn get(&self, index: u32) -> io::Result<V> {
+        let mut values = vec![V::zeroed(); self.cpus];
+        // SAFETY: a lookup writes a value for each possible CPU.
+        unsafe {
+            self.map.call(bpf_cmd::BPF_MAP_LOOKUP_ELEM, Some(&index), values.as_mut_ptr() as usize)
+        }?;
+        let mut sum = [V::zeroed()];
+        for value in values.chunks(1) {
+            let totals = bytemuck::cast_slice_mut::<V, u64>(&mut sum).iter_mut();
+            totals
+                .zip(bytemuck::cast_slice::<V, u64>(value))
+                .for_each(|(total, count)| *total += count);
         }
-        Ok(sum)
+        Ok(sum[0])
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use memmap2::Mmap;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
 /// Only for a worker process: if the file changes, the parse goes wrong or dies of SIGBUS.
 pub fn map_in_worker(file: &File) -> io::Result<Mmap> {
@@ -24,4 +25,11 @@ pub fn vdso_copy() -> io::Result<File> {
     // SAFETY: the whole image is mapped, and it ends with the section headers.
     file.write_all(unsafe { std::slice::from_raw_parts(start.cast(), length) })?;
     Ok(file)
+}
+
+/// Fills `into` from another process, and returns whether all of it could be read.
+pub fn read_process(tid: u32, address: u64, into: &mut [u8]) -> bool {
+    let (length, pid) = (into.len(), nix::unistd::Pid::from_raw(tid as i32));
+    let remote = RemoteIoVec { base: address as usize, len: length };
+    process_vm_readv(pid, &mut [io::IoSliceMut::new(into)], &[remote]) == Ok(length)
 }

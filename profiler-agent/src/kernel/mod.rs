@@ -1,17 +1,24 @@
 //! The kernel's interfaces. All raw system calls and all unsafe code are in here.
 
-mod btf;
+mod bpf;
+pub mod btf;
 pub mod cgroup;
 pub mod checks;
 mod clock;
+pub mod kallsyms;
 pub mod launch;
+mod loader;
 mod maps;
 pub mod memory;
 pub mod perf;
+pub mod probes;
 mod programs;
 pub mod sandbox;
 mod version;
+pub mod waits;
 
+pub use bpf::Link;
 pub use clock::Monotonic;
-pub use maps::{Counts, ProcessMap, TablePages, Targets};
-pub use programs::{LoadOptions, Programs, Scope};
+pub use loader::{Loader, Role};
+pub use maps::{Map, ProcessMap, Sums, TablePages, Targets};
+pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, Programs, Scope};

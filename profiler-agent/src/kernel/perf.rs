@@ -28,7 +28,7 @@ pub fn online_cpus() -> io::Result<Vec<u32>> {
 
 /// Whether this process may open per-CPU events.
 pub fn probe() -> io::Result<()> {
-    open(&mut attributes(None), online_cpus()?.first().copied().unwrap_or(0)).map(drop)
+    open(&mut attributes(None), None, online_cpus()?.first().copied()).map(drop)
 }
 
 fn attributes(period_ns: Option<u64>) -> perf_event_attr {
@@ -60,10 +60,16 @@ fn attributes(period_ns: Option<u64>) -> perf_event_attr {
     attributes
 }
 
-pub(super) fn open(attributes: &mut perf_event_attr, cpu: u32) -> io::Result<File> {
+/// `None` stands for any process, or any CPU.
+pub(super) fn open(
+    attributes: &mut perf_event_attr,
+    pid: Option<u32>,
+    cpu: Option<u32>,
+) -> io::Result<File> {
+    let [pid, cpu] = [pid, cpu].map(|id| id.map_or(-1, |id| id as i32));
     // SAFETY: `attributes` is initialised and states its own size.
     let fd = checked(unsafe {
-        perf_event_open(attributes, -1, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into())
+        perf_event_open(attributes, pid, cpu, -1, abi::PERF_FLAG_FD_CLOEXEC.into())
     })?;
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { File::from_raw_fd(fd) })
@@ -75,7 +81,7 @@ fn checked(result: i32) -> io::Result<i32> {
 
 impl CpuEvent {
     pub fn open(cpu: u32, sampler: Option<Sampler>) -> io::Result<Self> {
-        let file = open(&mut attributes(sampler.map(|(_, period_ns)| period_ns)), cpu)?;
+        let file = open(&mut attributes(sampler.map(|(_, period_ns)| period_ns)), None, Some(cpu))?;
         let ring = MmapOptions::new().len(PAGE_BYTES + RING_BYTES).map_raw(&file)?;
         if let Some((program, _)) = sampler {
             // SAFETY: both descriptors are open.

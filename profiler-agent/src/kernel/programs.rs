@@ -1,22 +1,32 @@
-//! Loads the BPF programs.
+//! Creates the BPF maps, with the settings of one run.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::{MapData, RingBuf};
-use aya::programs::{PerfEvent, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use bytemuck::Zeroable;
-use profiler_common::settings::{MAX_CGROUPS, Settings};
+use bytemuck::{Pod, Zeroable};
+use profiler_common::calls::mode;
+use profiler_common::record::{Counters, bucket, tag};
+use profiler_common::settings::{CallSettings, MAX_CGROUPS, Settings, WaitSettings};
 
+use super::bpf::Link;
 use super::cgroup::Cgroup;
-use super::{Counts, ProcessMap, TablePages, Targets, btf};
+use super::loader::{Loader, Role};
+use super::{Map, ProcessMap, Sums, TablePages, Targets, btf};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BPF_OBJECT"));
 
 /// Live processes that can be followed by pid.
 const MAX_TARGETS: u32 = 32 << 10;
+/// Threads whose waits can be followed, and calls that can be open at once.
+const MAX_THREADS: u32 = 64 << 10;
+const MAX_OPEN_CALLS: u32 = 16 << 10;
+pub const MAX_FUNCTIONS: usize = 4096;
+pub const MAX_RULES: usize = 64;
 /// The kernel fixes this number.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
@@ -42,83 +52,127 @@ impl std::fmt::Display for Scope {
     }
 }
 
-pub struct LoadOptions<'a> {
-    pub scope: &'a Scope,
+pub struct LoadOptions {
+    pub scope: Scope,
     /// A power of two, and at least a page.
     pub ring_bytes: u32,
     pub max_processes: u32,
     pub max_table_pages: u32,
+    pub waits: WaitSettings,
+    pub calls: CallSettings,
 }
 
-/// Everything detaches and is freed when this is dropped, or when the process dies.
+/// The smallest maps, with nothing in scope.
+impl Default for LoadOptions {
+    fn default() -> Self {
+        let (waits, calls) = (Zeroable::zeroed(), Zeroable::zeroed());
+        Self {
+            scope: Scope::default(),
+            ring_bytes: 4096,
+            max_processes: 1,
+            max_table_pages: 1,
+            waits,
+            calls,
+        }
+    }
+}
+
+/// Everything detaches and is freed when its handle is dropped, or when the process dies.
 pub struct Programs {
-    ebpf: Ebpf,
+    pub loader: Loader,
     pub cgroups: Vec<Cgroup>,
     pub records: RingBuf<MapData>,
     pub log: EbpfLogger<&'static dyn log::Log>,
-    pub counts: Counts,
+    /// By tag.
+    pub counters: Sums<Counters>,
     pub targets: Targets,
     pub processes: ProcessMap,
     pub table_pages: TablePages,
+    _on_fork: Option<Link>,
 }
 
 impl Programs {
     pub fn load(options: &LoadOptions) -> Result<Self> {
-        let scope = options.scope;
+        let scope = &options.scope;
         ensure!(
             scope.cgroups.len() <= MAX_CGROUPS,
             "at most {MAX_CGROUPS} cgroups can be chosen; name their parent"
         );
         let cgroups =
             scope.cgroups.iter().map(|path| Cgroup::find(path)).collect::<Result<Vec<_>>>()?;
-        let settings = settings(options, &cgroups)?;
-        // The verifier then drops the log calls that are above this level.
-        let log_level = log::max_level() as u8;
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
-            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
-            .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("RECORDS", options.ring_bytes)
-            .map_max_entries("TARGETS", if scope.everything { 1 } else { MAX_TARGETS })
-            .map_max_entries("PROCESSES", options.max_processes)
-            .map_max_entries("TABLE_PAGES", options.max_table_pages)
-            .load(aya::include_bytes_aligned!(env!("BPF_OBJECT")))
-            .map_err(|error| {
-                anyhow!("cannot create the BPF maps: {error}; run `profctl doctor`")
-            })?;
-        let mut programs = Self {
+        let mut ebpf = create_maps(options, &settings(options, &cgroups)?)?;
+        let loader = Loader::new(
+            OBJECT,
+            ebpf.maps()
+                .map(|(name, map)| Ok((name.into(), descriptor(map)?)))
+                .collect::<Result<_>>()?,
+        )?;
+        let on_fork = || -> Result<Link> {
+            Ok(Link::to_tracepoint(
+                &loader.load("on_fork", Role::Tracepoint)?,
+                c"sched_process_fork",
+            )?)
+        };
+        Ok(Self {
             cgroups,
             records: ebpf.take_map("RECORDS").context("the BPF object has no ring")?.try_into()?,
             log: EbpfLogger::init(&mut ebpf)?,
-            counts: Counts::take_from(&mut ebpf)?,
-            targets: Targets::named(&ebpf, "TARGETS")?,
-            processes: ProcessMap::named(&ebpf, "PROCESSES")?,
-            table_pages: TablePages::named(&ebpf, "TABLE_PAGES")?,
-            ebpf,
-        };
-        programs.program::<PerfEvent>("on_clock")?.load().map_err(refused)?;
-        if !scope.everything {
-            let on_fork = programs.program::<RawTracePoint>("on_fork")?;
-            on_fork.load().map_err(refused)?;
-            on_fork.attach("sched_process_fork")?;
-        }
-        Ok(programs)
+            counters: Sums::named(&loader, "COUNTERS")?,
+            targets: Map::named(&loader, "TARGETS")?,
+            processes: Map::named(&loader, "PROCESSES")?,
+            table_pages: Map::named(&loader, "TABLE_PAGES")?,
+            _on_fork: (!scope.everything).then(on_fork).transpose()?,
+            loader,
+        })
     }
 
-    fn program<T>(&mut self, name: &str) -> Result<&mut T>
-    where
-        for<'a> &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
-    {
-        Ok(self
-            .ebpf
-            .program_mut(name)
-            .with_context(|| format!("the BPF object has no {name}"))?
-            .try_into()?)
+    pub fn sampler(&self) -> Result<OwnedFd> {
+        self.loader.load("on_clock", Role::PerfEvent)
     }
 
-    pub fn sampler(&self) -> Result<BorrowedFd<'_>> {
-        Ok(self.ebpf.program("on_clock").context("the BPF object has no sampler")?.fd()?.as_fd())
+    pub fn map<K: Pod, V: Pod>(&self, name: &str) -> Result<Map<K, V>> {
+        Map::named(&self.loader, name)
     }
+
+    pub fn sums<V: Pod>(&self, name: &str) -> Result<Sums<V>> {
+        Sums::named(&self.loader, name)
+    }
+}
+
+/// Every map in the object is created, so one that this run does not use gets one entry.
+fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
+    let LoadOptions { waits, calls, .. } = options;
+    let sized = |used: bool, entries: u32| if used { entries } else { 1 };
+    // The verifier then drops the log calls that are above this level.
+    let log_level = log::max_level() as u8;
+    EbpfLoader::new()
+        .btf(None)
+        .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
+        .override_global(aya_log::LEVEL, &log_level, true)
+        .map_max_entries("RECORDS", options.ring_bytes)
+        .map_max_entries("PROCESSES", options.max_processes)
+        .map_max_entries("TABLE_PAGES", options.max_table_pages)
+        .map_max_entries("TARGETS", sized(!options.scope.everything, MAX_TARGETS))
+        .map_max_entries(
+            "SCRATCH",
+            sized(waits.threshold_ns != 0 || calls.mode != 0, tag::LAST.into()),
+        )
+        .map_max_entries("THREADS", sized(waits.threshold_ns != 0 || calls.split != 0, MAX_THREADS))
+        .map_max_entries("OPEN_CALLS", sized(calls.mode >= mode::HISTOGRAM, MAX_OPEN_CALLS))
+        .map_max_entries("CALL_COUNTS", sized(calls.mode == mode::COUNT, MAX_FUNCTIONS as u32))
+        .map_max_entries("CALL_RULES", MAX_RULES as u32)
+        .map_max_entries("BUCKETS", bucket::FIRST_RULE + MAX_RULES as u32)
+        .load(OBJECT)
+        .map_err(|error| anyhow!("cannot create the BPF maps: {error}; run `profctl doctor`"))
+}
+
+fn descriptor(map: &aya::maps::Map) -> Result<OwnedFd> {
+    use aya::maps::Map::*;
+    let (Array(data) | PerCpuArray(data) | HashMap(data) | LruHashMap(data) | RingBuf(data)) = map
+    else {
+        anyhow::bail!("the BPF object has a map of an unexpected type")
+    };
+    Ok(data.fd().as_fd().try_clone_to_owned()?)
 }
 
 fn settings(options: &LoadOptions, cgroups: &[Cgroup]) -> Result<Settings> {
@@ -132,26 +186,13 @@ fn settings(options: &LoadOptions, cgroups: &[Cgroup]) -> Result<Settings> {
         everything: options.scope.everything.into(),
         children: options.scope.children.into(),
         wake_at_bytes: u64::from(options.ring_bytes) / 4,
+        waits: options.waits,
+        calls: options.calls,
+        own_pid: std::process::id(),
         ..Settings::zeroed()
     };
     for (filter, cgroup) in settings.cgroups.iter_mut().zip(cgroups) {
         *filter = cgroup.filter;
     }
     Ok(settings)
-}
-
-/// The verifier's whole log is far too long for an error, so it goes to the debug level.
-fn refused(error: ProgramError) -> anyhow::Error {
-    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
-    let log = verifier_log.to_string();
-    tracing::debug!("the verifier's log:\n{log}");
-    let is_summary = |line: &&str| {
-        ["processed ", "verification time", "stack depth"]
-            .iter()
-            .any(|start| line.starts_with(start))
-    };
-    let reason = log.lines().rev().find(|line| !is_summary(line)).unwrap_or_default();
-    anyhow!(
-        "the kernel refused a BPF program: {io_error} {reason}; it takes Linux 6.1 or later, with BPF tracing allowed"
-    )
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +10,17 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
+use profiler_common::record::{Counters, tag};
+use profiler_model::Kind;
 
+use super::Options;
 use super::queue::Sender;
 use super::scope_filter::ScopeFilter;
-use super::statistics::{Losses, QUEUE_FULL, RING_FULL, Shared, add_loss};
+use super::statistics::{Losses, NESTED, QUEUE_FULL, RATE_LIMIT, RING_FULL, Shared, add_loss};
 use crate::binaries::Binaries;
 use crate::events::{Event, Merger, What, records, sideband};
 use crate::kernel::perf::{self, CpuEvent};
+use crate::kernel::waits::Waits;
 use crate::kernel::{Monotonic, Programs};
 
 /// How often events are passed on. While the kernel is sending stack copies it is waiting for
@@ -26,6 +30,13 @@ const URGENT_TICK: Duration = Duration::from_millis(30);
 /// How long after its timestamp an event may still reach its ring.
 const REORDER_WINDOW: Duration = Duration::from_millis(10);
 const UPKEEP: Duration = Duration::from_secs(2);
+
+const KINDS: [(u8, Kind); 4] = [
+    (tag::CPU_SAMPLE, Kind::Cpu),
+    (tag::WAIT, Kind::OffCpu),
+    (tag::CALL, Kind::Call),
+    (tag::UNFINISHED_WAIT, Kind::OffCpu),
+];
 
 const STOP: u64 = 1;
 const READABLE: u64 = 0;
@@ -40,7 +51,9 @@ pub struct Drain {
     programs: Programs,
     scope: ScopeFilter,
     binaries: Arc<Binaries>,
-    period_ns: u64,
+    waits: Option<Waits>,
+    /// With its period.
+    sampler: Option<(OwnedFd, u64)>,
     epoll: Epoll,
     cpus: BTreeMap<u32, CpuEvent>,
     decoder: records::Decoder,
@@ -49,22 +62,29 @@ pub struct Drain {
     /// Everything before this has been passed on.
     watermark: Monotonic,
     urgent: bool,
-    ring_full: u64,
+    /// As last read, in the order of `KINDS`.
+    counters: [Counters; KINDS.len()],
 }
 
 impl Drain {
     /// Sampling starts here.
     pub fn new(
         programs: Programs,
+        waits: Option<Waits>,
         scope: ScopeFilter,
         binaries: Arc<Binaries>,
-        period_ns: u64,
+        options: &Options,
     ) -> Result<Self> {
+        let period_ns = options.period_ns();
         let mut drain = Self {
+            sampler: (period_ns > 0)
+                .then(|| programs.sampler())
+                .transpose()?
+                .map(|program| (program, period_ns)),
             programs,
+            waits,
             scope,
             binaries,
-            period_ns,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             cpus: BTreeMap::new(),
             decoder: records::Decoder::new(period_ns),
@@ -72,10 +92,13 @@ impl Drain {
             buffer: Vec::new(),
             watermark: Monotonic::now(),
             urgent: true,
-            ring_full: 0,
+            counters: Default::default(),
         };
         drain.watch(&drain.programs.records, READABLE)?;
-        drain.follow_cpus()?;
+        if options.has_user_frames() {
+            drain.follow_cpus()?;
+        }
+        drain.waits.iter().try_for_each(|waits| waits.begin(Monotonic::now()))?;
         Ok(drain)
     }
 
@@ -89,8 +112,11 @@ impl Drain {
     fn follow_cpus(&mut self) -> Result<()> {
         for cpu in perf::online_cpus().context("cannot list the CPUs; mount /sys")? {
             if !self.cpus.contains_key(&cpu) {
-                let event = CpuEvent::open(cpu, Some((self.programs.sampler()?, self.period_ns)))
-                    .map_err(|error| {
+                let event = CpuEvent::open(
+                    cpu,
+                    self.sampler.as_ref().map(|(program, period_ns)| (program.as_fd(), *period_ns)),
+                )
+                .map_err(|error| {
                     anyhow::anyhow!("cannot sample CPU {cpu}: {error}; run `profctl doctor`")
                 })?;
                 self.watch(&event, READABLE)?;
@@ -122,6 +148,8 @@ impl Drain {
             }
         }
         self.cpus.values().for_each(CpuEvent::disable);
+        self.read_rings();
+        self.waits.iter().try_for_each(Waits::end)?;
         self.read_rings();
         self.pass_on(Monotonic::now(), out, statistics)
     }
@@ -165,6 +193,24 @@ impl Drain {
         self.programs.log.flush();
     }
 
+    /// Since the last call.
+    fn lost_in_kernel(&mut self) -> Result<Losses> {
+        let mut lost = Losses::new();
+        for ((tag, kind), before) in KINDS.into_iter().zip(&mut self.counters) {
+            let now = self.programs.counters.get(tag.into())?;
+            let reasons = [
+                (RING_FULL, now.ring_full - before.ring_full),
+                (RATE_LIMIT, now.rate_limit - before.rate_limit),
+                (NESTED, now.nested - before.nested),
+            ];
+            reasons
+                .into_iter()
+                .for_each(|(reason, count)| add_loss(&mut lost, &kind.loss_key(reason), count));
+            *before = now;
+        }
+        Ok(lost)
+    }
+
     fn pass_on(
         &mut self,
         watermark: Monotonic,
@@ -177,18 +223,16 @@ impl Drain {
         let copies = events.iter().filter(|event| event.has_stack_copy()).count();
         self.urgent = copies > 0 && 4 * copies >= events.len();
 
-        let mut lost = Losses::new();
-        let counts = self.programs.counts.sum()?;
-        add_loss(
-            &mut lost,
-            RING_FULL,
-            counts.ring_full - std::mem::replace(&mut self.ring_full, counts.ring_full),
-        );
-        statistics.update(|statistics| statistics.taken = counts.taken);
+        let mut lost = self.lost_in_kernel()?;
+        statistics.update(|statistics| {
+            statistics.taken = self.counters.iter().map(|counters| counters.taken).sum()
+        });
         if out.is_full() {
-            let before = events.len();
-            events.retain(|event| !matches!(event.what, What::Sample(_)));
-            add_loss(&mut lost, QUEUE_FULL, (before - events.len()) as u64);
+            events.retain(|event| {
+                let What::Sample(sample) = &event.what else { return true };
+                add_loss(&mut lost, &sample.occasion.kind().loss_key(QUEUE_FULL), 1);
+                false
+            });
         }
         if out.is_overfull() && !events.is_empty() {
             events = vec![Event { time: range.start, what: What::Gap }];

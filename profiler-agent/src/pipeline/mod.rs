@@ -3,10 +3,14 @@
 mod collector;
 mod drain;
 mod name;
+mod options;
 mod queue;
 mod scope_filter;
+mod shape;
 mod statistics;
 mod walk;
 
-pub use collector::{Collector, MAX_FREQUENCY_HZ, Options, UnwindMode};
+pub use collector::{Collector, Prepared};
+pub use options::{MAX_FREQUENCY_HZ, Options, UnwindMode, WaitOptions};
+pub use scope_filter::check_pids;
 pub use statistics::{Shared, Statistics};

@@ -6,6 +6,7 @@ use profiler_model::time::UnixNanos;
 use profiler_model::{Block, Coverage, Dictionary, Interned, Labels, Sample, Stack, Weight};
 use rustc_hash::FxHashMap;
 
+use super::shape::Shaper;
 use super::statistics::{Statistics, add_loss};
 use super::walk::{Batch, Thread};
 use crate::kernel::Monotonic;
@@ -19,6 +20,7 @@ const CLOCK_STEP_NS: u64 = 20_000_000;
 pub struct Namer {
     frames: Frames,
     dictionary: Dictionary,
+    shaper: Shaper,
     labels: FxHashMap<Thread, Interned<Labels>>,
     period_ns: u64,
     /// The wall time at which the monotonic clock read 0.
@@ -31,9 +33,10 @@ fn epoch() -> UnixNanos {
 }
 
 impl Namer {
-    pub fn new(frames: Frames, period_ns: u64) -> Self {
+    pub fn new(frames: Frames, period_ns: u64, functions: &[(String, bool)]) -> Self {
         Self {
             frames,
+            shaper: Shaper::new(functions),
             dictionary: Dictionary::default(),
             labels: FxHashMap::default(),
             period_ns,
@@ -56,7 +59,8 @@ impl Namer {
         batch.kernel_code.drain(..).for_each(|code| self.frames.announce(code));
         let Self { frames, dictionary, labels, epoch, .. } = self;
         frames.prepare(&batch.locations, &batch.binaries, dictionary);
-        let samples = batch.samples.iter().map(|walked| {
+        let mut samples = Vec::with_capacity(batch.samples.len());
+        for walked in &batch.samples {
             let thread = walked.thread;
             let labels = labels
                 .entry(thread)
@@ -65,16 +69,17 @@ impl Namer {
                 .iter()
                 .map(|location| frames.frame(*location, dictionary));
             let stack = Stack { frames: frames.collect(), outcome: walked.outcome };
-            Sample {
+            let sample = Sample {
                 // A straggler counts in the block that it came with.
                 time: Some(epoch.plus(walked.time.max(batch.range.start).0)),
-                kind: walked.kind,
+                kind: walked.occasion.kind(),
+                call: None,
                 labels: labels.clone(),
                 stack: dictionary.stack(stack),
                 weight: Weight { count: 1, nanos: walked.weight_ns },
-            }
-        });
-        let samples = samples.collect();
+            };
+            self.shaper.shape(walked.occasion, sample, dictionary, &mut samples);
+        }
         let range = epoch.plus(batch.range.start.0)..epoch.plus(batch.range.end.0);
         Block {
             samples,

@@ -5,11 +5,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use profiler_model::Outcome;
 
-/// Samples by the reason for their loss.
+/// Samples by [`profiler_model::Kind::loss_key`].
 pub type Losses = BTreeMap<String, u64>;
 
 /// BPF found no room for the sample.
 pub const RING_FULL: &str = "ring_full";
+/// More came than the configured rate allows.
+pub const RATE_LIMIT: &str = "rate_limit";
+/// It came while another probe on the same CPU was being handled.
+pub const NESTED: &str = "nested";
 /// A later stage was too far behind.
 pub const QUEUE_FULL: &str = "queue_full";
 

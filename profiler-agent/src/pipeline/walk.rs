@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use profiler_model::{Kind, Outcome};
+use profiler_model::Outcome;
 use rustc_hash::FxHashMap;
 
 use super::drain;
 use super::statistics::{Losses, QUEUE_FULL, add_loss};
 use crate::binaries::{Binary, BinaryId};
-use crate::events::{Comm, Event, KernelCode, Sample, What};
+use crate::events::{Comm, Event, KernelCode, Occasion, Sample, What};
 use crate::kernel::Monotonic;
 use crate::processes::Processes;
 use crate::processes::labels::{Placement, Placements};
@@ -32,7 +32,7 @@ pub struct Thread {
 
 pub struct Walked {
     pub time: Monotonic,
-    pub kind: Kind,
+    pub occasion: Occasion,
     pub thread: Thread,
     pub weight_ns: u64,
     /// In the batch's `locations`.
@@ -61,7 +61,9 @@ impl Batch {
     }
 
     pub fn drop_samples(&mut self) {
-        add_loss(&mut self.lost, QUEUE_FULL, self.samples.len() as u64);
+        self.samples.iter().for_each(|sample| {
+            add_loss(&mut self.lost, &sample.occasion.kind().loss_key(QUEUE_FULL), 1)
+        });
         (self.samples, self.locations) = (Vec::new(), Vec::new());
     }
 }
@@ -141,7 +143,7 @@ impl Walker {
     }
 
     fn sample(&mut self, time: Monotonic, sample: &Sample) {
-        let Sample { kind, pid, tid, comm, cgroup_id, weight_ns, .. } = *sample;
+        let Sample { occasion, pid, tid, comm, cgroup_id, weight_ns, .. } = *sample;
         let batch = &mut self.batch;
         let first = batch.locations.len();
         let callers = sample.kernel_stack.iter().enumerate();
@@ -168,7 +170,7 @@ impl Walker {
         let thread = Thread { pid, tid, comm, process, cgroup_id };
         batch.samples.push(Walked {
             time,
-            kind,
+            occasion,
             thread,
             weight_ns,
             stack: first..batch.locations.len(),

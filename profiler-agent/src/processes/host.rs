@@ -30,7 +30,7 @@ pub struct Proc(pub Arc<Binaries>);
 impl Host for Proc {
     fn snapshot(&self, pid: u32, tid: u32) -> Option<Snapshot> {
         [tid, pid].into_iter().find_map(|tid| {
-            let start_stack = stat_field(tid, START_STACK)?;
+            let start_stack: u64 = stat_field(tid, START_STACK)?;
             let lines = BufReader::new(File::open(format!("/proc/{tid}/maps")).ok()?).split(b'\n');
             let regions = lines
                 .map_while(Result::ok)
@@ -38,7 +38,7 @@ impl Host for Proc {
                 .collect();
             let name = Comm::new(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?);
             // An exec in between would have mixed two programs.
-            (stat_field(tid, START_STACK)? == start_stack).then_some(Snapshot {
+            (stat_field(tid, START_STACK) == Some(start_stack)).then_some(Snapshot {
                 name,
                 start_stack,
                 regions,
@@ -77,10 +77,11 @@ impl Proc {
 }
 
 /// Fields of `/proc/PID/stat`, numbered as in proc(5).
+const STATE: usize = 3;
 const PARENT: usize = 4;
 const START_STACK: usize = 28;
 
-fn stat_field(id: u32, number: usize) -> Option<u64> {
+fn stat_field<T: std::str::FromStr>(id: u32, number: usize) -> Option<T> {
     let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
     // The second field is the name, which may hold anything.
     let after_name = stat.rsplit(|byte| *byte == b')').next()?;
@@ -89,6 +90,12 @@ fn stat_field(id: u32, number: usize) -> Option<u64> {
 
 pub fn exists(pid: u32) -> bool {
     Path::new(&format!("/proc/{pid}")).exists()
+}
+
+/// Unlike [`exists`], this is false for a process that only waits to be reaped.
+pub fn is_running(pid: u32) -> bool {
+    ids_in(format!("/proc/{pid}/task")).any(|tid| tid != pid)
+        || stat_field::<char>(pid, STATE).is_some_and(|state| state != 'Z')
 }
 
 /// The process that a thread belongs to.
@@ -110,7 +117,7 @@ pub fn ids_in(directory: impl AsRef<Path>) -> impl Iterator<Item = u32> {
 pub fn descendants(roots: &[u32]) -> Vec<u32> {
     let mut children = rustc_hash::FxHashMap::<u32, Vec<u32>>::default();
     for pid in ids_in("/proc") {
-        children.entry(stat_field(pid, PARENT).unwrap_or(0) as u32).or_default().push(pid);
+        children.entry(stat_field(pid, PARENT).unwrap_or(0)).or_default().push(pid);
     }
     let (mut found, mut next) = (Vec::new(), roots.to_vec());
     while let Some(parent) = next.pop() {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use profiler_model::formats::{pprof, wire};
-use profiler_model::time::UnixNanos;
-use profiler_model::{Detail, Selection, Source};
+use profiler_model::time::{UnixNanos, nanos};
+use profiler_model::{Detail, Kind, Selection, Source};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_server::{Profiler, ProfilerServer};
 use tokio_stream::StreamExt;
@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 use super::streaming::{Queries, Stream};
 use super::{Socket, targets};
 use crate::history::Recent;
-use crate::pipeline::{Options, Shared};
+use crate::pipeline::{Collector, Options, Shared};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_REQUEST_BYTES: usize = 64 << 10;
@@ -24,19 +24,42 @@ pub struct Service {
     history: Arc<Recent>,
     statistics: Shared,
     options: Options,
+    rules: Vec<v1::Rule>,
     started: UnixNanos,
     queries: Queries,
 }
 
 impl Service {
-    pub fn new(history: Arc<Recent>, statistics: Shared, options: Options) -> Self {
+    pub fn new(history: Arc<Recent>, collector: &Collector) -> Self {
+        let rules =
+            collector.tracer.iter().flat_map(|tracer| &tracer.rules).map(|state| v1::Rule {
+                functions: state.rule.functions.clone(),
+                threshold_ns: nanos(state.rule.threshold),
+                attached: *state.attached.as_ref().unwrap_or(&0) as u32,
+                error: state.attached.clone().err().unwrap_or_default(),
+            });
+        let (statistics, options) = (collector.statistics.clone(), collector.options.clone());
         Self {
             history,
             statistics,
             options,
+            rules: rules.collect(),
             started: UnixNanos::now(),
             queries: Queries::default(),
         }
+    }
+
+    fn require(&self, kind: Kind) -> Result<(), Status> {
+        let problem = match kind {
+            Kind::OffCpu if self.options.waits.is_none() => {
+                "this agent records no waits; set off_cpu.enabled in its config, and see its log"
+            }
+            Kind::Call if self.rules.is_empty() => {
+                "this agent has no rules for slow calls; add slow_calls to its config, or use `profctl funcslower`"
+            }
+            _ => return Ok(()),
+        };
+        Err(Status::failed_precondition(problem))
     }
 
     /// A bad selection is refused before the stream starts.
@@ -55,6 +78,7 @@ impl Service {
         };
         let selection =
             checked().map_err(|error| Status::invalid_argument(format!("{error:#}")))?;
+        self.require(selection.kind)?;
         let history = Arc::clone(&self.history);
         self.queries.stream(move |send| query(&history, &selection, send)).await
     }
@@ -133,6 +157,12 @@ impl Profiler for Service {
             walks_in_agent: statistics.walks_in_agent,
             kernel_table_bytes: statistics.kernel_table_bytes,
             kernel_table_limit_bytes: self.options.kernel_table_bytes,
+            wait_threshold_ns: self
+                .options
+                .waits
+                .as_ref()
+                .map_or(0, |waits| nanos(waits.threshold)),
+            rules: self.rules.clone(),
             oldest_unix_ns: self.history.oldest().map_or(0, |time| time.0),
         }))
     }

@@ -1,11 +1,11 @@
 //! Names in the kernel, its modules and its BPF programs.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
+
 use std::ops::Range;
 
 use crate::events::KernelCode;
+use crate::kernel::kallsyms::{self, Symbol};
 
 /// kallsyms gives no sizes. Outside the kernel's own text, an address this far past a symbol is in
 /// some code that has none.
@@ -86,41 +86,28 @@ struct Kallsyms {
 
 impl Kallsyms {
     fn read() -> Self {
-        let modules = loaded_modules();
-        let table = File::open("/proc/kallsyms")
-            .map(|file| Self::parse(BufReader::with_capacity(64 << 10, file)));
-        Self { modules, ..table.unwrap_or_default() }
+        Self::collect(|add| kallsyms::for_each(add))
     }
 
-    fn parse(mut lines: impl BufRead) -> Self {
-        let mut table = Self::default();
-        let mut line = String::new();
-        while lines.read_line(&mut line).is_ok_and(|length| length > 0) {
-            table.add(&line);
-            line.clear();
-        }
+    fn collect(list: impl FnOnce(&mut dyn FnMut(Symbol))) -> Self {
+        let mut table = Self { modules: loaded_modules(), ..Self::default() };
+        list(&mut |symbol| table.add(symbol));
         table.symbols.sort_by_key(|(address, _)| *address);
         table.symbols.shrink_to_fit();
         table.names.shrink_to_fit();
         table
     }
 
-    /// From a line like `ffffffffc0001000 t name\t[module]`.
-    fn add(&mut self, line: &str) -> Option<()> {
-        let (address, rest) = line.split_once(' ')?;
-        let name = rest.strip_prefix(['t', 'T', 'w', 'W'])?.trim();
-        let address = u64::from_str_radix(address, 16).ok().filter(|address| *address != 0)?;
+    fn add(&mut self, Symbol { address, name, module }: Symbol) {
         match name {
+            _ if address == 0 => {}
             "_stext" => self.text.start = address,
             "_etext" => self.text.end = address,
-            // The padding before each function.
-            _ if name.starts_with("__pfx_") => {}
             _ => {
                 self.symbols.push((address, self.names.len() as u32));
-                self.names.extend([name, "\n"]);
+                self.names.extend([name, module.map_or("", |_| "\t"), module.unwrap_or(""), "\n"]);
             }
         }
-        Some(())
     }
 
     fn find(&self, address: u64) -> Option<KernelSymbol<'_>> {
@@ -152,8 +139,7 @@ mod tests {
     #[test]
     fn code_that_comes_later_does_not_take_a_neighbours_name() {
         let text = "1000 T _stext\n1000 T __entry_text_start\n1000 T entry\n1100 D data\n2000 T _etext\n90000 t work\t[ext4]\n";
-        let listed =
-            Some(Kallsyms { modules: loaded_modules(), ..Kallsyms::parse(text.as_bytes()) });
+        let listed = Some(Kallsyms::collect(|add| kallsyms::parse(text.as_bytes(), add)));
         let mut symbols = KernelSymbols { listed, ..KernelSymbols::default() };
         symbols.announce(KernelCode { addresses: 0x90100..0x90200, name: "old".into() });
         symbols.announce(KernelCode { addresses: 0x900f0..0x90180, name: "new".into() });

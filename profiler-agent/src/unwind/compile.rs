@@ -14,6 +14,7 @@ use profiler_common::unwind::{Rule, register};
 
 use super::table::Table;
 use super::{eh_frame, infer};
+use crate::binaries::eh_frame::Frames;
 use crate::binaries::elf::{Elf, Layout, Placed};
 use crate::binaries::worker::Job;
 use crate::kernel::memory;
@@ -42,7 +43,7 @@ fn compile(bytes: &[u8]) -> Result<Table> {
     ensure!(elf.architecture() == Architecture::X86_64, "it is not x86-64 code");
     let layout = Layout::of(&elf);
     let mut described = Vec::new();
-    let mut covered = eh_frame::translate(&elf, &layout, &mut described)?;
+    let mut covered = eh_frame::translate(&Frames::of(&elf, &layout), &mut described)?;
     covered.sort_by_key(|range| range.start);
 
     let symbols = elf.symbols().chain(elf.dynamic_symbols());

@@ -4,34 +4,21 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Operation,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
+    CfaRule, EhFrame, Operation, RegisterRule, UnwindContext, UnwindExpression, UnwindTableRow,
+    X86_64,
 };
-use object::read::elf::ProgramHeader;
 use profiler_common::unwind::{Rule, RuleKind, Slot, register};
 
 use super::table::MAX_WORDS;
-use crate::binaries::elf::{self, Elf, Layout, Placed};
-
-type Reader<'a> = EndianSlice<'a, LittleEndian>;
+use crate::binaries::eh_frame::{Frames, Reader};
 
 /// Appends (address, rule) to `rows`, and returns the address ranges that these cover.
-pub fn translate(
-    elf: &Elf,
-    layout: &Layout,
-    rows: &mut Vec<(u64, Rule)>,
-) -> Result<Vec<Range<u64>>> {
-    let Some(placed) = locate(elf, layout) else { return Ok(Vec::new()) };
-    let section = EhFrame::new(placed.bytes, LittleEndian);
-    let bases = BaseAddresses::default().set_eh_frame(placed.address);
+pub fn translate(frames: &Frames, rows: &mut Vec<(u64, Rule)>) -> Result<Vec<Range<u64>>> {
+    let Frames { section, bases } = frames;
     let mut context = UnwindContext::new();
     let mut covered = Vec::new();
-    let mut entries = section.entries(&bases);
-    while let Ok(Some(entry)) = entries.next() {
-        // An entry that cannot be read costs its own function, not the file.
-        let CieOrFde::Fde(partial) = entry else { continue };
-        let Ok(function) = partial.parse(EhFrame::cie_from_offset) else { continue };
-        let Ok(mut table) = function.rows(&section, &bases, &mut context) else { continue };
+    for function in frames.functions() {
+        let Ok(mut table) = function.rows(section, bases, &mut context) else { continue };
         let start = function.initial_address();
         let mut end = start;
         while let Ok(Some(row)) = table.next_row() {
@@ -42,31 +29,16 @@ pub fn translate(
             end = addresses.end;
             if function.is_signal_trampoline() {
                 rows.push((addresses.start, Rule::SIGNAL));
-            } else if let Some(pushed_from) = stub_push_offset(row, &section) {
+            } else if let Some(pushed_from) = stub_push_offset(row, section) {
                 stub_rows(addresses, pushed_from, rows);
             } else {
-                rows.push((addresses.start, rule(row, &section).unwrap_or(Rule::UNSUPPORTED)));
+                rows.push((addresses.start, rule(row, section).unwrap_or(Rule::UNSUPPORTED)));
             }
             ensure!(rows.len() <= MAX_WORDS, "it has more than {MAX_WORDS} unwind rows");
         }
         covered.push(start..end);
     }
     Ok(covered)
-}
-
-/// Section headers can be stripped. The program header that the C++ runtime uses cannot.
-fn locate<'a>(elf: &Elf<'a>, layout: &Layout) -> Option<Placed<'a>> {
-    elf::section(elf, ".eh_frame").or_else(|| {
-        let endian = elf.endian();
-        let mut headers = elf.elf_program_headers().iter();
-        let header =
-            headers.find(|header| header.p_type(endian) == object::elf::PT_GNU_EH_FRAME)?;
-        let bases = BaseAddresses::default().set_eh_frame_hdr(header.p_vaddr(endian));
-        let index = EhFrameHdr::new(header.data(endian, elf.data()).ok()?, LittleEndian)
-            .parse(&bases, 8)
-            .ok()?;
-        layout.bytes_from(elf.data(), index.eh_frame_ptr().direct().ok()?)
-    })
 }
 
 fn operations<'a>(

@@ -232,7 +232,7 @@ mod tests {
             5,
         );
         let sample = Sample {
-            kind: Default::default(),
+            occasion: crate::events::Occasion::Tick,
             pid: 1,
             tid: 1,
             comm: Comm::default(),

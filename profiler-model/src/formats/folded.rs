@@ -7,7 +7,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use crate::text::printable;
-use crate::{Frame, FrameKind, Stack, Totals};
+use crate::{Frame, FrameKind, Kind, Stack, Totals};
 
 pub const KERNEL_SUFFIX: &str = "_[k]";
 
@@ -18,7 +18,14 @@ pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
+/// Whether counts are microseconds. Waits differ in length, so their number would say little, and
+/// CPU samples beside them must be in the same unit.
+pub fn counts_time(totals: &Totals) -> bool {
+    totals.iter().any(|((kind, ..), _)| *kind != Kind::Cpu)
+}
+
 pub fn fold(totals: &Totals) -> BTreeMap<String, u64> {
+    let counts_time = counts_time(totals);
     let mut frames = FxHashMap::default();
     let mut counts = BTreeMap::new();
     for ((_, labels, stack), weight) in totals.iter() {
@@ -34,8 +41,12 @@ pub fn fold(totals: &Totals) -> BTreeMap<String, u64> {
             line += frames.entry(frame).or_insert_with(|| fields(frame)).as_str();
         }
         let count: &mut u64 = counts.entry(line).or_default();
-        *count = count.saturating_add(weight.count);
+        *count = count.saturating_add(if counts_time { weight.nanos } else { weight.count });
     }
+    if counts_time {
+        counts.values_mut().for_each(|nanos| *nanos = nanos.saturating_add(500) / 1000);
+    }
+    counts.retain(|_, count| *count > 0);
     counts
 }
 

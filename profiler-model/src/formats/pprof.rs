@@ -10,7 +10,7 @@ use profiler_proto::pprof;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::{Frame, Interned, Labels, Line, Module, Stack, Text, Totals};
+use crate::{Frame, Interned, Kind, Labels, Line, Module, Stack, Text, Totals};
 
 pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::fast());
@@ -22,29 +22,36 @@ pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
 fn encode(totals: &Totals) -> pprof::Profile {
     let mut tables = Tables::default();
     tables.string("");
+    let mut kinds = Vec::from_iter(totals.sums().into_iter().map(|(kind, _)| kind));
+    kinds.extend(kinds.is_empty().then_some(Kind::Cpu));
     let sample = totals
         .iter()
-        .map(|((_, labels, stack), weight)| pprof::Sample {
+        .map(|((kind, labels, stack), weight)| pprof::Sample {
             location_id: tables.stack(stack),
-            value: [weight.count, weight.nanos].map(saturating).into(),
+            value: [weight.count]
+                .into_iter()
+                .chain(kinds.iter().map(|column| if column == kind { weight.nanos } else { 0 }))
+                .map(saturating)
+                .collect(),
             label: tables.labels(labels),
         })
         .collect();
-    let (count, cpu) =
-        (tables.value_type("samples", "count"), tables.value_type("cpu", "nanoseconds"));
+    let times = Vec::from_iter(
+        kinds.iter().map(|kind| tables.value_type(&kind.name().replace('-', "_"), "nanoseconds")),
+    );
     let coverage = &totals.coverage;
     let losses =
         coverage.lost.iter().map(|(reason, count)| format!("lost {count} samples: {reason}"));
     pprof::Profile {
         sample,
-        sample_type: vec![count, cpu],
-        period_type: Some(cpu),
-        period: saturating(coverage.period_ns),
+        sample_type: [&[tables.value_type("samples", "count")], &times[..]].concat(),
+        period_type: Some(times[0]),
+        period: if kinds[0] == Kind::Cpu { saturating(coverage.period_ns) } else { 1 },
         time_nanos: coverage.range.as_ref().map_or(0, |range| range.start.0),
         // Parca refuses a profile with no duration.
         duration_nanos: saturating(coverage.covered_ns.max(1)),
         comment: losses.map(|text| tables.string(&text)).collect(),
-        default_sample_type: cpu.r#type,
+        default_sample_type: times[0].r#type,
         mapping: tables.mappings.into_values().collect(),
         location: tables.locations,
         function: tables.functions.into_values().collect(),

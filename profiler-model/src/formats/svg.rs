@@ -30,13 +30,15 @@ pub fn write(totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 248 }));
     options.text_truncate_direction = TextTruncateDirection::Right;
     options.min_width = 0.02;
+    if folded::counts_time(totals) {
+        options.count_name = "us".into();
+    }
     let lines: Vec<_> = stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
     Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
 }
 
 fn subtitle(totals: &Totals) -> String {
-    let sum = totals.sum();
-    let mut text = format!("{} samples, {} of CPU time", sum.count, format_duration(sum.nanos));
+    let mut text = totals.describe();
     if let Some(range) = &totals.coverage.range {
         let length = format_duration(totals.coverage.covered_ns);
         text += &format!(" in {length} from {}", range.start.local("%F %T %Z"));
@@ -49,6 +51,10 @@ fn colour(name: &str) -> Color {
     let shade = (FxBuildHasher.hash_one(name) % 64) as u8;
     if name == Stack::INCOMPLETE || name == "[unknown]" || name.is_empty() {
         Color { r: 200, g: 200, b: 200 }
+    } else if name == Stack::ASLEEP {
+        Color { r: 180, g: 165, b: 225 }
+    } else if name == Stack::RUNNABLE {
+        Color { r: 130, g: 205, b: 140 }
     } else if name.ends_with(folded::KERNEL_SUFFIX) {
         Color { r: 110 + shade, g: 170 + shade / 2, b: 235 }
     } else {

@@ -3,11 +3,14 @@
 mod accuracy;
 mod clients;
 mod daemon;
+mod functions;
 mod guests;
+mod kernel_functions;
 mod names;
 mod processes;
 mod record;
 mod stacks;
+mod waits;
 
 /// Where stacks are walked: in BPF where it can, and always from a stack copy.
 const UNWIND_MODES: [&str; 2] = ["auto", "copy"];

@@ -15,7 +15,7 @@ fn one_step_gives_a_flame_graph_that_works_in_a_browser() {
     scratch.run("profctl record -- ./split 0.5").finish().ok();
     let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                  --disable-component-update --disable-sync --user-data-dir=chromium --virtual-time-budget=5000 --dump-dom";
-    let url = format!("file://{}?s=^three$", scratch.path("flamegraph.svg").display());
+    let url = format!("file://{}?s=^three", scratch.path("flamegraph.svg").display());
     let page = scratch.run(&format!("chromium {flags} {url}")).text();
     // The graph's own script writes this, once it has searched for the function.
     let matched = page

@@ -53,6 +53,7 @@ impl Decoder {
                 labels: entry(&self.labels, sample.labels)?,
                 stack: entry(&self.stacks, sample.stack)?,
                 weight: Weight { count: sample.count, nanos: sample.weight_ns },
+                call: sample.call.map(|call| self.call(call)).transpose()?.map(Into::into),
             });
         }
         Ok(Block { samples, coverage: message.coverage.map(Coverage::from).unwrap_or_default() })
@@ -60,6 +61,10 @@ impl Decoder {
 
     fn text(&self, reference: u32) -> Result<Text> {
         if reference == 0 { Ok(Text::default()) } else { entry(&self.strings, reference) }
+    }
+
+    fn call(&self, call: v1::Call) -> Result<Call> {
+        Ok(Call { function: self.text(call.function)?, cpu: call.cpu, on_cpu_ns: call.on_cpu_ns })
     }
 
     fn frame(&self, frame: v1::Frame) -> Result<Frame> {

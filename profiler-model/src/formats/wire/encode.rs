@@ -59,6 +59,11 @@ impl Encoder {
             stack: self.stack(&sample.stack),
             count: sample.weight.count,
             weight_ns: sample.weight.nanos,
+            call: sample.call.as_ref().map(|call| v1::Call {
+                function: self.string(&call.function),
+                cpu: call.cpu,
+                on_cpu_ns: call.on_cpu_ns,
+            }),
         }
     }
 

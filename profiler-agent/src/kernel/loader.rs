@@ -1,0 +1,116 @@
+//! Loads single programs against the maps that aya has made.
+//!
+//! aya ties a program to one type and one target. Here one program serves as a kprobe and as a
+//! kprobe_multi, and another is loaded once for each function that it traces.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use anyhow::{Context, Result, anyhow};
+use aya_obj::Object;
+use aya_obj::generated::{bpf_attach_type, bpf_attr__bindgen_ty_4, bpf_cmd, bpf_prog_type};
+
+use super::bpf;
+
+const LOG_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    PerfEvent,
+    Tracepoint,
+    /// A kprobe or a uprobe.
+    Probe,
+    ManyKprobes,
+    /// With the BTF id of its function.
+    Tracing(bpf_attach_type, u32),
+}
+
+pub struct Loader {
+    object: Object,
+    btf: OwnedFd,
+    pub(super) maps: HashMap<String, OwnedFd>,
+}
+
+impl Loader {
+    pub(super) fn new(bytes: &[u8], maps: HashMap<String, OwnedFd>) -> Result<Self> {
+        let mut object = Object::parse(bytes)?;
+        let features = aya::features()
+            .btf()
+            .context("the kernel takes no BTF; it takes Linux 6.1 or later")?;
+        let types = object
+            .fixup_and_sanitize_btf(features)?
+            .context("the BPF object has no BTF")?
+            .to_bytes();
+        // SAFETY: the command takes the data, a log buffer (here none), and the data's size.
+        let btf = unsafe {
+            bpf::open(bpf_cmd::BPF_BTF_LOAD, &mut [types.as_ptr() as u64, 0, types.len() as u64])
+        }?;
+        let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
+        let definitions = std::mem::take(&mut object.maps);
+        let created = definitions
+            .iter()
+            .filter_map(|(name, map)| Some((name.as_str(), maps.get(name)?.as_raw_fd(), map)));
+        object.relocate_maps(created, &code_sections)?;
+        object.relocate_calls(&code_sections)?;
+        Ok(Self { object, btf, maps })
+    }
+
+    /// For a program that must load. The error says why it did not.
+    pub fn load(&self, name: &str, role: Role) -> Result<OwnedFd> {
+        self.try_load(name, role).map_err(|error| {
+            let mut log = vec![0; LOG_BYTES];
+            let _ = self.load_with_log(name, role, &mut log);
+            let log = String::from_utf8_lossy(&log);
+            let log = log.trim_end_matches('\0');
+            tracing::debug!("the verifier's log:\n{log}");
+            let reason = log.lines().rev().find(|line| !line.starts_with("processed ")).unwrap_or_default();
+            anyhow!("the kernel refused the BPF program {name}: {error} {reason}; it takes Linux 6.1 or later, with BPF tracing allowed")
+        })
+    }
+
+    pub fn try_load(&self, name: &str, role: Role) -> io::Result<OwnedFd> {
+        self.load_with_log(name, role, &mut [])
+    }
+
+    fn load_with_log(&self, name: &str, role: Role, log: &mut [u8]) -> io::Result<OwnedFd> {
+        use bpf_prog_type::*;
+        let program = self.object.programs.get(name).ok_or(io::ErrorKind::NotFound)?;
+        let function = &self.object.functions[&program.function_key()];
+        let (kind, attach_type, target) = match role {
+            Role::PerfEvent => (BPF_PROG_TYPE_PERF_EVENT, 0, 0),
+            Role::Tracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0),
+            Role::Probe => (BPF_PROG_TYPE_KPROBE, 0, 0),
+            Role::ManyKprobes => {
+                (BPF_PROG_TYPE_KPROBE, bpf_attach_type::BPF_TRACE_KPROBE_MULTI as u32, 0)
+            }
+            Role::Tracing(attach_type, function) => {
+                (BPF_PROG_TYPE_TRACING, attach_type as u32, function)
+            }
+        };
+        let functions = function.func_info.func_info_bytes();
+        // SAFETY: the structure is plain data, for which zero means "none".
+        let mut attributes: bpf_attr__bindgen_ty_4 = unsafe { std::mem::zeroed() };
+        (attributes.prog_type, attributes.expected_attach_type, attributes.attach_btf_id) =
+            (kind as u32, attach_type, target);
+        (attributes.insns, attributes.insn_cnt) =
+            (function.instructions.as_ptr() as u64, function.instructions.len() as u32);
+        (attributes.func_info, attributes.func_info_cnt) =
+            (functions.as_ptr() as u64, function.func_info.func_info.len() as u32);
+        attributes.func_info_rec_size = function.func_info_rec_size as u32;
+        (attributes.license, attributes.prog_btf_fd) =
+            (program.license.as_ptr() as u64, self.btf.as_raw_fd() as u32);
+        attributes
+            .prog_name
+            .iter_mut()
+            .take(15)
+            .zip(name.bytes())
+            .for_each(|(into, byte)| *into = byte as _);
+        if !log.is_empty() {
+            (attributes.log_level, attributes.log_buf, attributes.log_size) =
+                (1, log.as_mut_ptr() as u64, log.len() as u32);
+        }
+        // SAFETY: each pointer is to data of the stated size that outlives the call.
+        unsafe { bpf::open(bpf_cmd::BPF_PROG_LOAD, &mut attributes) }
+    }
+}

@@ -1,0 +1,113 @@
+//! What one run of the pipeline collects.
+
+use std::time::Duration;
+
+use profiler_common::record::RateLimit;
+use profiler_common::settings::WaitSettings;
+use profiler_model::time::nanos;
+
+use crate::kernel::{LoadOptions, Scope, checks, perf};
+use crate::probes::Tracing;
+use crate::unwind::{MAX_PUBLISHED_PROCESSES, PAGE_BYTES};
+
+pub const MAX_FREQUENCY_HZ: u32 = 10_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UnwindMode {
+    /// Walk in the kernel, and copy a stack only where that cannot go on.
+    #[default]
+    Auto,
+    /// Always copy the stack, and walk it in user space.
+    Copy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WaitOptions {
+    pub threshold: Duration,
+    /// For busy threads, and as much again for idle ones.
+    pub per_second: Option<u32>,
+    /// Whether to report the waits that are not over when the run ends.
+    pub with_unfinished: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// Zero for no CPU samples.
+    pub frequency_hz: u32,
+    pub waits: Option<WaitOptions>,
+    pub tracing: Option<Tracing>,
+    pub scope: Scope,
+    pub unwind: UnwindMode,
+    pub kernel_table_bytes: u64,
+    pub allow_unsafe_kernel: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            frequency_hz: 99,
+            waits: None,
+            tracing: None,
+            scope: Scope::default(),
+            unwind: UnwindMode::Auto,
+            kernel_table_bytes: 8 << 20,
+            allow_unsafe_kernel: false,
+        }
+    }
+}
+
+impl Options {
+    /// Above the kernel's limit it would throttle the clock, and the weights would be wrong.
+    pub(super) fn within_limits(&self) -> Self {
+        let wanted = self.frequency_hz;
+        let limit = checks::sysctl("perf_event_max_sample_rate")
+            .map_or(u32::MAX, |limit| limit.max(1) as u32);
+        if wanted > limit {
+            tracing::warn!(
+                "sampling at {limit} Hz, not {wanted}; raise kernel.perf_event_max_sample_rate for more"
+            );
+        }
+        Self { frequency_hz: wanted.min(limit), ..self.clone() }
+    }
+
+    pub(super) fn period_ns(&self) -> u64 {
+        1_000_000_000u64.checked_div(self.frequency_hz.into()).unwrap_or(0)
+    }
+
+    pub(super) fn has_user_frames(&self) -> bool {
+        self.frequency_hz > 0
+            || self.waits.is_some()
+            || self.tracing.as_ref().is_some_and(Tracing::has_user_frames)
+    }
+
+    pub fn for_loading(&self) -> LoadOptions {
+        let none = LoadOptions::default();
+        let waits = self.waits.as_ref().map(|waits| WaitSettings {
+            threshold_ns: nanos(waits.threshold).max(1),
+            limit: RateLimit::per_second(waits.per_second),
+        });
+        LoadOptions {
+            scope: self.scope.clone(),
+            ring_bytes: self.ring_bytes(),
+            max_processes: MAX_PUBLISHED_PROCESSES,
+            max_table_pages: (self.kernel_table_bytes / PAGE_BYTES) as u32,
+            waits: waits.unwrap_or(none.waits),
+            calls: self.tracing.as_ref().map_or(none.calls, Tracing::settings),
+        }
+    }
+
+    /// Room for an eighth of a second in which every sample is a full stack copy. Events that have
+    /// no rate limit get the most.
+    fn ring_bytes(&self) -> u32 {
+        const MOST: u64 = 16 << 20;
+        let rules =
+            self.tracing.iter().flat_map(|tracing| &tracing.rules).map(|rule| rule.per_second);
+        let unlimited = rules
+            .chain(self.waits.iter().map(|waits| waits.per_second))
+            .any(|limit| limit.is_none());
+        let cpus = perf::online_cpus().map_or(1, |cpus| cpus.len() as u64);
+        let wanted = if unlimited { MOST } else { cpus * u64::from(self.frequency_hz) * (8 << 10) };
+        wanted.clamp(2 << 20, MOST).next_power_of_two() as u32
+    }
+}

@@ -1,0 +1,167 @@
+//! Where the waiting went, and the agent's standing rules.
+
+use std::process::Stdio;
+
+use system_tests::agent::Agent;
+use system_tests::folded::Folded;
+use system_tests::process::Run;
+use system_tests::scratch::Scratch;
+use system_tests::{assert_near, wait_for};
+
+use crate::functions::{held, release};
+
+/// The profile in microseconds, and what the workload printed.
+fn record(scratch: &Scratch, workload: &str, flags: &str) -> (Folded, String) {
+    let mut program = held(scratch, workload);
+    let line =
+        format!("profctl record --off-cpu -o out.folded -o out.pprof -p {} {flags}", program.pid());
+    let mut recorder = scratch.run(&line).stderr(Stdio::piped()).start();
+    recorder.wait_for_message("Recording");
+    release(&mut program);
+    recorder.wait().ok();
+    let _ = program.0.kill();
+    (Folded::parse(&scratch.read("out.folded")), program.wait().stdout)
+}
+
+fn milliseconds(profile: &Folded, path: &str) -> f64 {
+    profile.count(path) as f64 / 1e3
+}
+
+#[test]
+fn a_recording_has_waits_with_whole_stacks_beside_cpu_time() {
+    let scratch = Scratch::with("calls");
+    let (profile, _) = record(&scratch, "./calls split", "");
+    profile.assert_whole(
+        "do_nanosleep_[k]",
+        "main;works_and_waits;nap;..;do_nanosleep_[k];schedule_[k]",
+    );
+    assert_near("the sleep", milliseconds(&profile, "nap;..;__schedule_[k];[asleep]"), 105.0, 10.0);
+    assert_near(
+        "the work",
+        milliseconds(&profile.without("[asleep]").without("[runnable]"), "works_and_waits"),
+        50.0,
+        10.0,
+    );
+    assert!(
+        scratch
+            .run("go tool pprof -sample_index=off_cpu -top out.pprof")
+            .text()
+            .contains("[asleep]")
+    );
+}
+
+#[test]
+fn a_thread_that_wakes_on_another_cpu_has_its_true_blocked_time() {
+    let (profile, printed) = record(&Scratch::with("calls"), "./calls migrate", "");
+    assert!(printed.contains("woke on 1"), "{printed}");
+    assert_near("the sleep", milliseconds(&profile, "migrates;nap;..;[asleep]"), 410.0, 15.0);
+}
+
+#[test]
+fn a_thread_that_is_still_blocked_at_the_end_has_the_part_inside_the_recording() {
+    let scratch = Scratch::with("calls");
+    let (profile, _) = record(&scratch, "./calls stuck", "-d 1");
+    profile.assert_whole("stuck", "stuck");
+    assert_near(
+        "the wait",
+        milliseconds(&profile, "stuck;..;*sys_pause_[k];..;[asleep]"),
+        1000.0,
+        150.0,
+    );
+
+    // This one never runs at all while it is recorded.
+    let idle = held(&scratch, "./calls stuck");
+    let (profile, _) = scratch.record(&format!("--off-cpu -d 0.5 -p {}", idle.pid()));
+    profile.assert_whole("[asleep]", "_start;..;main");
+    assert_near("the wait", milliseconds(&profile, "[asleep]"), 550.0, 75.0);
+}
+
+#[test]
+fn time_spent_runnable_is_told_apart_from_time_asleep() {
+    // Two threads need 400 ms each of one CPU, so each waits for about as long.
+    let (profile, _) = record(&Scratch::with("calls"), "./calls compete", "--min-wait 10us");
+    let (runnable, asleep) = (
+        milliseconds(&profile, "competes;..;[runnable]"),
+        milliseconds(&profile, "competes;..;[asleep]"),
+    );
+    assert!(runnable > 600.0 && asleep < runnable / 10.0, "{runnable} and {asleep}:\n{profile}");
+}
+
+#[test]
+fn the_agent_records_long_waits_by_default_and_idle_threads_crowd_out_no_stall() {
+    let scratch = Scratch::with("calls");
+    // These wake some 8,000 times a second, far above the limit.
+    let mut program = held(&scratch, "./calls stalls 500");
+    release(&mut program);
+    let agent = Agent::start(&scratch, "", &format!("--pid {}", program.pid()));
+    let top = || scratch.run("profctl top --kind off-cpu --format json").finish();
+    let result = wait_for("four seconds", || {
+        Some(top())
+            .filter(|top| top.status == Some(0))
+            .map(|top| top.json())
+            .filter(|top| top["covered_ns"].as_u64() > Some(4_000_000_000))
+    });
+    let row =
+        result["rows"].as_array().unwrap().iter().find(|row| row["name"] == "stalls").unwrap();
+    // It sleeps for 100 ms of every 110, and for less of the time on a busy machine.
+    assert!(
+        row["total_ns"].as_f64().unwrap() > 0.7 * result["covered_ns"].as_f64().unwrap(),
+        "{row}"
+    );
+    assert!(
+        result["kind"] == "off-cpu" && result["lost"].as_u64() > Some(1000),
+        "{}",
+        result["lost"]
+    );
+    agent.folded("--kind off-cpu").assert_whole("stalls", "main;..;stalls");
+    assert_eq!(scratch.run("profctl top --format json").finish().json()["lost"], 0);
+}
+
+#[test]
+fn a_kind_that_is_switched_off_is_an_error_that_says_so() {
+    let scratch = Scratch::default();
+    let idle = scratch.run("sleep 600").start();
+    let _agent =
+        Agent::start(&scratch, "off_cpu: {enabled: false}", &format!("--pid {}", idle.pid()));
+    scratch.run("profctl top --kind off-cpu").finish().assert_refused(1, "records no waits");
+    scratch.run("profctl slow").finish().assert_refused(1, "no rules for slow calls");
+}
+
+#[test]
+fn a_standing_rule_records_slow_calls_with_stacks_under_its_rate_limit() {
+    let scratch = Scratch::with("calls");
+    let mut program = held(&scratch, "./calls stalls 20");
+    let config = "slow_calls:
+      - {functions: './calls:stalls', threshold: 100ms}
+      - {functions: './calls:nap', threshold: 50ms, max_per_second: 2}
+      - {functions: './calls:missing', threshold: 1s}";
+    let agent = Agent::start(&scratch, config, &format!("--pid {}", program.pid()));
+    release(&mut program);
+    let of = |events: &[serde_json::Value], function: &str| {
+        Vec::from_iter(events.iter().filter(|event| event["function"] == function).cloned())
+    };
+    let slow = || scratch.run("profctl slow --format json").finish();
+    let finished = wait_for("slow calls", || {
+        Some(slow()).filter(|slow| of(&slow.events(), "stalls").len() >= 10)
+    });
+
+    let stall = &of(&finished.events(), "stalls")[0];
+    assert!(
+        stall["stack"][0] == "_start"
+            && stall["stack"].as_array().unwrap().last().unwrap() == "stalls",
+        "{stall}"
+    );
+    assert!(
+        stall["off_cpu_ns"].as_u64() > Some(99_000_000)
+            && stall["on_cpu_ns"].as_u64() > Some(9_000_000),
+        "{stall}"
+    );
+    assert!(
+        (2..15).contains(&of(&finished.events(), "nap").len())
+            && finished.stderr.contains("rate_limit"),
+        "{finished:?}"
+    );
+    assert!(agent.status()["rules"][2]["error"].as_str().unwrap().contains("no function in"));
+    let request = r#"{"selection":{"kind":"KIND_CALL"}}"#;
+    assert!(scratch.run(&format!("grpcurl -plaintext -unix -d {request} agent.sock profiler.v1.Profiler/StreamSamples")).text().contains("onCpuNs"));
+}
