@@ -20,3 +20,7 @@ for source in *.go; do
     diff "$source" <(gofmt "$source")
     go vet "$source"
 done
+pyflakes3 ./*.py
+javac -Xlint:all -Werror -d ../../target/lint ./*.java
+echo '{"extends": "eslint:recommended", "env": {"node": true, "es2022": true}}' >../../target/lint/eslintrc.json
+../../target/tools/node_modules/.bin/eslint --no-eslintrc --config ../../target/lint/eslintrc.json ./*.js

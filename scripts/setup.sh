@@ -25,7 +25,12 @@ packages() {
     ((${#missing[@]})) || return 0
     say "installing Debian packages: ${missing[*]}"
     refresh_index
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+    # The tests start servers of their own. Debian would also start each as a system service.
+    local policy=/usr/sbin/policy-rc.d status=0
+    if [[ -e $policy ]]; then policy=; else printf '#!/bin/sh\nexit 101\n' | as_root install /dev/stdin "$policy"; fi
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null || status=$?
+    [[ -z $policy ]] || as_root rm "$policy"
+    return "$status"
 }
 
 rust() {
@@ -66,14 +71,29 @@ guest_kernel() {
     mv "$directory.partial" "$directory"
 }
 
+# Debian has one Python only. Without micromamba the tests of the others say that they are skipped.
+from_conda() {
+    if [[ -d $tools/$1/bin ]] || ! command -v micromamba >/dev/null; then return 0; fi
+    say "installing $2 from conda-forge"
+    micromamba create -q -y -p "$tools/$1" -c conda-forge "$2" >/dev/null
+}
+
 test_tools() {
     if ! cargo clippy --version >/dev/null 2>&1 || ! cargo fmt --version >/dev/null 2>&1; then
         say "installing clippy and rustfmt"
         rustup component add clippy rustfmt
     fi
-    packages bpftrace busybox-static chromium cpio cppcheck e2fsprogs g++ lld musl-tools qemu-system-x86 redis-server redis-tools \
-        shellcheck systemd tmux
+    packages bpftrace busybox-static chromium cpio cppcheck debuginfod dwz e2fsprogs g++ lld musl-tools nginx-light \
+        postgresql-15 procps pyflakes3 python3 qemu-system-x86 redis-server redis-tools shellcheck systemd tmux wrk xz-utils
     command -v go >/dev/null || packages golang-go
+    command -v npm >/dev/null || packages nodejs npm
+    command -v javac >/dev/null || packages default-jdk-headless
+    for minor in 9 10 11 12 13 14; do from_conda "python3.$minor" "python=3.$minor"; done
+    from_conda py-spy py-spy
+    if [[ ! -x $tools/node_modules/.bin/eslint ]]; then
+        say "installing eslint"
+        npm install --silent --no-audit --no-fund --prefix "$tools" eslint@8
+    fi
     if [[ ! -x $tools/bin/grpcurl ]]; then
         say "building grpcurl"
         GOBIN=$tools/bin go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
@@ -83,6 +103,7 @@ test_tools() {
 }
 
 bench_tools() {
+    packages linux-perf
     if [[ ! -x $tools/bin/probee ]]; then
         say "building profile-bee, to compare with (about ten minutes)"
         cargo install -q profile-bee --version 0.3.13 --locked --root "$tools"

@@ -141,3 +141,10 @@ fn why_empty(agent: &Agent, selection: &Selection, totals: &Totals) -> Result<St
     };
     Ok(format!("{cause} (the agent samples {}); put it under load, or widen --since", status.scope))
 }
+
+/// Says which processes need a flag before their code has names.
+pub fn advise(totals: &Totals) {
+    profiler_agent::runtimes::jit::advice(totals)
+        .iter()
+        .for_each(|line| eprintln!("profctl: {line}"));
+}

@@ -194,6 +194,7 @@ impl Config {
                 cgroups: self.cgroups.clone(),
             },
             unwind: self.unwind,
+            names_late: false,
             kernel_table_bytes: self.kernel_table_memory.as_u64(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
         }

@@ -17,6 +17,7 @@ pub mod logging;
 pub mod pipeline;
 pub mod probes;
 pub mod processes;
+pub mod runtimes;
 pub mod serve;
 pub mod symbols;
 pub mod unwind;

@@ -7,6 +7,7 @@
 
 pub mod calls;
 pub mod process;
+pub mod python;
 pub mod record;
 pub mod settings;
 pub mod unwind;

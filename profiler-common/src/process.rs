@@ -14,7 +14,7 @@ pub struct Image {
 }
 
 /// As many as keep a [`KernelProcess`] and its hash entry within a 2 KiB allocation.
-pub const MAX_KERNEL_MAPPINGS: usize = 80;
+pub const MAX_KERNEL_MAPPINGS: usize = 79;
 
 /// The table id of code that has no file. It is walked by frame pointer.
 pub const NO_TABLE: u32 = 0;
@@ -36,5 +36,6 @@ pub struct KernelProcess {
     /// Unique among all processes, and new whenever an address changes its meaning.
     pub version: u64,
     pub mapping_count: u64,
+    pub python: crate::python::Interpreter,
     pub mappings: [KernelMapping; MAX_KERNEL_MAPPINGS],
 }

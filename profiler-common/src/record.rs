@@ -7,7 +7,9 @@ use crate::unwind::Registers;
 
 pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const MAX_USER_FRAMES: usize = 1000;
-pub const MAX_FRAMES: usize = MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
+/// In words. A Python frame takes two.
+pub const MAX_FRAMES: usize =
+    MAX_KERNEL_FRAMES + MAX_USER_FRAMES + 2 * crate::python::MAX_PYTHON_FRAMES;
 
 pub const STACK_CHUNK_BYTES: usize = 2048;
 /// How much of a stack is copied when the agent has to finish the walk.
@@ -24,7 +26,8 @@ pub mod tag {
     pub const LAST: u8 = UNFINISHED_WAIT;
 }
 
-/// Followed by `kernel_frames` and then `user_frames` addresses, each list leaf first.
+/// Followed by `kernel_frames` addresses, `user_frames` addresses and `python_frames` frames, each
+/// list leaf first.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct SampleHeader {
@@ -49,7 +52,9 @@ pub struct SampleHeader {
     pub part_ns: u64,
     /// Of a call: [`crate::calls::Site::function`].
     pub function: u32,
-    pub padding: u32,
+    pub python_frames: u16,
+    /// Non-zero if the thread has more Python frames than those.
+    pub python_is_cut: u16,
     /// Where the walk stopped.
     pub registers: Registers,
 }

@@ -12,14 +12,16 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use profiler_common::process::KernelProcess;
+use profiler_common::python::PythonFrame;
 use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader};
 use profiler_common::unwind::{Stop, step};
 
+use crate::block_reader::StackReader;
 use crate::maps::{PROCESSES, RECORDS, SIZED_AT_LOAD, count, opaque, setting};
+use crate::python::{self, PythonWalk};
 use crate::repeat::{Body, repeat};
 use crate::rules::Rules;
 use crate::stack_copy::StackCopy;
-use crate::stack_reader::StackReader;
 use crate::task::{Ids, Task};
 use crate::x86_64;
 
@@ -36,6 +38,7 @@ pub struct Scratch {
     in_use: u64,
     copy: StackCopy,
     stack: StackReader,
+    pub python: PythonWalk,
     rules: Rules,
 }
 
@@ -54,7 +57,8 @@ impl Scratch {
         let header = &mut scratch.header;
         header.tag = tag;
         header.stop = Stop::NoUserStack as u8;
-        (header.kernel_frames, header.user_frames) = (0, 0);
+        (header.kernel_frames, header.user_frames, header.python_frames, header.python_is_cut) =
+            (0, 0, 0, 0);
         (header.pid, header.tid) = (ids.pid, ids.tid);
         // SAFETY: `comm` has the size that is given. The other helpers have no preconditions.
         unsafe {
@@ -118,6 +122,9 @@ impl Scratch {
             self.header.version = process.version;
             self.header.stop = Stop::TooDeep as u8;
             repeat(MAX_USER_FRAMES as u32, Walk { scratch: self, process });
+            if process.python.list != 0 {
+                python::take_frames(self, &process.python);
+            }
         }
         if opaque(&self.header.stop) == Stop::Deferred as u8 {
             self.copy.send(&self.header, &mut self.stack);
@@ -126,7 +133,20 @@ impl Scratch {
 
     #[inline(always)]
     fn frame_count(&self) -> usize {
-        opaque(&(usize::from(self.header.kernel_frames) + usize::from(self.header.user_frames)))
+        let SampleHeader { kernel_frames, user_frames, python_frames, .. } = self.header;
+        opaque(
+            &(usize::from(kernel_frames)
+                + usize::from(user_frames)
+                + 2 * usize::from(python_frames)),
+        )
+    }
+
+    #[inline(always)]
+    pub fn push_python(&mut self, frame: PythonFrame) -> Option<()> {
+        let position = Some(self.frame_count()).filter(|position| *position < MAX_FRAMES - 1)?;
+        [self.frames[position], self.frames[position + 1]] = bytemuck::cast(frame);
+        self.header.python_frames += 1;
+        Some(())
     }
 
     #[inline(always)]

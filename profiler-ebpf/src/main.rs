@@ -3,16 +3,17 @@
 #![no_std]
 #![no_main]
 
+mod block_reader;
 mod calls;
 mod capture;
 mod limit;
 mod maps;
+mod python;
 mod repeat;
 mod rules;
 mod sampler;
 mod scope;
 mod stack_copy;
-mod stack_reader;
 mod task;
 mod threads;
 mod waits;

@@ -7,9 +7,9 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::record::{STACK_CHUNK_BYTES, STACK_COPY_BYTES, SampleHeader, StackChunk, tag};
 use profiler_common::unwind::{Memory, RED_ZONE, signal_frame};
 
+use crate::block_reader::StackReader;
 use crate::maps::RECORDS;
 use crate::repeat::{Body, repeat};
-use crate::stack_reader::StackReader;
 use crate::task::Task;
 
 const CHUNK: u64 = STACK_CHUNK_BYTES as u64;

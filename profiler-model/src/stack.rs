@@ -22,6 +22,10 @@ impl Module {
 pub enum FrameKind {
     Native,
     Kernel,
+    /// In code that was made at run time.
+    Jit,
+    /// Of a function that an interpreter runs.
+    Interpreted,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -52,7 +56,7 @@ impl Frame {
 
     /// What stands for the frame when it has no name.
     pub fn placeholder(&self) -> Cow<'static, str> {
-        match &self.module {
+        match self.module.as_ref().filter(|_| self.kind == FrameKind::Native) {
             Some(module) => format!("{}+{:#x}", module.file_name(), self.address).into(),
             None => "[unknown]".into(),
         }

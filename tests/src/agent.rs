@@ -50,6 +50,16 @@ impl<'a> Agent<'a> {
         )
     }
 
+    /// The pids of its parser processes.
+    pub fn workers(&self) -> Vec<String> {
+        self.scratch
+            .run(&format!("pgrep -P {}", self.process.pid()))
+            .text()
+            .lines()
+            .map(String::from)
+            .collect()
+    }
+
     /// Ends it as systemd would, and returns its log.
     pub fn stop(mut self) -> String {
         self.process.signal(Signal::SIGTERM);

@@ -7,6 +7,7 @@ pub mod pprof;
 pub mod process;
 pub mod redis;
 pub mod scratch;
+pub mod servers;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -25,6 +26,24 @@ pub fn built(name: &str) -> PathBuf {
         .map(|directory| directory.join(name))
         .find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built; run the tests with `make test`"))
+}
+
+/// A program from conda-forge, which `make test` installs only where micromamba is.
+pub fn optional_tool(path: &str) -> Option<PathBuf> {
+    let tool = Some(project().join("target/tools").join(path)).filter(|tool| tool.exists());
+    if tool.is_none() {
+        assert!(
+            std::env::var_os("CI").is_none(),
+            "{path} is missing, and CI needs it; install micromamba"
+        );
+        // Written past the test runner's capture, so that it is seen.
+        std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("(skipped {path}: it takes micromamba) ").as_bytes(),
+        )
+        .unwrap();
+    }
+    tool
 }
 
 /// Polls until `attempt` gives a value. The limit is only there to turn a hang into a failure.

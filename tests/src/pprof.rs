@@ -11,6 +11,8 @@ use prost::Message;
 pub struct Sample {
     /// Leaf first.
     pub names: Vec<String>,
+    /// `file:line` for each of those.
+    pub places: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub count: i64,
 }
@@ -25,6 +27,16 @@ pub fn read(path: impl AsRef<Path>) -> Vec<Sample> {
         let lines =
             sample.location_id.iter().flat_map(|id| &profile.location[*id as usize - 1].line);
         Sample {
+            places: lines
+                .clone()
+                .map(|line| {
+                    format!(
+                        "{}:{}",
+                        text(profile.function[line.function_id as usize - 1].filename),
+                        line.line
+                    )
+                })
+                .collect(),
             names: lines
                 .map(|line| text(profile.function[line.function_id as usize - 1].name))
                 .collect(),

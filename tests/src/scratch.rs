@@ -67,7 +67,14 @@ impl Scratch {
         command
     }
 
-    /// The same, as a user with no privileges, who may not be able to reach the build directory.
+    /// Runs a script that must succeed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> &Self {
+        self.run("sh -ec").arg(script).finish().ok();
+        self
+    }
+
+    /// Like [`Self::run`], as a user with no privileges, who may not be able to reach the build directory.
     pub fn run_as(&self, user: u32, group: u32, line: &str) -> Command {
         let program = line.split(' ').next().unwrap();
         if !self.path(program).exists() {

@@ -29,5 +29,6 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         [only] => only.name.clone(),
         several => format!("{} processes", several.len()),
     };
+    selection::advise(&totals);
     output.write(&totals, &title)
 }

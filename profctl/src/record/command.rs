@@ -1,6 +1,6 @@
 //! Runs the command that is recorded, as if the profiler were not in between.
 
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
@@ -26,19 +26,17 @@ pub fn sudo_caller() -> Option<Account> {
 
 /// If the command cannot be run, this says why, and gives the status that a shell would.
 pub fn spawn(
-    words: &[OsString],
+    command: &mut Command,
     collector: &Collector,
     account: Option<Account>,
 ) -> Result<Child, u8> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
     if let Some(user) = account.as_ref().and_then(|account| User::from_uid(account.uid).ok()?) {
         command.env("HOME", user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
     }
-    launch::spawn(&mut command, collector.targets.clone(), account).map_err(|error| {
+    launch::spawn(command, collector.targets.clone(), account).map_err(|error| {
         eprintln!(
             "profctl: cannot run {:?}: {error}; give the path of an executable file",
-            words[0]
+            command.get_program()
         );
         if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
     })

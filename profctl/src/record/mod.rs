@@ -1,6 +1,7 @@
 //! `profctl record`: the agent's pipeline, for one run and one target.
 
 mod command;
+mod runtime_flags;
 
 pub use command::sudo_caller;
 
@@ -20,6 +21,7 @@ use profiler_model::Totals;
 use profiler_model::formats::Format;
 use profiler_model::time::parse_duration;
 
+use self::runtime_flags::RuntimeFlags;
 use crate::output::{self, Output};
 use crate::signals::{STOPPING, Signals};
 use crate::table::percent;
@@ -63,6 +65,9 @@ pub struct Flags {
     /// The shortest wait to record
     #[arg(long, value_name = "DURATION", default_value = "1ms", requires = "off_cpu", value_parser = parse_duration)]
     min_wait: Duration,
+    /// Do not give Node.js and Java the flags that make them name their code
+    #[arg(long)]
+    no_runtime_flags: bool,
     /// Where stacks are walked
     #[arg(long, value_name = "MODE", default_value = "auto", ignore_case = true)]
     unwind: UnwindMode,
@@ -90,6 +95,7 @@ impl Flags {
                 cgroups: self.cgroups.clone(),
             },
             unwind: self.unwind,
+            names_late: true,
             waits: self.off_cpu.then_some(WaitOptions {
                 threshold: self.min_wait,
                 per_second: None,
@@ -130,17 +136,23 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let mut collector =
         Prepared::new(&flags.options())?.start(move |block| drop(blocks.send(block)))?;
     let deadline = flags.duration.and_then(|duration| Instant::now().checked_add(duration));
+    let mut runtime_flags = None;
     let status = if flags.command.is_empty() {
         watch(flags, &collector, &signals, deadline)?;
         0
     } else {
-        match command::spawn(&flags.command, &collector, account) {
+        let mut command = std::process::Command::new(&flags.command[0]);
+        runtime_flags = (!flags.no_runtime_flags).then(|| RuntimeFlags::add_to(&mut command));
+        match command::spawn(command.args(&flags.command[1..]), &collector, account) {
             Ok(child) => command::supervise(child, &signals, deadline)?,
             Err(status) => return Ok(status.into()),
         }
     };
     let statistics = collector.stop()?;
     let Ok(totals) = summer.join() else { bail!("the samples could not be added up") };
+
+    let totals = collector.jit.lock().name_late(totals);
+    runtime_flags.iter().for_each(|flags| flags.tidy(&statistics.started));
 
     if totals.is_empty() && flags.command.is_empty() {
         bail!(
@@ -154,6 +166,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         return Ok(status.into());
     }
     eprintln!("{}", summary(&totals, &statistics));
+    crate::selection::advise(&totals);
     // One output that fails must not cost the others.
     let written: Vec<_> =
         outputs.into_iter().map(|output| output.write(&totals, &flags.title())).collect();

@@ -32,6 +32,7 @@ pub struct View {
     report: Report,
     /// Why there is nothing new to show.
     problem: Option<String>,
+    advice: Option<String>,
     paused: bool,
     table: TableState,
     page: u16,
@@ -49,6 +50,7 @@ impl View {
             totals,
             report,
             problem: None,
+            advice: None,
             paused: false,
             table: TableState::new(),
             page: 1,
@@ -83,6 +85,7 @@ impl View {
                     .map(|totals| self.totals = totals)
                     .err()
                     .map(|error| format!("{error:#}"));
+                self.advice = profiler_agent::runtimes::jit::advice(&self.totals).pop_first();
                 self.rebuild();
             }
             terminal.draw(|frame| self.draw(frame))?;
@@ -153,7 +156,15 @@ impl View {
             }
             None => Line::from(self.report.summary()).bold(),
         };
-        frame.render_widget(Paragraph::new(heading).wrap(Wrap { trim: true }), top);
+        frame.render_widget(
+            Paragraph::new(Vec::from_iter(
+                [heading]
+                    .into_iter()
+                    .chain(self.advice.clone().map(|advice| Line::from(advice).yellow())),
+            ))
+            .wrap(Wrap { trim: true }),
+            top,
+        );
         self.draw_table(frame, middle);
         frame.render_widget(Line::from(KEYS).reversed(), bottom);
     }

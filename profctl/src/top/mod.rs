@@ -41,12 +41,9 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         flags.sort.unwrap_or(if selection.kind == Kind::Cpu { Order::Own } else { Order::Total });
     let limit = |default| flags.rows.or(default).filter(|rows| *rows > 0).unwrap_or(usize::MAX);
     if flags.once || format != Format::Table || !std::io::stdout().is_terminal() {
-        let report = report::Report::new(
-            &selection::totals(&agent, &selection)?,
-            selection.kind,
-            flags.by,
-            order,
-        );
+        let totals = selection::totals(&agent, &selection)?;
+        selection::advise(&totals);
+        let report = report::Report::new(&totals, selection.kind, flags.by, order);
         return report.limited_to(limit((format == Format::Table).then_some(30))).print(format);
     }
     // An idle process may get busy while the view is open. One that does not exist will not.

@@ -46,9 +46,18 @@ impl Handle {
 
     /// Resolves `path`, and any link in it, inside the root directory of a thread.
     pub fn in_root_of(tid: u32, path: &Path) -> Option<Self> {
+        Self::resolve_in_root(tid, path, OFlag::empty())
+    }
+
+    /// The same, but the file itself must not be a symbolic link.
+    pub fn no_link_in_root_of(tid: u32, path: &Path) -> Option<Self> {
+        Self::resolve_in_root(tid, path, OFlag::O_NOFOLLOW)
+    }
+
+    fn resolve_in_root(tid: u32, path: &Path, flags: OFlag) -> Option<Self> {
         let root = open_path(format!("/proc/{tid}/root"))?;
         let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
-        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve);
+        let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve);
         Self::of(openat2(root.as_fd(), path, how).ok()?.into())
     }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 pub use merge::Merger;
 use profiler_common::process::Image;
+use profiler_common::python::PythonFrame;
 use profiler_common::unwind::{Registers, Stop};
 use profiler_model::Kind;
 
@@ -146,6 +147,10 @@ pub struct UserStack {
     /// Leaf first, as in [`Registers::code_address`].
     pub code_addresses: Vec<u64>,
     pub stop: Stop,
+    /// Leaf first.
+    pub python: Vec<PythonFrame>,
+    /// Whether the thread has more Python frames than those.
+    pub python_is_cut: bool,
     /// What the agent needs to finish a deferred walk. It is dropped after that.
     pub rest: Option<Box<StackCopy>>,
 }
@@ -167,7 +172,9 @@ impl Event {
         let What::Sample(sample) = &self.what else { return size_of::<Self>() };
         let user = sample.user_stack.iter().map(|stack| {
             let pieces = stack.rest.iter().flat_map(|rest| &rest.pieces);
-            8 * stack.code_addresses.len() + pieces.map(|(_, bytes)| bytes.len()).sum::<usize>()
+            8 * stack.code_addresses.len()
+                + size_of_val(&*stack.python)
+                + pieces.map(|(_, bytes)| bytes.len()).sum::<usize>()
         });
         size_of::<Self>()
             + size_of::<Sample>()

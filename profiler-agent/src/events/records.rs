@@ -59,7 +59,10 @@ impl Decoder {
         let user_stack = (stop != Stop::NoUserStack).then(|| UserStack {
             image: header.image,
             version: header.version,
-            code_addresses: frames.take(header.user_frames.into()).collect(),
+            code_addresses: frames.by_ref().take(header.user_frames.into()).collect(),
+            python: std::iter::from_fn(|| Some(bytemuck::cast([frames.next()?, frames.next()?])))
+                .collect(),
+            python_is_cut: header.python_is_cut != 0,
             stop,
             rest: (stop == Stop::Deferred).then(|| {
                 let pieces = if header.tag == tag::UNFINISHED_WAIT {

@@ -21,6 +21,7 @@ use crate::kernel::{Programs, Targets, checks};
 use crate::probes::Tracer;
 use crate::processes::Processes;
 use crate::processes::host::Proc;
+use crate::runtimes::SharedJit;
 use crate::symbols::Frames;
 use crate::unwind::{Publisher, Unwinder};
 
@@ -40,6 +41,7 @@ pub struct Collector {
     pub options: Options,
     pub statistics: Shared,
     pub targets: Targets,
+    pub jit: SharedJit,
     /// Its probes stay attached until it is dropped.
     pub tracer: Option<Tracer>,
     stop: Arc<EventFd>,
@@ -79,6 +81,8 @@ impl Prepared {
             Arc::clone(&binaries),
             (options.unwind == UnwindMode::Auto).then_some(publisher),
         );
+        let jit = unwinder.runtimes.jit.clone();
+        jit.lock().names_late = options.names_late;
         let walker = Walker::new(Processes::new(Box::new(Proc(Arc::clone(&binaries)))), unwinder);
         let functions = tracer.as_ref().map_or(&[][..], |tracer| &tracer.functions);
         let mut namer =
@@ -93,6 +97,7 @@ impl Prepared {
             options,
             statistics: Shared::default(),
             targets,
+            jit,
             tracer,
             stop: Arc::clone(&stop),
             threads: Vec::new(),

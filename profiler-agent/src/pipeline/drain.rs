@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -62,6 +63,8 @@ pub struct Drain {
     /// Everything before this has been passed on.
     watermark: Monotonic,
     urgent: bool,
+    /// Since the last batch. `None` if nobody asks.
+    started: Option<Vec<(u32, PathBuf)>>,
     /// As last read, in the order of `KINDS`.
     counters: [Counters; KINDS.len()],
 }
@@ -92,6 +95,7 @@ impl Drain {
             buffer: Vec::new(),
             watermark: Monotonic::now(),
             urgent: true,
+            started: (options.names_late && options.scope.children).then(Vec::new),
             counters: Default::default(),
         };
         drain.watch(&drain.programs.records, READABLE)?;
@@ -174,6 +178,12 @@ impl Drain {
             else {
                 continue;
             };
+            if let (What::Exec { pid, .. }, Some(started)) = (&event.what, &mut self.started) {
+                started.extend(
+                    std::fs::read_link(format!("/proc/{pid}/cwd"))
+                        .map(|directory| (*pid, directory)),
+                );
+            }
             // The file may have taken another's place. Until that is known, stack copies are safe
             // and the kernel's own walks are not.
             if let What::Map { pid, region } = &event.what
@@ -226,6 +236,9 @@ impl Drain {
         let mut lost = self.lost_in_kernel()?;
         statistics.update(|statistics| {
             statistics.taken = self.counters.iter().map(|counters| counters.taken).sum()
+        });
+        statistics.update(|statistics| {
+            statistics.started.extend(self.started.iter_mut().flat_map(|started| started.drain(..)))
         });
         if out.is_full() {
             events.retain(|event| {

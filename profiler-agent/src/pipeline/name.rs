@@ -59,6 +59,7 @@ impl Namer {
         batch.kernel_code.drain(..).for_each(|code| self.frames.announce(code));
         let Self { frames, dictionary, labels, epoch, .. } = self;
         frames.prepare(&batch.locations, &batch.binaries, dictionary);
+        frames.add_named(std::mem::take(&mut batch.named), dictionary);
         let mut samples = Vec::with_capacity(batch.samples.len());
         for walked in &batch.samples {
             let thread = walked.thread;

@@ -38,6 +38,8 @@ pub struct Options {
     pub waits: Option<WaitOptions>,
     pub tracing: Option<Tracing>,
     pub scope: Scope,
+    /// For a recording: keep what it takes to name generated code after its process has ended.
+    pub names_late: bool,
     pub unwind: UnwindMode,
     pub kernel_table_bytes: u64,
     pub allow_unsafe_kernel: bool,
@@ -50,6 +52,7 @@ impl Default for Options {
             waits: None,
             tracing: None,
             scope: Scope::default(),
+            names_late: false,
             unwind: UnwindMode::Auto,
             kernel_table_bytes: 8 << 20,
             allow_unsafe_kernel: false,

@@ -1,6 +1,7 @@
 //! What the pipeline counts. Once it has stopped, taken = reported + lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use profiler_model::Outcome;
@@ -32,6 +33,8 @@ pub struct Statistics {
     pub walks_in_kernel: u64,
     pub walks_in_agent: u64,
     pub kernel_table_bytes: u64,
+    /// In a recording, each program that was started, by pid and working directory.
+    pub started: BTreeSet<(u32, PathBuf)>,
 }
 
 impl Statistics {

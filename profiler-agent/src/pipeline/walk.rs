@@ -13,9 +13,10 @@ use super::statistics::{Losses, QUEUE_FULL, add_loss};
 use crate::binaries::{Binary, BinaryId};
 use crate::events::{Comm, Event, KernelCode, Occasion, Sample, What};
 use crate::kernel::Monotonic;
-use crate::processes::Processes;
 use crate::processes::labels::{Placement, Placements};
-use crate::unwind::{Location, Unwinder};
+use crate::processes::{Location, Processes};
+use crate::runtimes::Named;
+use crate::unwind::Unwinder;
 
 const SWEEP: Duration = Duration::from_secs(1);
 /// A process whose exit was missed is found by one sweep in this many.
@@ -48,6 +49,7 @@ pub struct Batch {
     /// By cgroup id.
     pub placements: FxHashMap<u64, Arc<Placement>>,
     pub kernel_code: Vec<KernelCode>,
+    pub named: Vec<Named>,
     pub range: Range<Monotonic>,
     pub lost: Losses,
     pub walks_in_kernel: u64,
@@ -116,6 +118,7 @@ impl Walker {
         Batch {
             binaries: self.unwinder.end_batch(),
             kernel_table_bytes,
+            named: self.unwinder.runtimes.names.take(),
             ..std::mem::take(&mut self.batch)
         }
     }
@@ -135,7 +138,11 @@ impl Walker {
     }
 
     fn withdraw_outdated(&mut self) {
-        for pid in self.processes.take_outdated() {
+        let outdated = Vec::from_iter(self.processes.take_outdated());
+        for pid in outdated {
+            if self.processes.get(pid).is_none() {
+                self.unwinder.runtimes.forget(pid);
+            }
             if let Some(publisher) = &mut self.unwinder.publisher {
                 publisher.withdraw(pid);
             }

@@ -15,6 +15,7 @@ use crate::binaries::elf::{Elf, Layout, Placed};
 use crate::binaries::worker::Job;
 use crate::binaries::{demangle, eh_frame};
 use crate::kernel::{MAX_FUNCTIONS, memory};
+use crate::runtimes::go;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -101,6 +102,17 @@ impl<'a> Code<'a> {
                 name: name.into(),
                 address: symbol.address(),
                 is_resolver,
+            }));
+        }
+        let go = go::locate(elf, &layout).and_then(|places| go::Table::new(elf.data(), places));
+        for function in go.iter().flat_map(go::Table::functions) {
+            let (start, end) =
+                (function.addresses.start, function.stack_sizes().last().map(|(run, _)| run.end));
+            extents.extend(end.map(|end| (start, end)));
+            symbols.extend(function.name().map(|name| Symbol {
+                name: name.to_string().into(),
+                address: start,
+                is_resolver: false,
             }));
         }
         Self {

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -100,10 +101,40 @@ pub fn is_running(pid: u32) -> bool {
 
 /// The process that a thread belongs to.
 pub fn process_of(tid: u32) -> Option<u32> {
+    status_numbers(tid, "Tgid:")?.first().copied()
+}
+
+/// How a process sees itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    /// In its own PID namespace.
+    pub inner_pid: u32,
+    /// The owner of the files that it makes.
+    pub uid: u32,
+    /// Whether it has the agent's view of the file system.
+    pub shares_root: bool,
+}
+
+pub fn identity(tid: u32) -> Option<Identity> {
+    let inode = |path: String| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let view =
+        |id: &str| Some([inode(format!("/proc/{id}/root"))?, inode(format!("/proc/{id}/ns/mnt"))?]);
+    Some(Identity {
+        inner_pid: *status_numbers(tid, "NStgid:")?.last()?,
+        uid: *status_numbers(tid, "Uid:")?.last()?,
+        shares_root: view(&tid.to_string())? == view("self")?,
+    })
+}
+
+fn status_numbers(tid: u32, key: &str) -> Option<Vec<u32>> {
     let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    String::from_utf8_lossy(&status)
+    let status = String::from_utf8_lossy(&status);
+    status
         .lines()
-        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+        .find_map(|line| line.strip_prefix(key))?
+        .split_whitespace()
+        .map(|number| number.parse().ok())
+        .collect()
 }
 
 /// The numbered entries of a directory such as `/proc`.

@@ -3,7 +3,9 @@
 mod address_space;
 pub mod host;
 pub mod labels;
+mod location;
 mod table;
 
 pub use address_space::{AddressSpace, Mapping};
+pub use location::Location;
 pub use table::{Process, Processes};

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use lru::LruCache;
 
 use super::debug_files::{debug_files, supplements};
+use super::debuginfod::Debuginfod;
 use super::resolver::{Links, Request, Resolved, Resolver};
 use crate::binaries::reach::Handle;
 use crate::binaries::worker::Worker;
@@ -30,6 +31,7 @@ struct Open {
 pub struct Files {
     binaries: Arc<Binaries>,
     worker: Worker<Resolver>,
+    debuginfod: Option<Debuginfod>,
     open: LruCache<BinaryId, Open>,
     /// Files that the worker could not parse. They are not tried again.
     failed: LruCache<BinaryId, ()>,
@@ -40,6 +42,7 @@ impl Files {
         Self {
             binaries,
             worker: Worker::default(),
+            debuginfod: Debuginfod::from_environment(),
             open: LruCache::unbounded(),
             failed: LruCache::unbounded(),
         }
@@ -101,23 +104,34 @@ impl Files {
     }
 
     fn add_debug_files(&mut self, binary: &Binary, links: &Links) {
-        let separate = if links.has_dwarf {
-            None
-        } else {
-            self.offer(&Request::OfferDebugFile(binary.id), debug_files(binary, links))
-        };
+        let wants_more = !links.has_dwarf;
+        let separate = wants_more
+            .then(|| {
+                self.offer(
+                    &Request::OfferDebugFile(binary.id),
+                    &links.build_id,
+                    debug_files(binary, links),
+                )
+            })
+            .flatten();
         if let Some((path, build_id)) = &separate.as_ref().unwrap_or(links).supplement {
-            self.offer(&Request::OfferSupplement(binary.id), supplements(binary, path, build_id));
+            self.offer(
+                &Request::OfferSupplement(binary.id),
+                build_id,
+                supplements(binary, path, build_id),
+            );
         }
     }
 
-    /// Stops at the first candidate that the worker accepts.
+    /// Stops at the first candidate that the worker accepts. A server is asked last.
     fn offer(
         &mut self,
         request: &Request,
-        mut candidates: impl Iterator<Item = Handle>,
+        build_id: &[u8],
+        local: impl Iterator<Item = Handle>,
     ) -> Option<Links> {
-        candidates.find_map(|candidate| {
+        let remote = self.debuginfod.iter_mut().filter_map(|debuginfod| debuginfod.fetch(build_id));
+        local.chain(remote).find_map(|candidate| {
             let answer = self.worker.ask(request, Some(&candidate.open().ok()?));
             answer
                 .inspect_err(|error| tracing::debug!("a debug file is not used: {error:#}"))

@@ -11,7 +11,8 @@ use super::kernel::KernelSymbols;
 use super::resolver::Resolved;
 use crate::binaries::{Binaries, Binary, BinaryId};
 use crate::events::KernelCode;
-use crate::unwind::Location;
+use crate::processes::Location;
+use crate::runtimes::Named;
 
 /// Past this the cache starts again, and hot locations are resolved once more.
 const MAX_CACHED: usize = 128 << 10;
@@ -94,6 +95,14 @@ impl Frames {
                 lines: lines.into_iter().map(line).collect(),
             };
             self.cache.insert(location, dictionary.frame(frame));
+        }
+    }
+
+    /// After [`Self::prepare`], for the same batch.
+    pub fn add_named(&mut self, named: Vec<Named>, dictionary: &mut Dictionary) {
+        for (index, named) in (0..).zip(named) {
+            self.provisional.push(Location::Named { index });
+            self.cache.insert(Location::Named { index }, named.into_frame(dictionary));
         }
     }
 

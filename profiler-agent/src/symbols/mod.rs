@@ -1,6 +1,7 @@
 //! Gives locations their names, inlined functions and lines.
 
 mod debug_files;
+mod debuginfod;
 mod files;
 mod frames;
 mod kernel;

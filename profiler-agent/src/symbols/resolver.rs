@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use blazesym::symbolize::source::{self, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use memmap2::Mmap;
 use object::{Object, ObjectSection, SectionKind};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,7 @@ use crate::binaries::BinaryId;
 use crate::binaries::elf::{Elf, Layout};
 use crate::binaries::worker::Job;
 use crate::kernel::{memory, sandbox};
+use crate::runtimes::go;
 
 /// Longer names, and deeper inlining, are cut.
 const MAX_NAME_BYTES: usize = 4096;
@@ -68,6 +70,8 @@ struct Opened {
     layout: Layout,
     code_sections: Vec<Range<u64>>,
     stubs: Stubs,
+    /// The binary, and where Go's table is in it.
+    go: Option<(Mmap, go::Places)>,
     /// The file with the best names first, and the binary itself last.
     files: Vec<(File, Links)>,
     supplement: Option<File>,
@@ -142,12 +146,15 @@ fn symbolizer(supplement: Option<PathBuf>) -> Symbolizer {
 impl Opened {
     fn new(file: File, links: Links, elf: &Elf) -> Self {
         let code = elf.sections().filter(|section| section.kind() == SectionKind::Text);
+        let layout = Layout::of(elf);
         Self {
-            layout: Layout::of(elf),
+            go: go::locate(elf, &layout)
+                .and_then(|places| Some((memory::map_in_worker(&file).ok()?, places))),
+            stubs: Stubs::of(elf, &layout),
+            layout,
             code_sections: code
                 .map(|section| section.address()..section.address().saturating_add(section.size()))
                 .collect(),
-            stubs: Stubs::of(elf),
             files: vec![(file, links)],
             supplement: None,
             symbolizer: symbolizer(None),
@@ -181,12 +188,28 @@ impl Opened {
             return Resolved { address: offset, lines: Vec::new() };
         };
         let stub = self.stubs.name(address).map(|name| vec![(shortened(&name), String::new(), 0)]);
-        let mut lines = stub.or_else(|| self.symbol(address).map(lines)).unwrap_or_default();
+        let mut lines = stub
+            .or_else(|| self.go_lines(address))
+            .or_else(|| self.symbol(address).map(lines))
+            .unwrap_or_default();
         // The outermost function is the one that was called, and always stays.
         if lines.len() > MAX_LINES {
             lines.drain(MAX_LINES - 1..lines.len() - 1);
         }
         Resolved { address, lines }
+    }
+
+    /// Go's own table is cheaper than its DWARF, and gives the same names whether or not that is there.
+    fn go_lines(&self, address: u64) -> Option<Vec<(String, String, u32)>> {
+        let (bytes, places) = self.go.as_ref()?;
+        let table = go::Table::new(bytes, *places)?;
+        Some(
+            table
+                .lines(address)?
+                .into_iter()
+                .map(|(function, file, line)| (function.into(), file.into(), line))
+                .collect(),
+        )
     }
 
     /// DWARF that cannot be read leaves the symbol table.

@@ -1,17 +1,19 @@
-//! Names PLT stubs, which have no symbols, after the function that each jumps to.
+//! Names code that has no symbol after the function that it serves: PLT stubs, and the bodies of
+//! the vDSO's functions.
 
 use std::collections::{BTreeMap, HashMap};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
-use crate::binaries::elf::{self, Elf};
+use crate::binaries::elf::{self, Elf, Layout};
+use crate::binaries::{demangle, eh_frame};
 
-/// By address: where the stub ends, and the symbol that it leads to.
+/// By address: where the stub ends, and its name.
 pub struct Stubs(BTreeMap<u64, (u64, String)>);
 
 impl Stubs {
-    pub fn of(elf: &Elf) -> Self {
+    pub fn of(elf: &Elf, layout: &Layout) -> Self {
         let mut jumps = HashMap::new();
         for (name, stub_bytes) in [(".plt", 16), (".plt.sec", 16), (".plt.got", 8)] {
             let Some(code) = elf::section(elf, name) else { continue };
@@ -34,14 +36,42 @@ impl Stubs {
                 let RelocationTarget::Symbol(index) = relocation.target() else { return None };
                 Some((
                     start,
-                    (end, symbols.as_ref()?.symbol_by_index(index).ok()?.name().ok()?.to_string()),
+                    (
+                        end,
+                        symbols
+                            .as_ref()?
+                            .symbol_by_index(index)
+                            .ok()?
+                            .name()
+                            .ok()
+                            .map(|name| format!("{}@plt", demangle(name)))?,
+                    ),
                 ))
             });
-        Self(named.collect())
+        Self(named.chain(vdso_bodies(elf, layout)).collect())
     }
 
     pub fn name(&self, address: u64) -> Option<String> {
         let (_, (end, symbol)) = self.0.range(..=address).next_back()?;
-        (address < *end).then(|| format!("{}@plt", crate::binaries::demangle(symbol)))
+        (address < *end).then(|| symbol.clone())
     }
+}
+
+/// An exported function of the vDSO is often one jump to a body with no symbol.
+fn vdso_bodies(elf: &Elf, layout: &Layout) -> Vec<(u64, (u64, String))> {
+    let exported = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+    let body = |symbol: object::read::elf::ElfSymbol64<_>| {
+        let name = symbol.name().ok().filter(|name| name.starts_with("__vdso_"))?;
+        let code = layout.bytes_from(elf.data(), symbol.address())?;
+        let jump = Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE)
+            .into_iter()
+            .take(2)
+            .find(|jump| jump.is_jmp_short_or_near())?;
+        let frames = eh_frame::Frames::of(elf, layout);
+        let body = frames
+            .functions()
+            .find(|function| function.initial_address() == jump.near_branch_target())?;
+        Some((body.initial_address(), (body.end_address(), name.to_string())))
+    };
+    exported.filter_map(body).collect()
 }

@@ -12,17 +12,24 @@ use object::{
 };
 use profiler_common::unwind::{Rule, register};
 
-use super::table::Table;
+use super::table::{MAX_WORDS, Table};
 use super::{eh_frame, infer};
 use crate::binaries::eh_frame::Frames;
 use crate::binaries::elf::{Elf, Layout, Placed};
 use crate::binaries::worker::Job;
 use crate::kernel::memory;
+use crate::runtimes::{cpython, go};
 
 /// More code than this in one run with no `.eh_frame` comes from a compiler with its own
-/// conventions, such as Go's or V8's. Those keep frame pointers.
+/// conventions, such as V8's, which keeps frame pointers.
 const MAX_INFERRED_RUN: usize = 1 << 20;
 const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Compiled {
+    pub table: Table,
+    pub python: Option<std::sync::Arc<cpython::Build>>,
+}
 
 #[derive(Default)]
 pub struct Compiler;
@@ -31,19 +38,23 @@ impl Job for Compiler {
     const NAME: &str = "profiler-unwind";
     const TIME_LIMIT: Duration = Duration::from_secs(10);
     type Request = ();
-    type Answer = Table;
+    type Answer = Compiled;
 
-    fn answer(&mut self, (): (), file: Option<File>) -> Result<Table> {
+    fn answer(&mut self, (): (), file: Option<File>) -> Result<Compiled> {
         compile(&memory::map_in_worker(&file.context("no file came")?)?)
     }
 }
 
-fn compile(bytes: &[u8]) -> Result<Table> {
+fn compile(bytes: &[u8]) -> Result<Compiled> {
     let elf = Elf::parse(bytes).context("it is not a 64-bit ELF file")?;
     ensure!(elf.architecture() == Architecture::X86_64, "it is not x86-64 code");
     let layout = Layout::of(&elf);
     let mut described = Vec::new();
     let mut covered = eh_frame::translate(&Frames::of(&elf, &layout), &mut described)?;
+    if let Some(table) = go::locate(&elf, &layout).and_then(|places| go::Table::new(bytes, places))
+    {
+        covered.extend(go::unwind_rows(&table, &mut described, MAX_WORDS));
+    }
     covered.sort_by_key(|range| range.start);
 
     let symbols = elf.symbols().chain(elf.dynamic_symbols());
@@ -67,12 +78,12 @@ fn compile(bytes: &[u8]) -> Result<Table> {
     }
     // Where both have a row at one address, the compiler's own comes last and holds.
     let rows = rows.into_iter().chain(described);
-    Table::build(
-        rows.filter_map(|(address, rule)| {
-            Some((layout.offset_of(address)?.try_into().ok()?, rule))
-        })
-        .collect(),
-    )
+    let in_file = rows
+        .filter_map(|(address, rule)| Some((layout.offset_of(address)?.try_into().ok()?, rule)));
+    Ok(Compiled {
+        table: Table::build(in_file.collect())?,
+        python: cpython::Build::of(&elf, &layout).map(Into::into),
+    })
 }
 
 fn code_sections<'a>(elf: &Elf<'a>, layout: &Layout) -> Vec<(&'a str, Placed<'a>)> {
@@ -157,7 +168,7 @@ mod tests {
             elf.dynamic_symbols().find(|symbol| symbol.name() == Ok("clock_gettime")).unwrap();
         let offset = Layout::of(&elf).offset_of(symbol.address()).unwrap() as u32;
         assert_eq!(
-            compile(&bytes).unwrap().find(offset, &mut Vec::new()),
+            compile(&bytes).unwrap().table.find(offset, &mut Vec::new()),
             Some(Rule::offset(register::SP, 8))
         );
     }
@@ -172,7 +183,7 @@ mod tests {
         ) {
             let mut bytes = vdso();
             damage.into_iter().for_each(|(position, byte)| *position.get_mut(&mut bytes) = byte);
-            prop_assert!(compile(&bytes).ok().is_none_or(|table| table.find(offset, &mut Vec::new()).is_some()));
+            prop_assert!(compile(&bytes).ok().is_none_or(|compiled| compiled.table.find(offset, &mut Vec::new()).is_some()));
         }
     }
 }

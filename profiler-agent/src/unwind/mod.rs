@@ -10,4 +10,4 @@ mod walk;
 
 pub use compile::Compiler;
 pub use publish::{MAX_PUBLISHED_PROCESSES, PAGE_BYTES, Publisher};
-pub use walk::{Location, Unwinder};
+pub use walk::Unwinder;

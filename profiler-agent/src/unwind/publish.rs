@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use bytemuck::Zeroable;
 use lru::LruCache;
 use profiler_common::process::{Image, KernelMapping, KernelProcess, MAX_KERNEL_MAPPINGS};
+use profiler_common::python::Interpreter;
 use profiler_common::unwind::table::PageKey;
 use rustc_hash::FxHashSet;
 
@@ -22,6 +23,7 @@ pub const PAGE_BYTES: u64 = 4096;
 struct Published {
     version: u64,
     mappings: VecDeque<KernelMapping>,
+    python: Option<Interpreter>,
     at: Monotonic,
 }
 
@@ -69,6 +71,14 @@ impl Publisher {
         }
     }
 
+    /// All of its pages, unless they would push out too many others.
+    pub(super) fn table(&mut self, id: u32, table: &Table) {
+        if table.page_count() <= self.max_pages / 4 {
+            (0..table.page_count() as u32)
+                .for_each(|page| self.page(PageKey { table: id, page }, table));
+        }
+    }
+
     /// `missed_at` is when the kernel found no entry for the process, if it did.
     pub(super) fn process(
         &mut self,
@@ -76,6 +86,7 @@ impl Publisher {
         image: Image,
         version: u64,
         needed: &[KernelMapping],
+        python: Option<Interpreter>,
         missed_at: Option<Monotonic>,
     ) {
         if !self.processes.contains(&pid)
@@ -87,13 +98,16 @@ impl Publisher {
         let published = self.processes.get_or_insert_mut(pid, || Published {
             version,
             mappings: VecDeque::new(),
+            python: None,
             at: Monotonic(0),
         });
         if std::mem::replace(&mut published.version, version) != version {
             published.mappings.clear();
+            published.python = None;
         }
         // The thread that drains the rings takes an entry away when a file is mapped.
         let mut changed = missed_at.is_some_and(|time| time > published.at);
+        changed |= python.is_some() && std::mem::replace(&mut published.python, python) != python;
         for mapping in needed {
             if !published.mappings.contains(mapping) {
                 // Code that was made at run time grows in place.
@@ -107,8 +121,13 @@ impl Publisher {
         published.mappings.drain(..published.mappings.len().saturating_sub(MAX_KERNEL_MAPPINGS));
         if changed {
             let mapping_count = published.mappings.len() as u64;
-            let mut entry =
-                KernelProcess { image, version, mapping_count, ..KernelProcess::zeroed() };
+            let mut entry = KernelProcess {
+                image,
+                version,
+                mapping_count,
+                python: published.python.unwrap_or(Interpreter::zeroed()),
+                ..KernelProcess::zeroed()
+            };
             entry
                 .mappings
                 .iter_mut()

@@ -68,6 +68,10 @@ impl Table {
         search.rule(&mut words)
     }
 
+    pub fn page_count(&self) -> usize {
+        self.0.len().div_ceil(PAGE_WORDS)
+    }
+
     pub fn page(&self, number: u32) -> Page {
         let mut page = [0; PAGE_WORDS];
         let words = self.0.chunks(PAGE_WORDS).nth(number as usize).unwrap_or_default();

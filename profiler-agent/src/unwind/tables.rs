@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 
 use super::Compiler;
+use super::compile::Compiled;
 use super::table::Table;
 use crate::binaries::worker::Worker;
 use crate::binaries::{Binaries, Binary, BinaryId};
@@ -20,12 +21,12 @@ pub struct Tables {
     worker: Worker<Compiler>,
     last_compiled: Instant,
     /// `None` for a file that gave no table. It is not tried again.
-    compiled: LruCache<BinaryId, Option<Table>, rustc_hash::FxBuildHasher>,
+    compiled: LruCache<BinaryId, Option<Compiled>, rustc_hash::FxBuildHasher>,
     bytes: usize,
 }
 
-fn charge(entry: &Option<Table>) -> usize {
-    ENTRY_BYTES + entry.as_ref().map_or(0, Table::bytes)
+fn charge(entry: &Option<Compiled>) -> usize {
+    ENTRY_BYTES + entry.as_ref().map_or(0, |compiled| compiled.table.bytes())
 }
 
 impl Tables {
@@ -40,7 +41,7 @@ impl Tables {
         }
     }
 
-    pub fn get(&mut self, binary: &Binary) -> Option<&Table> {
+    pub fn get(&mut self, binary: &Binary) -> Option<&Compiled> {
         if !self.compiled.contains(&binary.id) {
             // A file that cannot be reached now may be, through another process.
             let file = self.binaries.open(binary)?;
@@ -55,6 +56,10 @@ impl Tables {
             self.compiled.put(binary.id, table);
         }
         self.compiled.get(&binary.id)?.as_ref()
+    }
+
+    pub fn known(&self, id: BinaryId) -> Option<&Table> {
+        Some(&self.compiled.peek(&id)?.as_ref()?.table)
     }
 
     /// Called between batches, so that the files of one stack do not push each other out.

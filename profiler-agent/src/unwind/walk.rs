@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use profiler_common::process::{KernelMapping, NO_TABLE};
+use profiler_common::python::Interpreter;
 use profiler_common::record::MAX_USER_FRAMES;
 use profiler_common::unwind::table::PageKey;
 use profiler_common::unwind::{Memory, Rule, Stop, step};
@@ -10,37 +11,26 @@ use profiler_model::Outcome;
 use rustc_hash::FxHashMap;
 
 use super::Publisher;
+use super::compile::Compiled;
 use super::tables::Tables;
 use crate::binaries::{Binaries, Binary, BinaryId, Origin};
 use crate::events::{Sample, StackCopy, UserStack};
 use crate::kernel::Monotonic;
-use crate::processes::{Mapping, Process};
-
-/// A frame that has no name yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Location {
-    Kernel {
-        address: u64,
-    },
-    File {
-        binary: BinaryId,
-        offset: u64,
-    },
-    /// In code that was made at run time, or in no known mapping.
-    Anonymous {
-        address: u64,
-    },
-}
+use crate::processes::{Location, Mapping, Process};
+use crate::runtimes::Runtimes;
 
 pub struct Unwinder {
     binaries: Arc<Binaries>,
     tables: Tables,
     /// `None` leaves every walk to the agent.
     pub publisher: Option<Publisher>,
+    pub runtimes: Runtimes,
     /// The files that locations have referred to since the last [`Self::end_batch`].
     referred_to: FxHashMap<BinaryId, Arc<Binary>>,
     needed_mappings: Vec<KernelMapping>,
     needed_pages: Vec<u32>,
+    /// Set when a walk passes through an interpreter.
+    needed_python: Option<Interpreter>,
 }
 
 impl Unwinder {
@@ -52,16 +42,57 @@ impl Unwinder {
             referred_to: FxHashMap::default(),
             needed_mappings: Vec::new(),
             needed_pages: Vec::new(),
+            needed_python: None,
+            runtimes: Runtimes::default(),
         }
     }
 
     pub fn end_batch(&mut self) -> FxHashMap<BinaryId, Arc<Binary>> {
         self.tables.trim();
+        self.runtimes.python.end_batch();
         std::mem::take(&mut self.referred_to)
     }
 
     /// Appends the user frames to `into`, leaf first.
     pub fn walk(
+        &mut self,
+        time: Monotonic,
+        sample: &Sample,
+        stack: &UserStack,
+        process: &Process,
+        into: &mut Vec<Location>,
+    ) -> Outcome {
+        let first = into.len();
+        let outcome = self.walk_native(time, sample, stack, process, into);
+        let Runtimes { names, python, jit } = &mut self.runtimes;
+        for location in &mut into[first..] {
+            let address = match *location {
+                Location::Anonymous { address } if process.space.find(address).is_some() => address,
+                _ => continue,
+            };
+            *location = names.locate(jit.lock().name(
+                sample.pid,
+                sample.tid,
+                stack.image,
+                process,
+                address,
+                time,
+            ));
+        }
+        if !stack.python.is_empty() {
+            let woven = python.weave(
+                sample,
+                stack,
+                outcome == Outcome::Whole,
+                into.split_off(first),
+                names,
+            );
+            into.extend(woven);
+        }
+        outcome
+    }
+
+    fn walk_native(
         &mut self,
         time: Monotonic,
         sample: &Sample,
@@ -85,6 +116,7 @@ impl Unwinder {
         }
         let Some(rest) = &stack.rest else { return outcome(stack.stop) };
         self.needed_mappings.clear();
+        self.needed_python = None;
         let outcome = self.finish(sample, process, rest, stack.code_addresses.len(), into);
         if let Some(publisher) = &mut self.publisher {
             let missed_at = (stack.version == 0).then_some(time);
@@ -93,8 +125,18 @@ impl Unwinder {
                 stack.image,
                 process.version,
                 &self.needed_mappings,
+                self.needed_python,
                 missed_at,
             );
+            // The stack goes on where no copy reaches, as across a switch of stacks. Such a walk is
+            // whole only in the kernel, so that must not go on missing pages one by one.
+            if outcome == Outcome::BeyondStackCopy {
+                for (id, table) in self.needed_mappings.iter().filter_map(|mapping| {
+                    Some((mapping.table, self.tables.known(BinaryId(mapping.table))?))
+                }) {
+                    publisher.table(id, table);
+                }
+            }
         }
         outcome
     }
@@ -159,8 +201,12 @@ impl Unwinder {
         let mut rule = Rule::GUESS;
         if let Some(binary) = &region.binary
             && let Ok(offset) = mapping.file_offset_of(address).try_into()
-            && let Some(table) = self.tables.get(binary)
+            && let Some(Compiled { table, python }) = self.tables.get(binary)
         {
+            if let Some(build) = python {
+                self.runtimes.python.learn(binary.id, build);
+                self.needed_python = build.interpreter(start.wrapping_sub(region.file_offset));
+            }
             needed.table = binary.id.0;
             self.needed_pages.clear();
             rule = table.find(offset, &mut self.needed_pages).unwrap_or(Rule::GUESS);
@@ -249,6 +295,8 @@ mod tests {
                 code_addresses,
                 stop: Stop::Root,
                 rest: None,
+                python: Vec::new(),
+                python_is_cut: false,
             };
             let mut frames = Vec::new();
             let outcome = Unwinder::new(binaries.clone(), None).walk(

@@ -57,7 +57,7 @@ fn fields(frame: &Frame) -> String {
 
 /// The format has no quoting. A `;` would split the name, and a number after a space would be
 /// read as the first count of a difference.
-fn field(name: &str) -> String {
+pub(super) fn field(name: &str) -> String {
     let name = printable(name.trim()).replace(';', ":");
     match name.rsplit_once(' ') {
         Some((rest, last)) if last.chars().all(|c| c.is_ascii_digit() || c == '.') => {

@@ -6,12 +6,12 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::folded;
 use crate::text::printable;
 use crate::time::format_duration;
-use crate::{Stack, Totals};
+use crate::{FrameKind, Stack, Totals};
 
 pub fn write(totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
     ensure!(!totals.is_empty(), "there are no samples to draw");
@@ -22,6 +22,13 @@ pub fn write(totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
         if palette.get(name).is_none() {
             palette.insert(name, colour(name));
         }
+    }
+    let frames: FxHashSet<_> = totals.iter().flat_map(|((_, _, stack), _)| &stack.frames).collect();
+    let in_runtimes =
+        frames.iter().filter(|frame| matches!(frame.kind, FrameKind::Jit | FrameKind::Interpreted));
+    for name in in_runtimes.flat_map(|frame| &frame.lines).map(|line| folded::field(&line.function))
+    {
+        palette.insert(&name, Color { r: 120 + shade(&name), g: 205, b: 110 + shade(&name) / 2 });
     }
     let mut options = Options::default();
     options.title = printable(title).into_owned();
@@ -47,14 +54,18 @@ fn subtitle(totals: &Totals) -> String {
 }
 
 /// The shade follows from the name, so a function looks the same in every graph.
+fn shade(name: &str) -> u8 {
+    (FxBuildHasher.hash_one(name) % 64) as u8
+}
+
 fn colour(name: &str) -> Color {
-    let shade = (FxBuildHasher.hash_one(name) % 64) as u8;
+    let shade = shade(name);
     if name == Stack::INCOMPLETE || name == "[unknown]" || name.is_empty() {
         Color { r: 200, g: 200, b: 200 }
     } else if name == Stack::ASLEEP {
         Color { r: 180, g: 165, b: 225 }
     } else if name == Stack::RUNNABLE {
-        Color { r: 130, g: 205, b: 140 }
+        Color { r: 235, g: 130, b: 170 }
     } else if name.ends_with(folded::KERNEL_SUFFIX) {
         Color { r: 110 + shade, g: 170 + shade / 2, b: 235 }
     } else {

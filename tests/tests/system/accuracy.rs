@@ -3,7 +3,7 @@
 use system_tests::agent::{Agent, share_in_kernel};
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
-use system_tests::{assert_near, redis};
+use system_tests::{assert_near, redis, servers};
 
 #[test]
 fn two_functions_that_burn_three_to_one_come_out_so_and_samples_match_cpu_time() {
@@ -42,4 +42,23 @@ fn stock_redis_has_named_and_whole_stacks_that_are_walked_in_bpf() {
         (1.0 - top["incomplete"].as_f64().unwrap() / samples, share_in_kernel(&warm, &later));
     println!("{samples} samples, {whole:.4} whole, {in_kernel:.4} walked in BPF once warm");
     assert!(whole >= 0.99 && in_kernel >= 0.95 && top["lost"] == 0, "{later}");
+}
+
+#[test]
+fn stock_servers_under_load_have_whole_stacks() {
+    for (start, function) in [
+        (servers::postgresql as fn(&Scratch) -> servers::Loaded, "PostgresMain"),
+        (servers::nginx, "ngx_process_events_and_timers"),
+        (servers::tokio, "tokio::runtime::*"),
+        (servers::stripped_go, "net/http.(*conn).serve"),
+    ] {
+        let scratch = Scratch::default();
+        let loaded = start(&scratch);
+        let (profile, _) = scratch.record(&format!("-d 4 --children -p {}", loaded.server.pid()));
+        assert!(
+            profile.share(function) > 0.5 && profile.whole_share() >= 0.99,
+            "{function}:\n{profile}{}",
+            profile.with("[incomplete]")
+        );
+    }
 }

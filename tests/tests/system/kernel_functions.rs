@@ -200,8 +200,7 @@ fn ext4_is_traced_on(series: &str, glob: &str, at_least: usize) {
     let on_disk = |tracer: &str| {
         format!("{TRACED}{FRESH_DISK}\ntracer t {tracer}; release; cat t.out; cat t.err >&2")
     };
-    guest
-        .step("ours", &on_disk(&format!("profctl funccount -d 5 -p $held --format json '{glob}'")));
+
     let functions = ["cr", "mark", "da_w", "file", "get"]
         .map(|start| format!("kprobe:ext4_{start}*"))
         .join(",");
@@ -209,7 +208,11 @@ fn ext4_is_traced_on(series: &str, glob: &str, at_least: usize) {
         "{functions} /pid == '$held'/ {{ @[probe] = count(); }} {}",
         bpftrace_until("$held")
     );
-    guest.step("bpftrace", &on_disk(&format!("bpftrace -e '{script}'")));
+    // Both watch one run, because some of the counts depend on when the clock ticks.
+    let both = format!(
+        "bpftrace -e '{script}'; tracer ours profctl funccount -d 5 -p $held --format json '{glob}'"
+    );
+    guest.step("bpftrace", &on_disk(&both)).step("ours", "cat ours.out");
     for backend in BACKENDS {
         guest.step(
             backend,

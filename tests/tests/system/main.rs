@@ -1,14 +1,18 @@
 //! Tests of the built programs, with real BPF in real kernels and with real clients.
 
 mod accuracy;
+mod churn;
 mod clients;
+mod containers;
 mod daemon;
+mod debug_files;
 mod functions;
 mod guests;
 mod kernel_functions;
 mod names;
 mod processes;
 mod record;
+mod runtimes;
 mod stacks;
 mod waits;
 

@@ -15,7 +15,8 @@ fn optional_time(nanos: i64) -> Option<UnixNanos> {
 }
 
 /// In the order of their numbers on the wire.
-const FRAME_KINDS: [FrameKind; 2] = [FrameKind::Native, FrameKind::Kernel];
+const FRAME_KINDS: [FrameKind; 4] =
+    [FrameKind::Native, FrameKind::Kernel, FrameKind::Jit, FrameKind::Interpreted];
 
 fn to_number<T: PartialEq>(all: &[T], value: T) -> i32 {
     all.iter().position(|known| *known == value).expect("every variant is listed") as i32

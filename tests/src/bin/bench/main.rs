@@ -1,10 +1,20 @@
 //! `make bench`: measures the product beside its peers, in one run. `ONLY=NAME` picks benchmarks.
 
 mod bpf_time;
+mod calls;
 mod series;
+mod waits;
 mod walk;
+mod whole;
 
-const BENCHMARKS: [(&str, fn()); 1] = [("walk", walk::run)];
+const BENCHMARKS: [(&str, fn()); 6] = [
+    ("walk", walk::run),
+    ("whole", whole::run),
+    ("waits", waits::run),
+    ("user-call", calls::user_function),
+    ("kernel-call", calls::kernel_function),
+    ("wide-glob", calls::wide_glob),
+];
 
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1));

@@ -1,0 +1,41 @@
+//! HotSpot, the virtual machine of OpenJDK.
+
+use profiler_model::Line;
+
+use super::Runtime;
+
+pub struct HotSpot;
+
+impl Runtime for HotSpot {
+    fn name(&self) -> &'static str {
+        "[java]"
+    }
+
+    fn recognises(&self, file_name: &str) -> bool {
+        file_name == "libjvm.so"
+    }
+
+    /// A JDK before 16 has no perf map, and without the first flag would refuse to start.
+    fn environment(&self) -> (&'static str, &'static str) {
+        let flags = "-XX:+IgnoreUnrecognizedVMOptions -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+        ("JAVA_TOOL_OPTIONS", flags)
+    }
+
+    fn advice(&self, pid: u32) -> String {
+        format!(
+            "process {pid} gives its Java methods no names; start java with -XX:+PreserveFramePointer, and run `jcmd {pid} Compiler.perfmap`"
+        )
+    }
+
+    /// From `long app.Work.hash(int, long)`.
+    fn line(&self, symbol: &str) -> Line {
+        let method = symbol
+            .strip_suffix(')')
+            .and_then(|_| symbol.split_once('(')?.0.split_once(' '))
+            .map(|(_, method)| method);
+        Line {
+            function: method.filter(|method| method.contains('.')).unwrap_or(symbol).into(),
+            ..Line::default()
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The generated code of each process, and the files that name it.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use lru::LruCache;
+use nix::time::{ClockId, clock_gettime};
+use profiler_common::process::Image;
+use profiler_model::{Dictionary, Frame, FrameKind, Interned, Line, Sample, Stack, Totals};
+
+use super::code_map::CodeMap;
+use super::follow::{Follower, Format};
+use super::{RUNTIMES, Runtime, dump, perf_map, perf_map_path};
+use crate::binaries::reach::Handle;
+use crate::kernel::Monotonic;
+use crate::processes::{Process, host};
+use crate::runtimes::Named;
+
+/// For all processes together.
+const MAX_BYTES: usize = 32 << 20;
+const PROCESS_BYTES: usize = 1024;
+/// The clock that stamps files is this coarse at worst.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
+struct Source {
+    /// In the process's own root.
+    path: PathBuf,
+    format: Format,
+    follower: Follower,
+}
+
+struct JitProcess {
+    image: Image,
+    runtime: Option<&'static dyn Runtime>,
+    /// The perf map, and any jitdump file.
+    sources: Vec<Source>,
+    /// `None` if the process was gone before it could be asked.
+    identity: Option<host::Identity>,
+    tid: u32,
+    map: CodeMap,
+    read_at: Monotonic,
+    mappings_seen: usize,
+}
+
+pub struct Jit {
+    processes: LruCache<u32, JitProcess>,
+    bytes: usize,
+    /// For a recording, in which a process may name its code only as it ends.
+    pub names_late: bool,
+}
+
+impl Default for Jit {
+    fn default() -> Self {
+        Self { processes: LruCache::unbounded(), bytes: 0, names_late: false }
+    }
+}
+
+impl Jit {
+    pub fn name(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        image: Image,
+        process: &Process,
+        address: u64,
+        time: Monotonic,
+    ) -> Named {
+        if self.processes.peek(&pid).is_some_and(|known| known.image != image) {
+            self.remove(pid);
+        }
+        let known = self.processes.get_or_insert_mut(pid, || {
+            self.bytes += PROCESS_BYTES;
+            JitProcess::new(pid, tid, image)
+        });
+        if known.read_at < time {
+            self.bytes -= known.map.bytes();
+            known.tid = tid;
+            known.look_at(process);
+            known.catch_up(pid, self.names_late);
+            self.bytes += known.map.bytes();
+        }
+        let named = known.name(address, time);
+        while self.bytes > MAX_BYTES
+            && let Some((&oldest, _)) = self.processes.peek_lru()
+        {
+            self.remove(oldest);
+        }
+        Named { address: if self.names_late { named.address } else { 0 }, ..named }
+    }
+
+    fn remove(&mut self, pid: u32) {
+        self.bytes -= self.processes.pop(&pid).map_or(0, |known| PROCESS_BYTES + known.map.bytes());
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        if !self.names_late {
+            self.remove(pid);
+        }
+    }
+
+    /// Reads each file to its end, and names the frames that had no name when they were sampled.
+    pub fn name_late(&mut self, totals: Totals) -> Totals {
+        // 2 GiB, at the most that one go takes.
+        const MAX_ROUNDS: usize = 256;
+        for (pid, known) in &mut self.processes {
+            (0..MAX_ROUNDS).find(|_| !known.catch_up(*pid, true));
+        }
+        let (mut block, mut dictionary) = (totals.into_block(), Dictionary::default());
+        let is_unnamed =
+            |frame: &Interned<Frame>| frame.kind == FrameKind::Jit && frame.lines.is_empty();
+        for Sample { labels, stack, .. } in
+            block.samples.iter_mut().filter(|sample| sample.stack.frames.iter().any(is_unnamed))
+        {
+            let Some(known) = self.processes.peek(&labels.pid) else { continue };
+            let rename = |frame: &Interned<Frame>| {
+                if is_unnamed(frame) {
+                    known.name(frame.address, Monotonic(0)).into_frame(&mut dictionary)
+                } else {
+                    frame.clone()
+                }
+            };
+            let frames = stack.frames.iter().map(rename).collect();
+            *stack = dictionary.stack(Stack { frames, outcome: stack.outcome });
+        }
+        let mut named = Totals::default();
+        named.add(block);
+        named
+    }
+}
+
+impl JitProcess {
+    fn new(pid: u32, tid: u32, image: Image) -> Self {
+        let identity = host::identity(tid).or_else(|| host::identity(pid));
+        let path = perf_map_path(identity.map_or(pid, |identity| identity.inner_pid));
+        let sources = vec![Source { path, format: perf_map::read, follower: Follower::default() }];
+        Self {
+            image,
+            runtime: None,
+            sources,
+            identity,
+            tid,
+            map: CodeMap::default(),
+            read_at: Monotonic(0),
+            mappings_seen: 0,
+        }
+    }
+
+    /// A runtime announces its jitdump file by mapping it.
+    fn look_at(&mut self, process: &Process) {
+        if std::mem::replace(&mut self.mappings_seen, process.space.count())
+            == process.space.count()
+        {
+            return;
+        }
+        for binary in process.space.iter().filter_map(|mapping| mapping.region.binary.as_ref()) {
+            let name = binary.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            self.runtime =
+                self.runtime.or(RUNTIMES.into_iter().find(|runtime| runtime.recognises(name)));
+            if self.sources.len() == 1 && name.starts_with("jit-") && name.ends_with(".dump") {
+                self.sources.push(Source {
+                    path: binary.path.clone(),
+                    format: dump::read,
+                    follower: Follower::default(),
+                });
+            }
+        }
+    }
+
+    /// Returns whether more is waiting. `trusts_the_dead` takes a process that was never seen alive
+    /// to have had the agent's root.
+    fn catch_up(&mut self, pid: u32, trusts_the_dead: bool) -> bool {
+        let files = Vec::from_iter(
+            self.sources.iter().map(|source| self.open(pid, &source.path, trusts_the_dead)),
+        );
+        let read = |(source, file): (&mut Source, Option<File>)| {
+            source.follower.catch_up(&file?, source.format, &mut self.map)
+        };
+        let sources_with_more = self
+            .sources
+            .iter_mut()
+            .zip(files)
+            .filter_map(read)
+            .filter(|has_more| *has_more)
+            .count();
+        self.read_at = Monotonic::now();
+        sources_with_more > 0
+    }
+
+    /// Only a regular file inside the process's own root, that this process could have written.
+    fn open(&self, pid: u32, path: &Path, trusts_the_dead: bool) -> Option<File> {
+        let handle = match self.identity.map_or(trusts_the_dead, |identity| identity.shares_root) {
+            true => Handle::no_link_in_root_of(std::process::id(), path),
+            false => {
+                [self.tid, pid].into_iter().find_map(|id| Handle::no_link_in_root_of(id, path))
+            }
+        }?;
+        let since_boot = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
+        let age = since_boot.saturating_sub(Duration::from_nanos(self.image.start_time_ns));
+        // An older file is from an earlier process with this pid.
+        let is_fresh = handle.metadata.modified().ok()? + age + CLOCK_SLACK >= SystemTime::now();
+        let is_its_own =
+            self.identity.is_none_or(|identity| [0, identity.uid].contains(&handle.metadata.uid()));
+        (is_fresh && is_its_own).then(|| handle.open().ok())?
+    }
+
+    fn name(&self, address: u64, time: Monotonic) -> Named {
+        let plain =
+            |symbol: &std::sync::Arc<str>| Line { function: symbol.clone(), ..Line::default() };
+        let line = self.map.find(address, time).map(|symbol| {
+            self.runtime.map_or_else(|| plain(symbol), |runtime| runtime.line(symbol))
+        });
+        let address = if line.is_some() { 0 } else { address };
+        Named {
+            kind: FrameKind::Jit,
+            runtime: self.runtime.map_or("[jit]", |runtime| runtime.name()),
+            line,
+            address,
+        }
+    }
+}

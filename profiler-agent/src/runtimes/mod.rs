@@ -1,0 +1,82 @@
+//! What is particular to a language's runtime. Each has its own module.
+//!
+//! Go is described by its binary, so its tables are read in the workers. The others have frames that
+//! only the running process can explain, and those come through [`Runtimes`].
+
+pub mod cpython;
+pub mod go;
+pub mod jit;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use indexmap::IndexSet;
+use profiler_model::{Frame, FrameKind, Line};
+
+use crate::processes::Location;
+
+/// A frame that a runtime has named, or has failed to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Named {
+    pub kind: FrameKind,
+    /// As in `[node]`.
+    pub runtime: &'static str,
+    pub line: Option<Line>,
+    /// Of code that has no name yet, and may get one when its process ends.
+    pub address: u64,
+}
+
+impl Named {
+    pub fn into_frame(
+        self,
+        dictionary: &mut profiler_model::Dictionary,
+    ) -> profiler_model::Interned<Frame> {
+        let module = dictionary.module(profiler_model::Module {
+            path: self.runtime.into(),
+            build_id: Default::default(),
+        });
+        dictionary.frame(Frame {
+            kind: self.kind,
+            module: Some(module),
+            address: self.address,
+            lines: self.line.into_iter().collect(),
+        })
+    }
+}
+
+/// The distinct frames of one batch.
+#[derive(Default)]
+pub struct Names(IndexSet<Named>);
+
+impl Names {
+    pub fn locate(&mut self, named: Named) -> Location {
+        Location::Named { index: self.0.insert_full(named).0 as u32 }
+    }
+
+    pub fn take(&mut self) -> Vec<Named> {
+        self.0.drain(..).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Runtimes {
+    pub names: Names,
+    pub python: cpython::Python,
+    pub jit: SharedJit,
+}
+
+/// A recording also asks it once the pipeline has stopped.
+#[derive(Clone, Default)]
+pub struct SharedJit(Arc<Mutex<jit::Jit>>);
+
+impl SharedJit {
+    pub fn lock(&self) -> MutexGuard<'_, jit::Jit> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Runtimes {
+    /// For a process that is gone, or runs another program.
+    pub fn forget(&mut self, pid: u32) {
+        self.jit.lock().forget(pid);
+    }
+}

@@ -1,0 +1,134 @@
+//! What tracing a function costs, beside bpftrace.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use system_tests::guest::{Guest, SERIES, TRACED, bpftrace_until};
+use system_tests::process::Run;
+use system_tests::scratch::Scratch;
+
+use crate::series::{Series, alternate};
+
+const CALLS: f64 = 200_000.0;
+
+/// Reports the calls of 100 ms or more, of which there are none.
+fn slower_script(entry: &str, exit: &str, pid: &str) -> String {
+    let report = r#"$took = nsecs - @at[tid]; delete(@at[tid]); if ($took > 100000000) { printf("%d\n", $took); }"#;
+    format!("{entry} /pid == {pid}/ {{ @at[tid] = nsecs; }} {exit} /@at[tid]/ {{ {report} }}")
+}
+
+fn print(what: &str, [ours, theirs]: [&Series; 2]) {
+    println!(
+        "{what}: ours {ours}, bpftrace {theirs}. Ratio: {:.2}",
+        ours.median() / theirs.median()
+    );
+}
+
+fn elapsed_ns(printed: &str) -> f64 {
+    printed.trim().trim_end_matches(" ns").parse().unwrap()
+}
+
+pub fn user_function() {
+    let scratch = Scratch::with("calls");
+    let [ours, theirs] = alternate(5, |contender| {
+        let mut program =
+            scratch.run(&format!("./calls quick {CALLS}")).stdout(Stdio::piped()).start();
+        let mut command =
+            scratch.run(&format!("profctl funcslower -p {} ./calls:quick 100ms", program.pid()));
+        if contender == 1 {
+            let ready = r#"interval:ms:100 { printf("Tracing \n"); }"#;
+            let script = format!(
+                "{} {ready}",
+                slower_script("uprobe:./calls:quick", "uretprobe:./calls:quick", &program.pid())
+            );
+            command = scratch.run("unshare --mount sh -c");
+            command.arg(r#"mount -t tracefs none /sys/kernel/tracing; exec bpftrace -B none -p "$0" -e "$1" >&2"#).args([program.pid(), script]);
+        }
+        let mut tracer = command.stderr(Stdio::piped()).start();
+        tracer.wait_for_message("Tracing ");
+        writeln!(program.0.stdin.as_mut().unwrap()).unwrap();
+        elapsed_ns(&program.wait().ok().stdout) / CALLS / 1e3
+    });
+    print("Microseconds per call of a user function under the threshold", [&ours, &theirs]);
+}
+
+/// Kernel functions can be traced only in a guest, so these times are emulated. Only the ratio counts.
+pub fn kernel_function() {
+    for series in SERIES {
+        let scratch = Scratch::with("calls");
+        let mut guest = Guest::new(&scratch, series);
+        guest.program("calls").program("/usr/bin/bpftrace").step(
+            "mount",
+            "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug",
+        );
+        let script =
+            slower_script("kprobe:__x64_sys_umask", "kretprobe:__x64_sys_umask", "'$held'");
+        let tracers = [
+            "profctl funcslower -p $held sys_umask 100ms".to_string(),
+            format!("bpftrace -e '{script} {}'", bpftrace_until("$held")),
+        ];
+        for (round, contender) in (0..3).flat_map(|round| [(round, 0), (round, 1)]) {
+            guest.step(
+                &format!("{contender}-{round}"),
+                &format!(
+                    "{TRACED}hold calls umask {CALLS}; tracer t {}; release; cat /tmp/held.out",
+                    tracers[contender]
+                ),
+            );
+        }
+        let results = guest.run();
+        let mut round = [0; 2];
+        let [ours, theirs] = alternate(3, |contender| {
+            round[contender] += 1;
+            elapsed_ns(&results[&format!("{contender}-{}", round[contender] - 1)].ok().stdout)
+                / CALLS
+                / 1e3
+        });
+        print(
+            &format!(
+                "Linux {series}, emulated microseconds per call of a kernel function under the threshold"
+            ),
+            [&ours, &theirs],
+        );
+    }
+}
+
+pub fn wide_glob() {
+    for series in SERIES {
+        let scratch = Scratch::with("calls");
+        let mut guest = Guest::new(&scratch, series);
+        guest.program("calls").program("/usr/bin/bpftrace").step(
+            "mount",
+            "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug",
+        );
+        let bpftrace = format!(
+            "env BPFTRACE_MAX_PROBES=2000 BPFTRACE_MAX_BPF_PROGS=2000 bpftrace -e 'kprobe:ext4* {{ @[func] = count(); }} {}'",
+            bpftrace_until("$held")
+        );
+        for (name, tracer) in
+            [("ours", "profctl funccount -p $held 'ext4*'"), ("bpftrace", &bpftrace)]
+        {
+            let now = "cut -d ' ' -f 1 /proc/uptime";
+            guest.step(
+                name,
+                &format!(
+                    "{TRACED}hold calls quick; {now}; tracer t {tracer}; {now}; release; {now}"
+                ),
+            );
+        }
+        let results = guest.run();
+        let [ours, theirs] = ["ours", "bpftrace"].map(|name| {
+            let times = Vec::from_iter(
+                results[name].ok().stdout.lines().map(|line| line.parse::<f64>().unwrap()),
+            );
+            [times[1] - times[0], times[2] - times[1]]
+        });
+        for (index, phase) in ["start", "stop"].into_iter().enumerate() {
+            let (ours, theirs) = (ours[index], theirs[index]);
+            println!(
+                "Linux {series}, emulated seconds to {phase} 'ext4*': ours {ours:.1}, bpftrace {theirs:.1}. Ratio: {:.2}",
+                ours / theirs
+            );
+        }
+    }
+}

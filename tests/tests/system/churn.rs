@@ -1,0 +1,204 @@
+//! Processes that are short, many or huge, and files that change under them.
+
+use nix::sys::signal::Signal;
+use system_tests::agent::Agent;
+use system_tests::folded::Folded;
+use system_tests::process::Run;
+use system_tests::scratch::{Scratch, workload};
+use system_tests::{assert_near, built, wait_for};
+
+/// Nothing is lost, the samples match the CPU time, and nearly all stacks are whole.
+fn record_all_of(scratch: &Scratch, script: &str) -> Folded {
+    scratch.build("gcc -o timed", "timed.c").write("script.sh", script);
+    let (profile, finished) = scratch.record("-- ./timed sh -e script.sh");
+    let expected = 999.0 * finished.stdout.lines().last().unwrap().parse::<f64>().unwrap();
+    println!(
+        "{} samples for {expected:.0}. {}",
+        profile.total(),
+        finished.stderr.lines().next().unwrap()
+    );
+    assert_near("the sample count", profile.total() as f64, expected, 0.05 * expected);
+    assert!(profile.whole_share() >= 0.99, "{}", profile.with("[incomplete]"));
+    profile
+}
+
+#[test]
+fn processes_of_50_ms_have_whole_and_named_stacks_even_from_copies_that_are_deleted() {
+    for run in ["./stacks sort 0.05", "cp stacks copy; ./copy sort 0.05; rm copy"] {
+        let profile = record_all_of(
+            &Scratch::with("stacks"),
+            &format!("for round in $(seq 200); do {run}; done"),
+        );
+        assert!(profile.count("main;sort;..;compare;spin") > 9500, "{profile}");
+    }
+}
+
+#[test]
+fn a_parallel_c_build_is_sampled_in_full_with_whole_stacks() {
+    let scratch = Scratch::default();
+    let rule = format!("%: {}%.c\n\tgcc -O2 -g -o $@ $< -lm\n", workload("").display());
+    scratch.write(
+        "Makefile",
+        format!("all: stacks calls paths split jit crowded life loader threads chain\n{rule}"),
+    );
+    let profile =
+        record_all_of(&scratch, "unset MAKEFLAGS; for round in 1 2 3 4; do make -s -B -j 4; done");
+    assert!(profile.count("cc1;..;toplev::main(int, char**)") > profile.total() / 3, "{profile}");
+}
+
+#[test]
+fn each_process_has_its_own_builds_names_when_the_file_is_replaced_or_deleted() {
+    let scratch = Scratch::with("crowded");
+    let start = |spinner: &str| {
+        let program = scratch
+            .build(&format!("gcc -DSPINNER={spinner} -o new"), "life.c")
+            .shell("mv new app")
+            .run("./app 600")
+            .start();
+        (format!("-p {}", program.pid()), program)
+    };
+    let ((old, _old), (new, _new)) = (start("spin_old"), start("spin_new"));
+    let in_memory = scratch.shell("rm app").run("./crowded memfd").start();
+    wait_for("the exec", || {
+        scratch.read(&format!("/proc/{}/maps", in_memory.pid())).contains("memfd:").then_some(())
+    });
+    for (pid, spinner) in
+        [(old, "spin_old"), (new, "spin_new"), (format!("-p {}", in_memory.pid()), "spin")]
+    {
+        let (profile, _) = scratch.record(&format!("-d 0.4 {pid}"));
+        profile.assert_whole("spin*", &format!("main;{spinner}"));
+    }
+}
+
+#[test]
+fn a_worker_is_named_after_the_first_thread_has_exited() {
+    let scratch = Scratch::with("crowded");
+    let program = scratch.run("./crowded orphan").start();
+    wait_for("the first thread to exit", || {
+        scratch.read(&format!("/proc/{}/maps", program.pid())).is_empty().then_some(())
+    });
+    scratch
+        .record(&format!("-d 0.4 -p {}", program.pid()))
+        .0
+        .assert_whole("spin", "crowded;*;..;spin");
+    drop(program);
+    scratch.run("profctl record -d 3 -o out.folded -- ./crowded orphan").finish();
+    let profile = Folded::parse(&scratch.read("out.folded"));
+    assert!(profile.share("spin") > 0.95 && profile.whole_share() > 0.99, "{profile}");
+}
+
+#[test]
+fn a_library_that_is_cut_to_nothing_costs_only_its_own_names() {
+    let scratch = Scratch::with("loader");
+    scratch
+        .build("gcc -g -shared -fPIC -DSPINNER=hot -DPADDING=8 -o plugin.so", "plugin.c")
+        .build("gcc -o split", "split.c");
+    let (victim, bystander) =
+        (scratch.run("./loader 600 ./plugin.so").start(), scratch.run("./split").start());
+    let agent = Agent::start(
+        &scratch,
+        "frequency: 999",
+        &format!("--pid {} --pid {}", victim.pid(), bystander.pid()),
+    );
+    // Stopped, it does not die of the cut itself, and samples of it are still on their way.
+    wait_for("its samples", || {
+        Some(agent.wait_for_samples(1)).filter(|_| agent.folded("").count("hot") > 0)
+    });
+    victim.signal(Signal::SIGSTOP);
+    scratch.write("plugin.so", "");
+    let before = agent.folded("").count("main;three");
+    agent.wait_for_samples(1500);
+    assert!(agent.folded("").count("main;three") > before + 500);
+    agent.stop();
+}
+
+#[test]
+fn a_parser_that_dies_is_replaced() {
+    let scratch = Scratch::with("split");
+    let mut shell = scratch
+        .shell("cp split second")
+        .run("sh -c")
+        .arg("./split >/dev/null & read line; ./second")
+        .start();
+    let agent =
+        Agent::start(&scratch, "frequency: 999", &format!("--pid {} --children", shell.pid()));
+    agent.wait_for_samples(500);
+    let workers = agent.workers();
+    let status = scratch.read(&format!("/proc/{}/status", workers[0]));
+    assert!(
+        ["Uid:\t65534", "CapPrm:\t0000000000000000", "Seccomp:\t2"]
+            .iter()
+            .all(|line| status.contains(line)),
+        "{status}"
+    );
+    workers.iter().for_each(|pid| drop(scratch.run(&format!("kill -KILL {pid}")).finish()));
+    crate::functions::release(&mut shell);
+    wait_for("new names", || {
+        Some(agent.folded("")).filter(|profile| profile.count("second;_start;..;main;three") > 100)
+    });
+    agent.stop();
+}
+
+#[test]
+fn a_huge_process_is_profiled_and_the_others_do_not_suffer() {
+    let scratch = Scratch::with("crowded");
+    scratch.build("gcc -o split", "split.c");
+    for case in ["mappings", "threads"] {
+        scratch.write("script.sh", format!("./crowded {case} & ./split 2; kill $!"));
+        let (profile, finished) = scratch.record("-- sh script.sh");
+        let expected = 999.0 * finished.stdout.trim().parse::<f64>().unwrap();
+        assert_near(
+            "the other's whole samples",
+            profile.count("split;_start;..;main") as f64,
+            expected,
+            0.05 * expected,
+        );
+        profile.assert_whole("spin", "main;spin");
+    }
+}
+
+#[test]
+fn over_3000_binaries_descriptors_and_memory_level_off_and_their_file_system_can_be_unmounted() {
+    let scratch = Scratch::with("stacks");
+    let script = format!(
+        "ulimit -n 1024; mkdir disk; mount -t tmpfs none disk
+        sh -c 'while read round; do for copy in $(seq 1000); do cp stacks disk/$round-$copy; disk/$round-$copy sort 0.003; done; echo done; done' <orders >reports &
+        exec {} --config /dev/null --socket agent.sock -F 999 --pid $! --children",
+        built("profiler-agent").display()
+    );
+    let agent =
+        scratch.shell("mkfifo orders reports").run("unshare --mount sh -ec").arg(script).start();
+    let mut orders = std::fs::File::options().write(true).open(scratch.path("orders")).unwrap();
+    let mut reports = std::io::BufRead::lines(std::io::BufReader::new(
+        std::fs::File::open(scratch.path("reports")).unwrap(),
+    ));
+    wait_for("the agent", || {
+        (scratch.run("profctl status").finish().status == Some(0)).then_some(())
+    });
+    let [first, _, third] = [1, 2, 3].map(|round| {
+        std::io::Write::write_all(&mut orders, format!("{round}\n").as_bytes()).unwrap();
+        reports.next().unwrap().unwrap();
+        let status = scratch.read(&format!("/proc/{}/status", agent.pid()));
+        let kib: u64 = status
+            .lines()
+            .find_map(|line| {
+                line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok()
+            })
+            .unwrap();
+        (std::fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().count(), kib)
+    });
+    println!("descriptors and KiB: {first:?}, then {third:?}");
+    // The samples themselves are kept, and each of these has frames of its own.
+    assert!(third.0 < 400 && third.1 < first.1 + (24 << 10), "{first:?} {third:?}");
+    let profile =
+        Folded::parse(&scratch.run("profctl export --since 10m --format folded -o -").text());
+    assert!(profile.count("main;sort;..;spin") > 7000, "{profile}");
+    let unmount = || {
+        scratch
+            .run(&format!("nsenter --mount -t {} umount", agent.pid()))
+            .arg(scratch.path("disk"))
+            .finish()
+            .status
+    };
+    wait_for("the unmount", || (unmount() == Some(0)).then_some(()));
+}
