@@ -42,6 +42,8 @@ struct OpenCall {
     /// The thread's `off_cpu_ns` then, or `u64::MAX` if that is not followed.
     off_cpu_ns: u64,
     return_address: u64,
+    /// Calls that are open beyond [`MAX_DEPTH`]. Their returns must not be taken for this one's.
+    untimed_callees: u64,
 }
 
 #[map]
@@ -177,6 +179,7 @@ impl Hit {
         let call = OpenCall {
             off_cpu_ns: thread.map_or(u64::MAX, |thread| thread.off_cpu_ns),
             return_address: self.return_address,
+            untimed_callees: 0,
             // SAFETY: the helper has no preconditions.
             entered_at: unsafe { bpf_ktime_get_ns() },
         };
@@ -186,8 +189,13 @@ impl Hit {
         }
         for place in 0..MAX_DEPTH {
             if OPEN_CALLS.insert(CallKey { place, ..self.key }, call, BPF_NOEXIST.into()).is_ok() {
-                break;
+                return;
             }
+        }
+        if let Some(deepest) = OPEN_CALLS.get_ptr_mut(CallKey { place: MAX_DEPTH - 1, ..self.key })
+        {
+            // SAFETY: no other thread uses this key.
+            unsafe { (*deepest).untimed_callees += 1 };
         }
     }
 
@@ -202,7 +210,12 @@ impl Hit {
             }
         }
         // SAFETY: no other thread uses this key.
-        let call = *unsafe { OPEN_CALLS.get(self.key) }?;
+        let open = unsafe { &mut *OPEN_CALLS.get_ptr_mut(self.key)? };
+        if open.untimed_callees > 0 {
+            open.untimed_callees -= 1;
+            return None;
+        }
+        let call = *open;
         let _ = OPEN_CALLS.remove(self.key);
         // If not, the entry is of an earlier call at this place that never returned.
         (call.return_address == self.return_address).then_some(call)
@@ -241,7 +254,7 @@ impl Hit {
 
     #[inline(always)]
     fn send(&self, duration_ns: u64, off_cpu_ns: u64) {
-        let Some(scratch) = Scratch::begin(tag::CALL, self.ids) else { return };
+        let Some(scratch) = Scratch::begin(tag::CALL, Task::current(), self.ids) else { return };
         (scratch.header.duration_ns, scratch.header.part_ns) = (duration_ns, off_cpu_ns);
         scratch.header.function = self.site.function;
         if setting!(calls.stacks) != 0 {

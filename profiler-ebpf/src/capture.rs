@@ -5,9 +5,8 @@ use core::ops::ControlFlow;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_get_current_task_btf,
-    bpf_get_smp_processor_id, bpf_get_stack, bpf_get_task_stack, bpf_ktime_get_ns,
-    bpf_ringbuf_output,
+    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_get_stack, bpf_get_task_stack,
+    bpf_ktime_get_ns, bpf_ringbuf_output,
 };
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
@@ -29,24 +28,30 @@ use crate::x86_64;
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(SIZED_AT_LOAD, 0);
 
-/// The record comes first, and is sent from here.
+/// Between two samples the caches go cold, so what each sample needs is close together.
 #[repr(C)]
 pub struct Scratch {
-    pub header: SampleHeader,
-    frames: [u64; MAX_FRAMES],
     /// Probes on functions can interrupt or preempt one another.
     in_use: u64,
-    copy: StackCopy,
+    /// Sent since the ring was last looked at.
+    unchecked_bytes: u64,
     stack: StackReader,
+    /// The record is sent from here.
+    pub header: SampleHeader,
+    frames: [u64; MAX_FRAMES],
+    copy: StackCopy,
     pub python: PythonWalk,
     rules: Rules,
 }
+
+/// Asking how full the ring is costs cache misses, so a CPU asks only after sending this much.
+const CHECK_RING_AFTER_BYTES: u64 = 4096;
 
 const _: () = assert!(size_of::<Scratch>() <= 32 << 10, "the kernel's limit for a per-CPU value");
 
 impl Scratch {
     #[inline(always)]
-    pub fn begin(tag: u8, ids: Ids) -> Option<&'static mut Self> {
+    pub fn begin(tag: u8, task: Task, ids: Ids) -> Option<&'static mut Self> {
         // SAFETY: the entry is this CPU's, and this program's.
         let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(u32::from(tag) - 1)? };
         count(tag, |counters| counters.taken += 1);
@@ -60,12 +65,11 @@ impl Scratch {
         (header.kernel_frames, header.user_frames, header.python_frames, header.python_is_cut) =
             (0, 0, 0, 0);
         (header.pid, header.tid) = (ids.pid, ids.tid);
-        // SAFETY: `comm` has the size that is given. The other helpers have no preconditions.
+        (header.comm, header.cgroup_id) = (task.comm(), task.cgroup_id());
+        // SAFETY: the helpers have no preconditions.
         unsafe {
             header.time_ns = bpf_ktime_get_ns();
             header.cpu = bpf_get_smp_processor_id() as u16;
-            header.cgroup_id = bpf_get_current_cgroup_id();
-            bpf_get_current_comm(header.comm.as_mut_ptr().cast(), header.comm.len() as u32);
         }
         Some(scratch)
     }
@@ -88,10 +92,9 @@ impl Scratch {
         result.is_ok()
     }
 
-    /// Makes the sample one of a thread that is not running.
+    /// Of a thread that is not running. The agent reads its user stack.
     #[inline(always)]
-    pub fn describe_other(&mut self, task: Task) {
-        (self.header.comm, self.header.cgroup_id) = (task.comm(), task.cgroup_id());
+    pub fn take_stacks_of(&mut self, task: Task) {
         let (into, bytes) = (self.frames.as_mut_ptr().cast(), 8 * MAX_KERNEL_FRAMES as u32);
         // SAFETY: `frames` is larger than `bytes`.
         let written = unsafe { bpf_get_task_stack(task.0 as *mut _, into, bytes, 0) };
@@ -152,9 +155,15 @@ impl Scratch {
     #[inline(always)]
     pub fn send(&mut self) {
         let bytes = size_of::<SampleHeader>() + 8 * self.frame_count().min(MAX_FRAMES);
-        let urgent = RECORDS.query(BPF_RB_AVAIL_DATA.into()) >= setting!(wake_at_bytes);
+        self.unchecked_bytes += bytes as u64;
+        let is_due = self.unchecked_bytes >= CHECK_RING_AFTER_BYTES
+            || self.header.stop == Stop::Deferred as u8;
+        if is_due {
+            self.unchecked_bytes = 0;
+        }
+        let urgent = is_due && RECORDS.query(BPF_RB_AVAIL_DATA.into()) >= setting!(wake_at_bytes);
         let flags = if urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-        let (ring, record) = ((&raw const RECORDS).cast_mut(), &raw mut *self);
+        let (ring, record) = ((&raw const RECORDS).cast_mut(), &raw mut self.header);
         // SAFETY: `RingBuf` wraps its map definition, and `bytes` ends within `frames`.
         if unsafe { bpf_ringbuf_output(ring.cast(), record.cast(), bytes as u64, flags.into()) }
             != 0

@@ -1,6 +1,10 @@
 //! Reading the kernel's `task_struct`, at offsets that the loader supplies.
 
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel};
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel,
+};
 use bytemuck::Pod;
 use profiler_common::process::Image;
 
@@ -17,12 +21,19 @@ const MAX_AGENT_DEPTH: u32 = 8;
 const UPID_BYTES: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
 
-/// Zero where the read fails.
+/// Zero where the read fails, since the helper then clears the buffer.
 #[inline(always)]
 fn field<T: Pod>(base: u64, offset: u32) -> T {
-    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
-    unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }
-        .unwrap_or(T::zeroed())
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper checks the address and always fills the buffer, and any bytes are a valid `T`.
+    unsafe {
+        bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            base.wrapping_add(offset.into()) as _,
+        );
+        value.assume_init()
+    }
 }
 
 /// As the agent's PID namespace numbers them. Zero for a task that it cannot see.
@@ -45,7 +56,8 @@ impl Task {
     #[inline(always)]
     pub fn current_ids() -> Ids {
         if setting!(pid_namespace) == 0 {
-            let both = bpf_get_current_pid_tgid();
+            // SAFETY: the helper has no preconditions.
+            let both = unsafe { bpf_get_current_pid_tgid() };
             return Ids { pid: (both >> 32) as u32, tid: both as u32 };
         }
         Self::current().ids()

@@ -32,14 +32,13 @@ pub fn on_resume(context: RawTracePointContext) -> u32 {
 
 /// When a wait began, as far as it is inside the recording.
 #[inline(always)]
-fn began(task: Task, from: u64) -> Option<u64> {
+fn began(task: Task, pid: u32, from: u64) -> Option<u64> {
     let control = control().filter(|control| control.waits_from != 0)?;
     if from != UNKNOWN {
         return Some(from.max(control.waits_from));
     }
     // Such a thread has not run since recording began, unless it was out of scope or out of room.
-    let never_ran =
-        control.missed_a_thread == 0 && setting!(cgroup_count) == 0 && !task.is_exiting();
+    let never_ran = control.missed_a_thread == 0 && scope::has_pid(pid) && !task.is_exiting();
     never_ran.then(|| task.created_at().max(control.waits_from))
 }
 
@@ -49,7 +48,7 @@ fn send_ended(context: *mut c_void, from: u64) -> Option<()> {
     // SAFETY: the helper has no preconditions.
     let now = unsafe { bpf_ktime_get_ns() };
     let waited = now
-        .checked_sub(began(task, from)?)
+        .checked_sub(began(task, ids.pid, from)?)
         .filter(|waited| *waited >= setting!(waits.threshold_ns))?;
     let runtime = task.runtime();
     let (ran, runnable) = threads::known(task).map_or((runtime, 0), |thread| {
@@ -70,7 +69,7 @@ fn send_ended(context: *mut c_void, from: u64) -> Option<()> {
     if !limit::admits(bucket, setting!(waits.limit), tag::WAIT, now) {
         return None;
     }
-    let scratch = Scratch::begin(tag::WAIT, ids)?;
+    let scratch = Scratch::begin(tag::WAIT, task, ids)?;
     (scratch.header.duration_ns, scratch.header.part_ns) = (waited, runnable);
     scratch.take_kernel_stack(context, MAX_KERNEL_FRAMES);
     scratch.take_user_stack();
@@ -94,19 +93,20 @@ pub extern "C" fn on_each_task(context: *const [u64; 2]) -> u32 {
 fn send_unfinished(task: Task) -> Option<()> {
     let ids = task.ids();
     let from = match threads::known(task) {
-        Some(thread) => thread.left_at,
+        // Should it wake before the recording is over, this wait is not sent again.
+        Some(thread) => core::mem::take(&mut thread.left_at),
         None if scope::has_pid(ids.pid) && !task.is_on_cpu() => UNKNOWN,
         None => return None,
     };
     // SAFETY: the helper has no preconditions.
-    let waited = unsafe { bpf_ktime_get_ns() }.checked_sub(began(task, from)?)?;
+    let waited = unsafe { bpf_ktime_get_ns() }.checked_sub(began(task, ids.pid, from)?)?;
     if from == 0 || waited < setting!(waits.threshold_ns) {
         return None;
     }
-    let scratch = Scratch::begin(tag::UNFINISHED_WAIT, ids)?;
+    let scratch = Scratch::begin(tag::UNFINISHED_WAIT, task, ids)?;
     (scratch.header.duration_ns, scratch.header.part_ns) =
         (waited, if task.is_runnable() { waited } else { 0 });
-    scratch.describe_other(task);
+    scratch.take_stacks_of(task);
     scratch.send();
     Some(())
 }

@@ -44,23 +44,6 @@ impl Handle {
         Self::of(open_path(path)?)
     }
 
-    /// Resolves `path`, and any link in it, inside the root directory of a thread.
-    pub fn in_root_of(tid: u32, path: &Path) -> Option<Self> {
-        Self::resolve_in_root(tid, path, OFlag::empty())
-    }
-
-    /// The same, but the file itself must not be a symbolic link.
-    pub fn no_link_in_root_of(tid: u32, path: &Path) -> Option<Self> {
-        Self::resolve_in_root(tid, path, OFlag::O_NOFOLLOW)
-    }
-
-    fn resolve_in_root(tid: u32, path: &Path, flags: OFlag) -> Option<Self> {
-        let root = open_path(format!("/proc/{tid}/root"))?;
-        let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
-        let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve);
-        Self::of(openat2(root.as_fd(), path, how).ok()?.into())
-    }
-
     pub fn identity(&self) -> Identity {
         let metadata = &self.metadata;
         let times = [metadata.modified().ok(), metadata.created().ok()];
@@ -79,6 +62,32 @@ impl Handle {
 
 fn open_path(path: impl AsRef<Path>) -> Option<File> {
     OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path).ok()
+}
+
+/// A process's root directory. It can still be searched after the process has gone.
+#[derive(Debug)]
+pub struct Root(File);
+
+impl Root {
+    pub fn of(tid: u32) -> Option<Self> {
+        open_path(format!("/proc/{tid}/root")).map(Self)
+    }
+
+    /// Neither the path nor any link in it can lead outside.
+    pub fn file(&self, path: &Path) -> Option<Handle> {
+        self.resolve(path, OFlag::empty())
+    }
+
+    /// The same, but the file itself must not be a symbolic link.
+    pub fn file_but_no_link(&self, path: &Path) -> Option<Handle> {
+        self.resolve(path, OFlag::O_NOFOLLOW)
+    }
+
+    fn resolve(&self, path: &Path, flags: OFlag) -> Option<Handle> {
+        let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
+        let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve);
+        Handle::of(openat2(self.0.as_fd(), path, how).ok()?.into())
+    }
 }
 
 /// What the kernel said about a mapped file.
@@ -100,7 +109,7 @@ pub fn mapped_file(origin: &Origin, described: &Described) -> Option<Handle> {
     };
     let by_mapping =
         |id| Handle::at(format!("/proc/{id}/map_files/{start:x}-{end:x}")).filter(still_it);
-    let by_path = || Handle::in_root_of(origin.tid, &described.path).filter(same_inode);
+    let by_path = || Root::of(origin.tid)?.file(&described.path).filter(same_inode);
     // For a process that has already gone.
     let on_host = || {
         Handle::at(&described.path)

@@ -6,17 +6,18 @@
 
 use std::fs::File;
 use std::num::NonZero;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::reach::{self, Described, Handle, Identity, Origin};
+use super::reach::{self, Described, Handle, Identity, Origin, Root};
 use crate::kernel::memory;
 
 const MAX_KNOWN: NonZero<usize> = NonZero::new(16 << 10).unwrap();
-const MAX_OPEN: NonZero<usize> = NonZero::new(256).unwrap();
+const MAX_OPEN: NonZero<usize> = NonZero::new(192).unwrap();
 const KEEP_OPEN: Duration = Duration::from_secs(5);
 
 /// Never 0 and never reused, so it also names the file's unwind table in the kernel.
@@ -45,26 +46,31 @@ enum Source {
     Unreachable,
 }
 
-impl Binary {
-    /// The mapping in which it was last seen.
-    pub fn origin(&self) -> Option<Origin> {
-        match &self.source {
-            Source::Mapped { origin, .. } => Some(lock(origin).clone()),
-            _ => None,
-        }
-    }
-}
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
-    Opened(Identity),
+    /// With its ctime, which alone tells of a rewrite that keeps the size and the mtime. It is no part
+    /// of the identity, because deleting a file changes it too.
+    Opened(Identity, [i64; 2]),
     Unreachable(Described),
+}
+
+struct Open {
+    handle: Arc<Handle>,
+    /// Of a process that mapped it. Its debug file may be in there.
+    root: Option<Arc<Root>>,
+    used: Instant,
+}
+
+impl Open {
+    fn new(handle: Arc<Handle>, tid: u32) -> Self {
+        Self { handle, root: Root::of(tid).map(Arc::new), used: Instant::now() }
+    }
 }
 
 struct State {
     last_id: u32,
     known: LruCache<Key, (BinaryId, Weak<Binary>)>,
-    open: LruCache<BinaryId, (Arc<Handle>, Instant)>,
+    open: LruCache<BinaryId, Open>,
 }
 
 pub struct Binaries {
@@ -96,8 +102,12 @@ impl Binaries {
 
     pub fn mapped(&self, origin: Origin, described: Described) -> Arc<Binary> {
         let handle = reach::mapped_file(&origin, &described);
+        let tid = origin.tid;
         let key = match &handle {
-            Some(handle) => Key::Opened(handle.identity()),
+            Some(handle) => Key::Opened(
+                handle.identity(),
+                [handle.metadata.ctime(), handle.metadata.ctime_nsec()],
+            ),
             None => Key::Unreachable(described.clone()),
         };
         let State { last_id, known, open } = &mut *lock(&self.state);
@@ -110,7 +120,7 @@ impl Binaries {
             let path =
                 text.strip_suffix(" (deleted)").map_or(described.path.clone(), PathBuf::from);
             let source = match key {
-                Key::Opened(identity) => {
+                Key::Opened(identity, _) => {
                     Source::Mapped { described, identity, origin: origin.into() }
                 }
                 Key::Unreachable(_) => Source::Unreachable,
@@ -122,7 +132,8 @@ impl Binaries {
             known.pop_lru();
         }
         if let Some(handle) = handle {
-            open.put(binary.id, (handle.into(), Instant::now()));
+            open.get_or_insert_mut(binary.id, || Open::new(handle.into(), tid)).used =
+                Instant::now();
         }
         binary
     }
@@ -139,25 +150,31 @@ impl Binaries {
         self.handle(binary)?.open().ok()
     }
 
+    /// Call this soon after [`Self::open`].
+    pub fn root(&self, binary: &Binary) -> Option<Arc<Root>> {
+        lock(&self.state).open.peek(&binary.id)?.root.clone()
+    }
+
     fn handle(&self, binary: &Binary) -> Option<Arc<Handle>> {
-        let (described, identity) = match &binary.source {
-            Source::Mapped { described, identity, .. } => (described, identity),
+        let (described, identity, origin) = match &binary.source {
+            Source::Mapped { described, identity, origin } => (described, identity, origin),
             Source::Fixed(handle) => return Some(Arc::clone(handle)),
             Source::Unreachable => return None,
         };
-        if let Some((handle, used)) = lock(&self.state).open.get_mut(&binary.id) {
+        if let Some(Open { handle, used, .. }) = lock(&self.state).open.get_mut(&binary.id) {
             *used = Instant::now();
             return Some(Arc::clone(handle));
         }
-        let handle = reach::mapped_file(&binary.origin()?, described)?;
+        let origin = lock(origin).clone();
+        let handle = reach::mapped_file(&origin, described)?;
         let handle = (handle.identity() == *identity).then(|| Arc::new(handle))?;
-        lock(&self.state).open.put(binary.id, (Arc::clone(&handle), Instant::now()));
+        lock(&self.state).open.put(binary.id, Open::new(Arc::clone(&handle), origin.tid));
         Some(handle)
     }
 
     pub fn close_idle(&self) {
         let open = &mut lock(&self.state).open;
-        while open.peek_lru().is_some_and(|(_, (_, used))| used.elapsed() > KEEP_OPEN) {
+        while open.peek_lru().is_some_and(|(_, open)| open.used.elapsed() > KEEP_OPEN) {
             open.pop_lru();
         }
     }

@@ -50,7 +50,7 @@ impl<J> Default for Worker<J> {
 
 impl<J: Job> Worker<J> {
     pub fn ask(&mut self, request: &J::Request, file: Option<&File>) -> Result<J::Answer> {
-        let mut running = match self.running.take() {
+        let mut running = match self.is_running().then(|| self.running.take()).flatten() {
             Some(running) => running,
             None => Running::start(J::NAME).context("cannot start a parser process")?,
         };
@@ -63,7 +63,9 @@ impl<J: Job> Worker<J> {
     }
 
     /// When it is not, all that earlier requests set up is gone.
-    pub fn is_running(&self) -> bool {
+    pub fn is_running(&mut self) -> bool {
+        // The kernel may have ended it to free memory, which is no fault of the next file.
+        self.running.take_if(|running| !matches!(running.child.try_wait(), Ok(None)));
         self.running.is_some()
     }
 

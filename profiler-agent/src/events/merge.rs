@@ -13,6 +13,10 @@ impl Merger {
         self.waiting.push(event);
     }
 
+    pub fn count(&self) -> usize {
+        self.waiting.len()
+    }
+
     /// The events before `watermark`, oldest first. The caller has read every ring since then.
     pub fn release(&mut self, watermark: Monotonic) -> Vec<Event> {
         // Stable, and quick on what is a few runs that are already in order.

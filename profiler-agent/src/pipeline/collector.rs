@@ -89,6 +89,9 @@ impl Prepared {
             Namer::new(Frames::new(Arc::clone(&binaries)), options.period_ns(), functions);
         let (targets, scope) =
             (programs.targets.clone(), ScopeFilter::new(&options.scope, &programs)?);
+        if options.waits.as_ref().is_some_and(|waits| waits.with_unfinished) {
+            scope.add_present_members();
+        }
         let drain = Drain::new(programs, waits, scope, binaries, &options)?;
         tracer.iter_mut().try_for_each(Tracer::arm)?;
 

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
+use profiler_common::process::KernelProcess;
 use profiler_common::record::{Counters, tag};
 use profiler_model::Kind;
 
@@ -22,7 +23,7 @@ use crate::binaries::Binaries;
 use crate::events::{Event, Merger, What, records, sideband};
 use crate::kernel::perf::{self, CpuEvent};
 use crate::kernel::waits::Waits;
-use crate::kernel::{Monotonic, Programs};
+use crate::kernel::{Monotonic, ProcessMap, Programs};
 
 /// How often events are passed on. While the kernel is sending stack copies it is waiting for
 /// tables, and then sooner is cheaper.
@@ -38,6 +39,9 @@ const KINDS: [(u8, Kind); 4] = [
     (tag::CALL, Kind::Call),
     (tag::UNFINISHED_WAIT, Kind::OffCpu),
 ];
+
+/// In a flood the ring never runs empty. Reading stops here, and the events are passed on.
+const MAX_WAITING: usize = 32 << 10;
 
 const STOP: u64 = 1;
 const READABLE: u64 = 0;
@@ -141,13 +145,16 @@ impl Drain {
             let now = Monotonic::now();
             let dead = (now.since(kept_up) >= UPKEEP).then(|| self.scope.dead());
             self.read_rings();
-            if now.since(passed_on) >= tick {
+            if self.merger.count() >= MAX_WAITING {
+                self.pass_on(Monotonic::now(), out, statistics)?;
+                self.urgent = true;
+            } else if now.since(passed_on) >= tick {
                 self.pass_on(now.minus(REORDER_WINDOW), out, statistics)?;
                 passed_on = now;
             }
             if let Some(dead) = dead {
                 self.scope.forget(dead);
-                self.binaries.close_idle();
+
                 kept_up = now;
             }
         }
@@ -155,6 +162,10 @@ impl Drain {
         self.read_rings();
         self.waits.iter().try_for_each(Waits::end)?;
         self.read_rings();
+        while self.merger.count() >= MAX_WAITING {
+            self.pass_on(Monotonic::now(), out, statistics)?;
+            self.read_rings();
+        }
         self.pass_on(Monotonic::now(), out, statistics)
     }
 
@@ -189,11 +200,15 @@ impl Drain {
             if let What::Map { pid, region } = &event.what
                 && region.binary.is_some()
             {
-                self.programs.processes.remove(pid);
+                withdraw_mappings(&self.programs.processes, *pid);
             }
+            // New code will need tables soon.
+            self.urgent |= matches!(&event.what, What::Exec { .. } | What::Fork { .. });
             self.merger.push(event);
         }
-        while let Some(record) = self.programs.records.next() {
+        while self.merger.count() < MAX_WAITING
+            && let Some(record) = self.programs.records.next()
+        {
             let Some(event) = self.decoder.decode(&record) else { continue };
             if let What::Sample(sample) = &event.what {
                 self.scope.was_sampled(sample.pid);
@@ -252,5 +267,14 @@ impl Drain {
         }
         let bytes = events.iter().map(Event::bytes).sum();
         out.send(Batch { events, range, lost }, bytes)
+    }
+}
+
+/// The entry itself stays, since what it says about an interpreter still holds.
+fn withdraw_mappings(processes: &ProcessMap, pid: u32) {
+    if let Some(entry) = processes.get(&pid).filter(|entry| entry.version != 0)
+        && processes.insert(&pid, &KernelProcess { version: 0, mapping_count: 0, ..entry }).is_err()
+    {
+        processes.remove(&pid);
     }
 }

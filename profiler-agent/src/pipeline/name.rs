@@ -13,6 +13,7 @@ use crate::kernel::Monotonic;
 use crate::processes::labels::Placement;
 use crate::symbols::Frames;
 
+const CAUGHT_UP: Duration = Duration::from_secs(2);
 const COLLECT_GARBAGE: Duration = Duration::from_secs(30);
 /// Two readings of the clocks differ by this much at most, unless the wall clock was set.
 const CLOCK_STEP_NS: u64 = 20_000_000;
@@ -80,6 +81,10 @@ impl Namer {
                 weight: Weight { count: 1, nanos: walked.weight_ns },
             };
             self.shaper.shape(walked.occasion, sample, dictionary, &mut samples);
+        }
+        // Samples that are still in a queue need their files, however long they have waited.
+        if Monotonic::now().since(batch.range.end) < CAUGHT_UP {
+            frames.close_idle_files();
         }
         let range = epoch.plus(batch.range.start.0)..epoch.plus(batch.range.end.0);
         Block {

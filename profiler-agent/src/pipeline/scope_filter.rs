@@ -51,6 +51,20 @@ impl ScopeFilter {
         })
     }
 
+    /// BPF can tell the cgroup only of a thread that runs. This makes it see the members that are
+    /// blocked from before a recording until after it.
+    pub fn add_present_members(&self) {
+        let inside = |pid: &u32| {
+            cgroup::of_process(*pid)
+                .is_some_and(|path| self.cgroups.iter().any(|cgroup| path.starts_with(cgroup)))
+        };
+        if !self.cgroups.is_empty() {
+            host::ids_in("/proc")
+                .filter(inside)
+                .for_each(|pid| drop(self.targets.insert(&pid, &1)));
+        }
+    }
+
     /// A fork is reported before BPF has heard of it, so a new process goes by its parent.
     pub fn admits(&mut self, pid: u32, parent: Option<u32>) -> bool {
         // Perf gives 0 for a process outside the agent's PID namespace.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::binaries::Binaries;
-use crate::binaries::reach::Handle;
+use crate::binaries::reach::{Handle, Root};
 use crate::processes::host::{Host, Proc};
 
 const LIBRARY_DIRECTORIES: [&str; 5] = [
@@ -37,7 +37,7 @@ fn is_named(path: &Path, name: &str) -> bool {
 pub fn binary(name: &str, pid: Option<u32>) -> Result<Handle> {
     let path = Path::new(name);
     let found = pid.and_then(|pid| mapped_by(pid, name)).or_else(|| match pid {
-        Some(pid) if path.is_absolute() => Handle::in_root_of(pid, path),
+        Some(pid) if path.is_absolute() => Root::of(pid)?.file(path),
         _ if name.contains('/') => Handle::at(path),
         _ => installed(name, pid.unwrap_or(std::process::id())),
     });
@@ -73,7 +73,7 @@ fn installed(name: &str, pid: u32) -> Option<Handle> {
         paths.sort_by(|a, b| b.cmp(a));
         paths
     });
-    programs.chain(libraries).find_map(|path| Handle::in_root_of(pid, &path))
+    programs.chain(libraries).find_map(|path| Root::of(pid)?.file(&path))
 }
 
 #[cfg(test)]

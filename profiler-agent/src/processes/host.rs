@@ -30,8 +30,11 @@ pub struct Proc(pub Arc<Binaries>);
 
 impl Host for Proc {
     fn snapshot(&self, pid: u32, tid: u32) -> Option<Snapshot> {
-        [tid, pid].into_iter().find_map(|tid| {
-            let start_stack: u64 = stat_field(tid, START_STACK)?;
+        // The thread may have ended since, and the first one before it.
+        let others =
+            std::iter::once(pid).flat_map(|pid| ids_in(format!("/proc/{pid}/task")).take(4));
+        std::iter::once(tid).chain(others).find_map(|tid| {
+            let start_stack: u64 = stat_field(tid, START_STACK).filter(|address| *address != 0)?;
             let lines = BufReader::new(File::open(format!("/proc/{tid}/maps")).ok()?).split(b'\n');
             let regions = lines
                 .map_while(Result::ok)

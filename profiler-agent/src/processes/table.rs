@@ -10,6 +10,10 @@ use crate::kernel::Monotonic;
 
 /// Twice the kernel's default limit. Past it, most entries must be of code that is long unmapped.
 const MAX_MAPPINGS: usize = 128 << 10;
+/// Over all processes. Past it, the largest are forgotten, and read again if they are sampled.
+const MAX_TOTAL_MAPPINGS: usize = 512 << 10;
+/// A child would copy all of these as soon as it mapped anything.
+const MAX_INHERITED: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct Process {
@@ -73,7 +77,7 @@ impl Processes {
         if self.by_pid.get(&parent).is_none_or(|parent| parent.missed_events) {
             self.read(parent, parent_tid, None);
         }
-        match self.by_pid.get(&parent) {
+        match self.by_pid.get(&parent).filter(|parent| parent.space.count() <= MAX_INHERITED) {
             Some(parent) => {
                 self.begin(pid, Process { image: None, life: Life::Running, ..parent.clone() })
             }
@@ -154,6 +158,18 @@ impl Processes {
     /// Forgets processes that are gone, once no event of theirs can follow. Only those that are
     /// known to be ending are looked at, unless `thorough`.
     pub fn sweep(&mut self, watermark: Monotonic, thorough: bool) {
+        let mut total: usize = self.by_pid.values().map(|process| process.space.count()).sum();
+        if total > MAX_TOTAL_MAPPINGS {
+            let mut sizes = std::collections::BinaryHeap::from_iter(
+                self.by_pid.iter().map(|(pid, process)| (process.space.count(), *pid)),
+            );
+            while total > MAX_TOTAL_MAPPINGS
+                && let Some((count, pid)) = sizes.pop()
+            {
+                self.forget(pid);
+                total -= count;
+            }
+        }
         self.by_pid.retain(|pid, process| {
             match process.life {
                 Life::GoneBy(time) if time < watermark => {

@@ -15,6 +15,7 @@ use crate::binaries::{Binaries, Binary, BinaryId};
 
 const MAX_OPEN: usize = 64;
 const MAX_FAILED: usize = 4096;
+const RETRY_AFTER: Duration = Duration::from_secs(600);
 /// Keeps an answer well under a worker's limits of size and time.
 const OFFSETS_PER_REQUEST: usize = 2048;
 /// An open file keeps its file system busy. A program that is run again and again should still
@@ -33,8 +34,8 @@ pub struct Files {
     worker: Worker<Resolver>,
     debuginfod: Option<Debuginfod>,
     open: LruCache<BinaryId, Open>,
-    /// Files that the worker could not parse. They are not tried again.
-    failed: LruCache<BinaryId, ()>,
+    /// Files that the worker could not parse, and when.
+    failed: LruCache<BinaryId, Instant>,
 }
 
 impl Files {
@@ -54,21 +55,26 @@ impl Files {
         binary: &Arc<Binary>,
         offsets: &[u64],
     ) -> Option<(Vec<u8>, Vec<Resolved>)> {
-        if self.failed.get(&binary.id).is_some() {
+        if self.failed.get(&binary.id).is_some_and(|failed| failed.elapsed() < RETRY_AFTER) {
             return None;
         }
+        self.notice_death();
         let result = self.try_resolve(binary, offsets);
-        if !self.worker.is_running() {
-            self.open.clear();
-        }
+        self.notice_death();
         result.unwrap_or_else(|error| {
             tracing::warn!(path = ?binary.path, "a file's frames will have no names: {error:#}");
-            self.failed.put(binary.id, ());
+            self.failed.put(binary.id, Instant::now());
             if self.failed.len() > MAX_FAILED {
                 self.failed.pop_lru();
             }
             None
         })
+    }
+
+    fn notice_death(&mut self) {
+        if !self.worker.is_running() {
+            self.open.clear();
+        }
     }
 
     fn try_resolve(
@@ -86,6 +92,11 @@ impl Files {
             }
             let links = self.worker.ask(&Request::Open(binary.id), Some(&file))?.links;
             self.add_debug_files(binary, &links);
+            if !self.worker.is_running() {
+                tracing::warn!(path = ?binary.path, "its debug file is not used, because the parser died of it");
+                self.open.clear();
+                self.worker.ask(&Request::Open(binary.id), Some(&file))?;
+            }
             self.open.put(
                 binary.id,
                 Open { binary: Weak::new(), build_id: links.build_id, used: Instant::now() },
@@ -104,13 +115,14 @@ impl Files {
     }
 
     fn add_debug_files(&mut self, binary: &Binary, links: &Links) {
+        let root = self.binaries.root(binary);
         let wants_more = !links.has_dwarf;
         let separate = wants_more
             .then(|| {
                 self.offer(
                     &Request::OfferDebugFile(binary.id),
                     &links.build_id,
-                    debug_files(binary, links),
+                    debug_files(binary, root.clone(), links),
                 )
             })
             .flatten();
@@ -118,7 +130,7 @@ impl Files {
             self.offer(
                 &Request::OfferSupplement(binary.id),
                 build_id,
-                supplements(binary, path, build_id),
+                supplements(root, path, build_id),
             );
         }
     }
@@ -132,7 +144,8 @@ impl Files {
     ) -> Option<Links> {
         let remote = self.debuginfod.iter_mut().filter_map(|debuginfod| debuginfod.fetch(build_id));
         local.chain(remote).find_map(|candidate| {
-            let answer = self.worker.ask(request, Some(&candidate.open().ok()?));
+            let file = candidate.open().ok().filter(|_| self.worker.is_running())?;
+            let answer = self.worker.ask(request, Some(&file));
             answer
                 .inspect_err(|error| tracing::debug!("a debug file is not used: {error:#}"))
                 .ok()
@@ -148,6 +161,7 @@ impl Files {
 
     fn close(&mut self, id: BinaryId) {
         self.open.pop(&id);
+        self.notice_death();
         if self.open.is_empty() || self.worker.ask(&Request::Close(id), None).is_err() {
             self.worker.stop();
             self.open.clear();
@@ -155,6 +169,7 @@ impl Files {
     }
 
     pub fn close_idle(&mut self) {
+        self.binaries.close_idle();
         let is_idle = |open: &Open| {
             open.used.elapsed()
                 > if open.binary.strong_count() > 0 { KEEP_MAPPED } else { KEEP_UNMAPPED }

@@ -64,6 +64,9 @@ impl Frames {
         {
             self.resolve(binary, &Vec::from_iter(offsets), dictionary);
         }
+    }
+
+    pub fn close_idle_files(&mut self) {
         self.files.close_idle();
     }
 

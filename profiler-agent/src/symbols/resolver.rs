@@ -107,7 +107,10 @@ impl Job for Resolver {
                 opened.add_debug_file(file, links.clone(), &bytes)?
             }
             (Request::OfferSupplement(_), Some(opened)) => opened.add_supplement(file, &links)?,
-            _ => drop(self.0.insert(id, Opened::new(file, links.clone(), &elf))),
+            (Request::Open(_), _) => {
+                drop(self.0.insert(id, Opened::new(file, links.clone(), &elf)))
+            }
+            _ => anyhow::bail!("the file is not open"),
         }
         Ok(Answer { links, ..Answer::default() })
     }

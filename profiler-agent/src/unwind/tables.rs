@@ -52,6 +52,7 @@ impl Tables {
                 )
                 .ok();
             self.last_compiled = Instant::now();
+            self.shrink_to(4 * MAX_BYTES);
             self.bytes += charge(&table);
             self.compiled.put(binary.id, table);
         }
@@ -62,13 +63,17 @@ impl Tables {
         Some(&self.compiled.peek(&id)?.as_ref()?.table)
     }
 
-    /// Called between batches, so that the files of one stack do not push each other out.
-    pub fn trim(&mut self) {
+    fn shrink_to(&mut self, bytes: usize) {
         // One huge program and its libraries stay, or they would be compiled again and again.
         const ALWAYS_KEPT: usize = 4;
-        while self.bytes > MAX_BYTES && self.compiled.len() > ALWAYS_KEPT {
+        while self.bytes > bytes && self.compiled.len() > ALWAYS_KEPT {
             self.bytes -= self.compiled.pop_lru().map_or(0, |(_, entry)| charge(&entry));
         }
+    }
+
+    /// Called between batches, so that the files of one stack do not push each other out.
+    pub fn trim(&mut self) {
+        self.shrink_to(MAX_BYTES);
         if self.last_compiled.elapsed() > KEEP_WORKER {
             self.worker.stop();
         }

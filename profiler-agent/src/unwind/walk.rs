@@ -89,7 +89,7 @@ impl Unwinder {
             );
             into.extend(woven);
         }
-        outcome
+        if stack.python_is_cut && outcome == Outcome::Whole { Outcome::TooDeep } else { outcome }
     }
 
     fn walk_native(

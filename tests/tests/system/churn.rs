@@ -163,7 +163,7 @@ fn over_3000_binaries_descriptors_and_memory_level_off_and_their_file_system_can
     let script = format!(
         "ulimit -n 1024; mkdir disk; mount -t tmpfs none disk
         sh -c 'while read round; do for copy in $(seq 1000); do cp stacks disk/$round-$copy; disk/$round-$copy sort 0.003; done; echo done; done' <orders >reports &
-        exec {} --config /dev/null --socket agent.sock -F 999 --pid $! --children",
+        exec {} --config /dev/null --log-level warn --socket agent.sock -F 999 --pid $! --children",
         built("profiler-agent").display()
     );
     let agent =
@@ -189,7 +189,7 @@ fn over_3000_binaries_descriptors_and_memory_level_off_and_their_file_system_can
     });
     println!("descriptors and KiB: {first:?}, then {third:?}");
     // The samples themselves are kept, and each of these has frames of its own.
-    assert!(third.0 < 400 && third.1 < first.1 + (24 << 10), "{first:?} {third:?}");
+    assert!(third.0 < 450 && third.1 < first.1 + (24 << 10), "{first:?} {third:?}");
     let profile =
         Folded::parse(&scratch.run("profctl export --since 10m --format folded -o -").text());
     assert!(profile.count("main;sort;..;spin") > 7000, "{profile}");

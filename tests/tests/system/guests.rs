@@ -19,6 +19,10 @@ const ONE_CGROUP: &str = "
     split &
     sh -c 'echo $$ >/sys/fs/cgroup/outer/inner/cgroup.procs; exec stacks sort 600' &
     profctl record --cgroup /outer -F 99 -d 3 --format folded -o -
+    sh -c 'echo $$ >/sys/fs/cgroup/outer/cgroup.procs; exec sleep 600' &
+    sleep 1
+    profctl record --cgroup /outer --off-cpu -F 9 -d 1 --format folded -o - >&2
+    kill $!
     killall split stacks";
 
 /// The workload is another user's, and only that user can read its file.
@@ -73,6 +77,14 @@ fn sampling_works_on(series: &str) {
     }
     profile("cgroup").assert_whole("spin", "main;sort;..;spin");
     assert_eq!(profile("cgroup").count("split"), 0);
+    assert!(
+        results["cgroup"]
+            .stderr
+            .lines()
+            .any(|line| line.starts_with("sleep;") && line.contains("[asleep]")),
+        "{:?}",
+        results["cgroup"]
+    );
 
     profile("service").assert_whole("read_zero_[k]", "main;read_zeros;..;read_zero_[k]");
     assert!(

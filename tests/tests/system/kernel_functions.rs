@@ -40,7 +40,7 @@ const NOTHING_LEFT: &str = r#"
     before=$(attached)
     ulimit -n 1024
     for signal in INT KILL; do
-        tracer wide env --default-signal=INT profctl funccount "$glob"
+        tracer wide  profctl funccount "$glob"
         echo $(($(attached) - before)) attached
         ls /mnt >/dev/null
         kill -$signal $tracer; wait $tracer || true
@@ -191,11 +191,7 @@ fn ext4_is_traced_on(series: &str, glob: &str, at_least: usize) {
         .finish()
         .ok();
     let mut guest = guest(&scratch, series);
-    guest
-        .copy("disk.img", "/disk.img")
-        .module("loop")
-        .program("/usr/bin/bpftrace")
-        .program("/usr/bin/env");
+    guest.copy("disk.img", "/disk.img").module("loop").program("/usr/bin/bpftrace");
     guest.step("set-up", "insmod /modules/loop.ko; mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug");
     let on_disk = |tracer: &str| {
         format!("{TRACED}{FRESH_DISK}\ntracer t {tracer}; release; cat t.out; cat t.err >&2")

@@ -70,16 +70,11 @@ impl Code {
         if fingerprint(file, name, first_line) != frame.fingerprint {
             return None;
         }
+        let (name, file) = (text(read, version, name)?, text(read, version, file)?);
         let table = word(&object, version.code_lines)?;
         let length = word(&bytes(read, table, LENGTH, 8)?, 0u64)?.min(MAX_LINE_TABLE_BYTES);
         let lines = lines::decode(minor, &bytes(read, table, BYTES_DATA, length)?, first_line);
-        Some(Self {
-            minor,
-            name: text(read, version, name)?,
-            file: text(read, version, file)?,
-            first_line,
-            lines,
-        })
+        Some(Self { minor, name, file, first_line, lines })
     }
 
     pub fn bytes(&self) -> usize {

@@ -19,6 +19,8 @@ const MAX_CACHE_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 160;
 /// How many code objects one process may have read in a batch, so that it cannot stall the others.
 const READS_PER_BATCH: u32 = 4096;
+/// A read that fails is not cached, and may have copied much.
+const FAILURE_COST: u32 = 8;
 
 /// The process by pid and start time, and the code object.
 type Key = (u32, u64, u64, u32);
@@ -130,6 +132,7 @@ impl Python {
         let Some(code) =
             (*reads <= READS_PER_BATCH).then(|| Code::read(&read, minor, frame)).flatten()
         else {
+            *reads = reads.saturating_add(FAILURE_COST);
             return;
         };
         // A large object counts as many reads.

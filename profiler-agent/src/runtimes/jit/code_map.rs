@@ -92,6 +92,12 @@ impl CodeMap {
             .map(|entry| &entry.name)
     }
 
+    /// Drops the older half of the names.
+    pub fn halve(&mut self) {
+        self.current.trim(0);
+        self.replaced.trim(0);
+    }
+
     pub fn bytes(&self) -> usize {
         self.current.bytes + self.replaced.bytes
     }

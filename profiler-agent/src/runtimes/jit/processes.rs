@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use lru::LruCache;
 use nix::time::{ClockId, clock_gettime};
@@ -13,14 +13,14 @@ use profiler_model::{Dictionary, Frame, FrameKind, Interned, Line, Sample, Stack
 use super::code_map::CodeMap;
 use super::follow::{Follower, Format};
 use super::{RUNTIMES, Runtime, dump, perf_map, perf_map_path};
-use crate::binaries::reach::Handle;
+use crate::binaries::reach::Root;
 use crate::kernel::Monotonic;
 use crate::processes::{Process, host};
 use crate::runtimes::Named;
 
 /// For all processes together.
-const MAX_BYTES: usize = 32 << 20;
-const PROCESS_BYTES: usize = 1024;
+const MAX_BYTES: usize = 64 << 20;
+const MAX_PROCESSES: usize = 4096;
 /// The clock that stamps files is this coarse at worst.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
@@ -70,10 +70,7 @@ impl Jit {
         if self.processes.peek(&pid).is_some_and(|known| known.image != image) {
             self.remove(pid);
         }
-        let known = self.processes.get_or_insert_mut(pid, || {
-            self.bytes += PROCESS_BYTES;
-            JitProcess::new(pid, tid, image)
-        });
+        let known = self.processes.get_or_insert_mut(pid, || JitProcess::new(pid, tid, image));
         if known.read_at < time {
             self.bytes -= known.map.bytes();
             known.tid = tid;
@@ -82,16 +79,30 @@ impl Jit {
             self.bytes += known.map.bytes();
         }
         let named = known.name(address, time);
-        while self.bytes > MAX_BYTES
+        self.make_room();
+        Named { address: if self.names_late { named.address } else { 0 }, ..named }
+    }
+
+    /// A process that is forgotten has its files read again from the start, so the largest map gives
+    /// up its older names instead.
+    fn make_room(&mut self) {
+        if self.processes.len() > MAX_PROCESSES
             && let Some((&oldest, _)) = self.processes.peek_lru()
         {
             self.remove(oldest);
         }
-        Named { address: if self.names_late { named.address } else { 0 }, ..named }
+        while self.bytes > MAX_BYTES
+            && let Some((_, largest)) =
+                self.processes.iter_mut().max_by_key(|(_, known)| known.map.bytes())
+        {
+            self.bytes -= largest.map.bytes();
+            largest.map.halve();
+            self.bytes += largest.map.bytes();
+        }
     }
 
     fn remove(&mut self, pid: u32) {
-        self.bytes -= self.processes.pop(&pid).map_or(0, |known| PROCESS_BYTES + known.map.bytes());
+        self.bytes -= self.processes.pop(&pid).map_or(0, |known| known.map.bytes());
     }
 
     pub fn forget(&mut self, pid: u32) {
@@ -191,15 +202,16 @@ impl JitProcess {
     /// Only a regular file inside the process's own root, that this process could have written.
     fn open(&self, pid: u32, path: &Path, trusts_the_dead: bool) -> Option<File> {
         let handle = match self.identity.map_or(trusts_the_dead, |identity| identity.shares_root) {
-            true => Handle::no_link_in_root_of(std::process::id(), path),
+            true => Root::of(std::process::id())?.file_but_no_link(path),
             false => {
-                [self.tid, pid].into_iter().find_map(|id| Handle::no_link_in_root_of(id, path))
+                [self.tid, pid].into_iter().find_map(|id| Root::of(id)?.file_but_no_link(path))
             }
         }?;
         let since_boot = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
         let age = since_boot.saturating_sub(Duration::from_nanos(self.image.start_time_ns));
         // An older file is from an earlier process with this pid.
-        let is_fresh = handle.metadata.modified().ok()? + age + CLOCK_SLACK >= SystemTime::now();
+        let is_fresh =
+            handle.metadata.modified().ok()?.elapsed().unwrap_or_default() <= age + CLOCK_SLACK;
         let is_its_own =
             self.identity.is_none_or(|identity| [0, identity.uid].contains(&handle.metadata.uid()));
         (is_fresh && is_its_own).then(|| handle.open().ok())?
