@@ -3,55 +3,27 @@
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::BPF_NOEXIST;
+
 use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_ktime_get_ns, bpf_probe_read_user};
 use aya_ebpf::macros::{fentry, fexit, kprobe, map};
-use aya_ebpf::maps::{Array, LruHashMap, PerCpuArray};
+use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::{FEntryContext, FExitContext, ProbeContext};
 use profiler_common::calls::{CallRule, Histogram, Site, fine_bucket, log2, mode, pairing};
 use profiler_common::record::{MAX_KERNEL_FRAMES, bucket, tag};
 
 use crate::capture::Scratch;
 use crate::maps::{SIZED_AT_LOAD, count, opaque, setting};
+use crate::open_calls::{self, CallKey, OpenCall};
 use crate::task::{Ids, Task};
 use crate::{limit, scope, threads, x86_64};
 
 /// Enough to get past the probe's own frames to the function's caller.
 const FRAMES_TO_CALLER: usize = 6;
-/// Where calls pair by depth, deeper recursion is not timed.
-const MAX_DEPTH: u64 = 8;
 /// In Go's `g`, the upper bound of the stack is the second word.
 const GO_STACK_TOP: u64 = 8;
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct CallKey {
-    /// The task or the goroutine.
-    thread: u64,
-    /// On the stack. So recursion pairs up, and a call that never returns shifts no later pair.
-    place: u64,
-    function: u32,
-    /// A goroutine's address is unique only in its process.
-    pid: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct OpenCall {
-    entered_at: u64,
-    /// The thread's `off_cpu_ns` then, or `u64::MAX` if that is not followed.
-    off_cpu_ns: u64,
-    return_address: u64,
-    /// Calls that are open beyond [`MAX_DEPTH`]. Their returns must not be taken for this one's.
-    untimed_callees: u64,
-}
-
 #[map]
 static CALL_RULES: Array<CallRule> = Array::with_max_entries(SIZED_AT_LOAD, 0);
-
-/// Calls that never return are pushed out in the end.
-#[map]
-static OPEN_CALLS: LruHashMap<CallKey, OpenCall> = LruHashMap::with_max_entries(SIZED_AT_LOAD, 0);
 
 #[map]
 static CALL_COUNTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(SIZED_AT_LOAD, 0);
@@ -118,8 +90,9 @@ impl Hit {
         if rule.cgroup.id != 0 && !scope::is_in(rule.cgroup) {
             return None;
         }
-        let key =
-            CallKey { thread: Task::current().0, place: 0, function: site.function, pid: ids.pid };
+        // The idle tasks of all CPUs have the same id.
+        let thread = if ids.tid == 0 { Task::current().0 } else { ids.tid.into() };
+        let key = CallKey { thread, place: 0, function: site.function, pid: ids.pid };
         Some(Self { context, site, rule, ids, key, return_address: 0 })
     }
 
@@ -172,10 +145,10 @@ impl Hit {
     #[inline(always)]
     fn open(self) {
         count(tag::CALL, |counters| counters.entered += 1);
-        let task = Task::current();
         let is_split = setting!(calls.split) != 0 && self.site.pairing != pairing::GO;
-        let thread =
-            is_split.then(|| threads::known(task).or_else(|| threads::follow(task))).flatten();
+        let thread = is_split
+            .then(|| threads::known(Task::current()).or_else(|| threads::follow(Task::current())))
+            .flatten();
         let call = OpenCall {
             off_cpu_ns: thread.map_or(u64::MAX, |thread| thread.off_cpu_ns),
             return_address: self.return_address,
@@ -183,46 +156,26 @@ impl Hit {
             // SAFETY: the helper has no preconditions.
             entered_at: unsafe { bpf_ktime_get_ns() },
         };
-        if self.site.pairing != pairing::KPROBE_MULTI {
-            let _ = OPEN_CALLS.insert(self.key, call, 0);
-            return;
-        }
-        for place in 0..MAX_DEPTH {
-            if OPEN_CALLS.insert(CallKey { place, ..self.key }, call, BPF_NOEXIST.into()).is_ok() {
-                return;
-            }
-        }
-        if let Some(deepest) = OPEN_CALLS.get_ptr_mut(CallKey { place: MAX_DEPTH - 1, ..self.key })
-        {
-            // SAFETY: no other thread uses this key.
-            unsafe { (*deepest).untimed_callees += 1 };
+        if self.site.pairing == pairing::KPROBE_MULTI {
+            open_calls::push(self.key, call)
+        } else {
+            open_calls::put(self.key, call)
         }
     }
 
     #[inline(always)]
-    fn close(&mut self) -> Option<OpenCall> {
-        if self.site.pairing == pairing::KPROBE_MULTI {
-            for depth in 1..MAX_DEPTH {
-                if OPEN_CALLS.get_ptr(CallKey { place: depth, ..self.key }).is_none() {
-                    break;
-                }
-                self.key.place = depth;
-            }
-        }
-        // SAFETY: no other thread uses this key.
-        let open = unsafe { &mut *OPEN_CALLS.get_ptr_mut(self.key)? };
-        if open.untimed_callees > 0 {
-            open.untimed_callees -= 1;
-            return None;
-        }
-        let call = *open;
-        let _ = OPEN_CALLS.remove(self.key);
+    fn close(&self) -> Option<OpenCall> {
+        let call = if self.site.pairing == pairing::KPROBE_MULTI {
+            open_calls::pop(self.key)
+        } else {
+            open_calls::take(self.key)
+        }?;
         // If not, the entry is of an earlier call at this place that never returned.
         (call.return_address == self.return_address).then_some(call)
     }
 
     #[inline(always)]
-    fn leave(mut self) -> u32 {
+    fn leave(self) -> u32 {
         // SAFETY: the helper has no preconditions.
         let now = unsafe { bpf_ktime_get_ns() };
         let Some(call) = self.close() else { return 0 };

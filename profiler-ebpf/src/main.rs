@@ -8,6 +8,7 @@ mod calls;
 mod capture;
 mod limit;
 mod maps;
+mod open_calls;
 mod python;
 mod repeat;
 mod rules;

@@ -7,12 +7,11 @@ use profiler_common::process::{KernelMapping, KernelProcess, MAX_KERNEL_MAPPINGS
 use profiler_common::unwind::Rule;
 use profiler_common::unwind::table::{MAX_SEARCH_STEPS, PAGE_WORDS, PageKey, Search, Words};
 
-use crate::maps::{TABLE_PAGES, opaque};
+use crate::maps::{SPREAD, TABLE_PAGES, opaque};
 use crate::repeat::{Body, repeat};
 
-const CACHE_BITS: u32 = 10;
-/// 2^64 divided by the golden ratio: multiplying by it spreads low bits over the whole word.
-const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+const INDEX_BITS: u32 = 10;
+const CACHE_ENTRIES: usize = 896;
 
 #[repr(C)]
 struct Cached {
@@ -20,12 +19,19 @@ struct Cached {
     rule: Rule,
 }
 
+/// Between two samples the CPU's caches go cold, and a miss for each frame would be most of a
+/// walk. So entries are kept in the order in which walks met them. A frame's caller is then usually
+/// the next entry, and the index is needed only where a stack leaves a known path.
 #[repr(C)]
 pub struct Rules {
     address: u64,
     mapping: KernelMapping,
     search: Search,
-    cache: [Cached; 1 << CACHE_BITS],
+    /// The entry that was used last, and the one that will be replaced next.
+    current: u64,
+    oldest: u64,
+    index: [u16; 1 << INDEX_BITS],
+    cache: [Cached; CACHE_ENTRIES],
 }
 
 impl Rules {
@@ -33,13 +39,26 @@ impl Rules {
     #[inline(always)]
     pub fn find(&mut self, process: &KernelProcess, address: u64) -> Option<Rule> {
         // A new version leaves the old entries unreachable, so nothing has to clear them.
-        let key = address.wrapping_add(process.version.wrapping_mul(SPREAD));
-        let slot = (key.wrapping_mul(SPREAD) >> (64 - CACHE_BITS)) as usize;
-        if self.cache[slot].key != key {
+        let key = address.wrapping_add((process.version + 1).wrapping_mul(SPREAD));
+        let slot = (key.wrapping_mul(SPREAD) >> (64 - INDEX_BITS)) as usize;
+        let cached =
+            self.entry(self.current + 1, key).or_else(|| self.entry(self.index[slot].into(), key));
+        cached.or_else(|| {
             let rule = self.look_up(process, address)?;
-            self.cache[slot] = Cached { key, rule };
-        }
-        Some(self.cache[slot].rule)
+            let position = opaque(&self.oldest) as usize;
+            *self.cache.get_mut(position)? = Cached { key, rule };
+            (self.index[slot], self.current) = (position as u16, position as u64);
+            self.oldest = (position as u64 + 1) % CACHE_ENTRIES as u64;
+            Some(rule)
+        })
+    }
+
+    #[inline(always)]
+    fn entry(&mut self, position: u64, key: u64) -> Option<Rule> {
+        let found =
+            self.cache.get(opaque(&position) as usize).filter(|entry| entry.key == key)?.rule;
+        self.current = position;
+        Some(found)
     }
 
     #[inline(always)]

@@ -148,6 +148,21 @@ impl Task {
         if offset == 0 { 0 } else { field(self.0, offset) }
     }
 
+    /// The verifier must know the task's type.
+    #[inline(always)]
+    pub fn run_delay_typed(self) -> u64 {
+        let offset = setting!(offsets.task_run_delay);
+        // SAFETY: the verifier checks the load against the type.
+        if offset == 0 { 0 } else { unsafe { *((self.0 + u64::from(offset)) as *const u64) } }
+    }
+
+    /// The verifier must know the task's type.
+    #[inline(always)]
+    pub fn is_idle_typed(self) -> bool {
+        // SAFETY: the verifier checks the load against the type.
+        unsafe { *((self.0 + u64::from(setting!(offsets.task_tid))) as *const u32) == 0 }
+    }
+
     #[inline(always)]
     pub fn comm(self) -> [u8; 16] {
         bytemuck::cast(field::<[u64; 2]>(self.0, setting!(offsets.task_comm)))

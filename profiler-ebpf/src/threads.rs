@@ -2,9 +2,9 @@
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::helpers::bpf_ktime_get_ns;
-use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
 use aya_ebpf::maps::{HashMap, PerCpuArray};
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use bytemuck::Zeroable;
 
 use crate::maps::{SIZED_AT_LOAD, control, setting};
@@ -55,20 +55,26 @@ pub fn follow(task: Task) -> Option<&'static mut Thread> {
     known(task)
 }
 
-#[raw_tracepoint(tracepoint = "sched_switch")]
-pub fn on_switch(context: RawTracePointContext) -> u32 {
+/// Its arguments are typed, so it can read the tasks with no helper call.
+#[btf_tracepoint(function = "sched_switch")]
+pub fn on_switch(context: BtfTracePointContext) -> u32 {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
     let threshold = setting!(waits.threshold_ns);
     // SAFETY: the helper has no preconditions.
     let now = unsafe { bpf_ktime_get_ns() };
     let new = || (threshold != 0 && scope::current().is_some()).then(|| follow(previous)).flatten();
-    if let Some(thread) = known(previous).or_else(new) {
+    if !previous.is_idle_typed()
+        && let Some(thread) = known(previous).or_else(new)
+    {
         thread.left_at = now;
         if threshold != 0 {
             let was_preempted =
                 context.arg::<u64>(0) as u8 != 0 || context.arg::<u64>(3) as u32 == 0;
-            thread.run_delay = if was_preempted { PREEMPTED } else { previous.run_delay() };
+            thread.run_delay = if was_preempted { PREEMPTED } else { previous.run_delay_typed() };
         }
+    }
+    if next.is_idle_typed() {
+        return 0;
     }
     let from = known(next).map_or(UNKNOWN, |thread| {
         let left_at = core::mem::take(&mut thread.left_at);

@@ -69,8 +69,8 @@ impl Link {
         }
     }
 
-    /// To the function that the program was loaded for.
-    pub(super) fn to_trampoline(
+    /// To the function or the tracepoint that the program was loaded for.
+    pub(super) fn to_own_target(
         program: &OwnedFd,
         kind: bpf_attach_type,
         cookie: u64,

@@ -13,6 +13,7 @@ pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
 const FUNCTION: u32 = 12;
 /// Typedefs, qualifiers and type tags, which only wrap another type.
 const WRAPPERS: [u32; 5] = [8, 9, 10, 11, 18];
@@ -35,9 +36,14 @@ pub fn function_ids(names: &[&str]) -> Result<Vec<Option<u32>>> {
     })
 }
 
-pub fn has_tracepoint(name: &str) -> bool {
+/// The type id that describes a tracepoint's arguments, if the kernel has that tracepoint.
+pub fn tracepoint_id(name: &str) -> Option<u32> {
     let name = format!("btf_trace_{name}");
-    with_btf(|btf| Ok(btf.starts.iter().any(|start| btf.is_named(*start, &name)))).unwrap_or(false)
+    let is_it = |btf: &Btf, start: u32| btf.kind(start) == TYPEDEF && btf.is_named(start, &name);
+    with_btf(|btf| {
+        Ok((1..).zip(&btf.starts).find(|(_, start)| is_it(btf, **start)).map(|(id, _)| id))
+    })
+    .ok()?
 }
 
 fn offsets(btf: &Btf) -> Result<KernelOffsets> {

@@ -100,7 +100,7 @@ pub fn load_for_trampoline(loader: &Loader, btf_id: u32, edge: Edge) -> io::Resu
 
 pub fn trampoline(loader: &Loader, btf_id: u32, edge: Edge, cookie: u64) -> io::Result<Link> {
     let kind = if edge == Edge::Entry { BPF_TRACE_FENTRY } else { BPF_TRACE_FEXIT };
-    Link::to_trampoline(&load_for_trampoline(loader, btf_id, edge)?, kind, cookie)
+    Link::to_own_target(&load_for_trampoline(loader, btf_id, edge)?, kind, cookie)
 }
 
 /// ftrace's list of the functions that it can trace.

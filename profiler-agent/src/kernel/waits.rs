@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, anyhow};
-use aya_obj::generated::bpf_attach_type::BPF_TRACE_ITER;
+use aya_obj::generated::bpf_attach_type::{BPF_TRACE_ITER, BPF_TRACE_RAW_TP};
 use profiler_common::settings::Control;
 
 use super::bpf::{self, Link};
@@ -11,17 +11,21 @@ use super::loader::{Loader, Role};
 use super::{Map, Monotonic, btf, kallsyms, probes};
 
 pub fn follow_threads(loader: &Loader) -> Result<Vec<Link>> {
-    let attach =
-        |program, name| Ok(Link::to_tracepoint(&loader.load(program, Role::Tracepoint)?, name)?);
-    [("on_exit", c"sched_process_exit"), ("on_switch", c"sched_switch")]
-        .into_iter()
-        .map(|(program, name)| attach(program, name))
-        .collect()
+    let switch = btf::tracepoint_id("sched_switch")
+        .context("the kernel has no sched_switch tracepoint; use one with CONFIG_TRACEPOINTS=y")?;
+    Ok(vec![
+        Link::to_tracepoint(&loader.load("on_exit", Role::Tracepoint)?, c"sched_process_exit")?,
+        Link::to_own_target(
+            &loader.load("on_switch", Role::Tracing(BPF_TRACE_RAW_TP, switch))?,
+            BPF_TRACE_RAW_TP,
+            0,
+        )?,
+    ])
 }
 
 /// Whether the kernel has a place to run a program in a thread that has just regained the CPU.
 pub fn can_record() -> bool {
-    probes::event_source("kprobe").is_some() || btf::has_tracepoint("sched_exit_tp")
+    probes::event_source("kprobe").is_some() || btf::tracepoint_id("sched_exit_tp").is_some()
 }
 
 pub const CANNOT_RECORD: &str = "waits cannot be recorded, because the kernel has neither kprobes nor the sched_exit_tp tracepoint";
@@ -65,7 +69,7 @@ impl Waits {
 }
 
 fn on_resume(loader: &Loader) -> Result<Link> {
-    if btf::has_tracepoint("sched_exit_tp") {
+    if btf::tracepoint_id("sched_exit_tp").is_some() {
         return Ok(Link::to_tracepoint(
             &loader.load("on_resume", Role::Tracepoint)?,
             c"sched_exit_tp",

@@ -247,8 +247,13 @@ fn lines(symbol: Sym) -> Vec<(String, String, u32)> {
             place.and_then(|place| place.line).unwrap_or(0),
         )
     };
-    let inlined =
-        symbol.inlined.iter().rev().map(|inlined| line(&inlined.name, inlined.code_info.as_ref()));
+    // blazesym does not follow an inlined function into a file that `dwz` has shared.
+    let inlined = symbol
+        .inlined
+        .iter()
+        .rev()
+        .filter(|inlined| !inlined.name.is_empty())
+        .map(|inlined| line(&inlined.name, inlined.code_info.as_ref()));
     inlined.chain([line(&symbol.name, symbol.code_info.as_deref())]).collect()
 }
 

@@ -9,7 +9,7 @@ use system_tests::guest::{Guest, SERIES};
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
 use system_tests::servers::free_address;
-use system_tests::wait_for;
+use system_tests::{pprof, wait_for};
 
 use crate::functions::{held, release};
 
@@ -76,7 +76,11 @@ fn dwarf_that_dwz_has_shared_between_files_is_read() {
         .build("gcc -g -o app", "split.c")
         .shell("cp app twin; dwz -m shared.debug -M $PWD/shared.debug app twin");
     assert!(scratch.run("readelf -S app").text().contains(".gnu_debugaltlink"));
-    assert_eq!(hottest_of(&scratch, "./app 0.2"), "inlined");
+    scratch.record("-o out.pprof -- ./app 0.2").0.assert_whole("three", "main;three");
+    let has_its_line = |sample: &pprof::Sample| {
+        sample.names[0] == "three" && sample.places[0].contains("split.c:")
+    };
+    assert!(pprof::read(scratch.path("out.pprof")).iter().any(has_its_line));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use system_tests::scratch::Scratch;
 
 use crate::series::{Series, alternate};
 
-const CALLS: f64 = 200_000.0;
+const CALLS: f64 = 100_000.0;
 
 /// Reports the calls of 100 ms or more, of which there are none.
 fn slower_script(entry: &str, exit: &str, pid: &str) -> String {
@@ -30,24 +30,31 @@ fn elapsed_ns(printed: &str) -> f64 {
 
 pub fn user_function() {
     let scratch = Scratch::with("calls");
+    let function = format!("{}:quick", scratch.path("calls").display());
     let [ours, theirs] = alternate(5, |contender| {
         let mut program =
             scratch.run(&format!("./calls quick {CALLS}")).stdout(Stdio::piped()).start();
         let mut command =
-            scratch.run(&format!("profctl funcslower -p {} ./calls:quick 100ms", program.pid()));
-        if contender == 1 {
+            scratch.run(&format!("profctl funcslower -p {} {function} 100ms", program.pid()));
+        if contender > 0 {
             let ready = r#"interval:ms:100 { printf("Tracing \n"); }"#;
             let script = format!(
                 "{} {ready}",
-                slower_script("uprobe:./calls:quick", "uretprobe:./calls:quick", &program.pid())
+                slower_script(
+                    &format!("uprobe:{function}"),
+                    &format!("uretprobe:{function}"),
+                    &program.pid()
+                )
             );
             command = scratch.run("unshare --mount sh -c");
-            command.arg(r#"mount -t tracefs none /sys/kernel/tracing; exec bpftrace -B none -p "$0" -e "$1" >&2"#).args([program.pid(), script]);
+            command.arg(r#"mount -t tracefs none /sys/kernel/tracing; exec bpftrace  -B none -p "$0" -e "$1" >&2"#).args([program.pid(), script]);
         }
         let mut tracer = command.stderr(Stdio::piped()).start();
         tracer.wait_for_message("Tracing ");
         writeln!(program.0.stdin.as_mut().unwrap()).unwrap();
-        elapsed_ns(&program.wait().ok().stdout) / CALLS / 1e3
+        let micros = elapsed_ns(&program.wait().ok().stdout) / CALLS / 1e3;
+        assert!(micros > 0.1, "no probe was attached");
+        micros
     });
     print("Microseconds per call of a user function under the threshold", [&ours, &theirs]);
 }

@@ -29,8 +29,8 @@ fn before(unit: &str, text: &str) -> f64 {
 pub fn run() {
     let scratch = Scratch::default();
     // On one CPU a round trip is two switches and little else, which is the worst case.
-    for (place, pinned, rounds) in [("any CPU", "", 20_000), ("one CPU", "taskset -c 0", 200_000)] {
-        let times = alternate(9, |contender| {
+    for (place, pinned, rounds) in [("any CPU", "", 30_000), ("one CPU", "taskset -c 0", 40_000)] {
+        let times = alternate(25, |contender| {
             let script = format!("read line; exec {pinned} perf bench sched pipe -l {rounds}");
             let mut shell = scratch.run("sh -c").arg(script).stdout(Stdio::piped()).start();
             let _agent = Agent::start(
