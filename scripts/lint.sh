@@ -10,8 +10,13 @@ RUSTC_BOOTSTRAP=1 RUSTFLAGS='--cfg=bpf_target_arch="x86_64"' \
 
 shellcheck .ci/run scripts/*.sh
 
+eslint() { target/tools/node_modules/.bin/eslint --no-eslintrc --config scripts/eslint.json "$@"; }
+eslint --env browser profctl/web/*.js
+eslint --env node tests/workloads/*.js
+target/tools/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --target es2022 --module es2022 --typeRoots none profctl/web/*.js
+
 cd tests/workloads
-cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr ./*.c ./*.cpp
+cppcheck --quiet --error-exitcode=1 --enable=warning,portability --suppress=allocaCalled ./*.c ./*.cpp
 for source in *.rs; do
     rustfmt --check --edition 2024 "$source"
     clippy-driver --edition 2024 --emit metadata --out-dir ../../target/lint -D warnings "$source"
@@ -22,5 +27,3 @@ for source in *.go; do
 done
 pyflakes3 ./*.py
 javac -Xlint:all -Werror -d ../../target/lint ./*.java
-echo '{"extends": "eslint:recommended", "env": {"node": true, "es2022": true}}' >../../target/lint/eslintrc.json
-../../target/tools/node_modules/.bin/eslint --no-eslintrc --config ../../target/lint/eslintrc.json ./*.js

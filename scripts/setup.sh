@@ -90,9 +90,9 @@ test_tools() {
     command -v javac >/dev/null || packages default-jdk-headless
     for minor in 9 10 11 12 13 14; do from_conda "python3.$minor" "python=3.$minor"; done
     from_conda py-spy py-spy
-    if [[ ! -x $tools/node_modules/.bin/eslint ]]; then
-        say "installing eslint"
-        npm install --silent --no-audit --no-fund --prefix "$tools" eslint@8
+    if [[ ! -x $tools/node_modules/.bin/tsc ]]; then
+        say "installing eslint, TypeScript and Playwright"
+        npm install --silent --no-audit --no-fund --prefix "$tools" eslint@8 typescript@5 playwright-core@1
     fi
     if [[ ! -x $tools/bin/grpcurl ]]; then
         say "building grpcurl"

@@ -4,12 +4,14 @@ mod calls;
 mod client;
 mod commands;
 mod func;
+mod input;
 mod output;
 mod record;
 mod selection;
 mod signals;
 mod table;
 mod top;
+mod web;
 
 use std::ffi::OsString;
 use std::io;
@@ -40,8 +42,14 @@ enum Command {
     Top(top::Flags),
     /// Profile a command or a process, with no agent
     Record(record::Flags),
-    /// Write the agent's samples to a file
+    /// Write samples to a file
     Export(commands::export::Flags),
+    /// Draw when the time was spent, a column for each second
+    Heatmap(commands::heatmap::Flags),
+    /// Compare two captures or two ranges
+    Diff(commands::diff::Flags),
+    /// Serve a page with a heat map and flame graphs
+    Web(web::Flags),
     /// Show the slow calls that the agent's rules have recorded
     Slow(commands::slow::Flags),
     /// Show the calls of a function that take longer than a threshold
@@ -112,6 +120,9 @@ fn run(Cli { command, agent, .. }: Cli) -> Result<ExitCode> {
         Command::Functrace(flags) => func::trace::run(&flags),
         Command::Funccount(flags) => func::count::run(&flags),
         Command::Funclatency(flags) => func::latency::run(&flags),
+        Command::Heatmap(flags) => commands::heatmap::run(&flags, &agent),
+        Command::Diff(flags) => commands::diff::run(&flags, &agent),
+        Command::Web(flags) => web::run(&flags, &agent),
         Command::Top(flags) => top::run(&flags, &agent),
         Command::Export(flags) => commands::export::run(&flags, &agent),
         Command::Status(flags) => commands::status::run(&flags, &agent),

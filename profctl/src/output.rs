@@ -1,19 +1,17 @@
-//! A file that a profile is written to. It is opened first, so that a bad path is found before the work.
+//! A file that a result is written to. It is opened first, so that a bad path is found before the work.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
-use profiler_agent::kernel::launch::Account;
-use profiler_model::Totals;
+use anyhow::{Result, anyhow};
 use profiler_model::formats::Format;
 
 use crate::Usage;
+use crate::record::sudo_caller;
 
 pub struct Output {
     path: PathBuf,
-    format: Format,
     /// `None` for standard output.
     file: Option<File>,
     /// A file that was made here is removed again if nothing is written to it.
@@ -24,22 +22,30 @@ pub fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+pub fn format_of(path: &Path, given: Option<Format>) -> Result<Format> {
+    given.or_else(|| Format::of_path(path)).ok_or_else(|| {
+        let endings = Format::ALL
+            .iter()
+            .flat_map(|format| format.endings())
+            .copied()
+            .collect::<Vec<_>>()
+            .join(", ");
+        Usage(format!(
+            "the format of {} is not clear; pass --format, or end the name in one of {endings}",
+            path.display()
+        ))
+        .into()
+    })
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> anyhow::Error {
+    anyhow!("cannot write {}: {error}; choose another path with -o", path.display())
+}
+
 impl Output {
-    /// A file that exists keeps its content until [`Self::write`].
-    pub fn open(path: &Path, format: Option<Format>, owner: Option<&Account>) -> Result<Self> {
-        let format = format.or_else(|| Format::of_path(path)).ok_or_else(|| {
-            let endings = Format::ALL
-                .iter()
-                .flat_map(|format| format.endings())
-                .copied()
-                .collect::<Vec<_>>()
-                .join(", ");
-            Usage(format!(
-                "the format of {} is not clear; pass --format, or end the name in one of {endings}",
-                path.display()
-            ))
-        })?;
-        let mut output = Self { path: path.into(), format, file: None, is_placeholder: false };
+    /// A file that exists keeps its content until there is something to put in its place.
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut output = Self { path: path.into(), file: None, is_placeholder: false };
         if is_standard(path) {
             return Ok(output);
         }
@@ -48,10 +54,8 @@ impl Output {
             io::ErrorKind::AlreadyExists => OpenOptions::new().write(true).open(path),
             _ => Err(error),
         });
-        let file = opened.map_err(|error| {
-            anyhow!("cannot write {}: {error}; choose another path with -o", path.display())
-        })?;
-        if let Some(owner) = owner.filter(|_| output.is_placeholder) {
+        let file = opened.map_err(|error| cannot_write(path, &error))?;
+        if let Some(owner) = sudo_caller().filter(|_| output.is_placeholder) {
             // Some file systems have no owners, and the profile is still worth having.
             let _ = std::os::unix::fs::fchown(
                 &file,
@@ -63,29 +67,29 @@ impl Output {
         Ok(output)
     }
 
-    pub fn write(mut self, totals: &Totals, title: &str) -> Result<()> {
-        self.fill(totals, title)
-            .with_context(|| format!("cannot write {}", self.path.display()))?;
+    pub fn write(mut self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let Some(file) = &self.file else { return write_through(io::stdout(), fill) };
+        // What is made may still turn out to be an error, and the old content must survive that.
+        let mut made = tempfile::spooled_tempfile(16 << 20);
+        write_through(&mut made, fill)?;
+        let mut replace = || {
+            io::Seek::rewind(&mut made)?;
+            if file.metadata()?.is_file() {
+                file.set_len(0)?;
+            }
+            io::copy(&mut made, &mut &*file)
+        };
+        replace().map_err(|error| cannot_write(&self.path, &error))?;
         self.is_placeholder = false;
-        if self.file.is_some() {
-            eprintln!("Wrote {}", self.path.display());
-        }
+        eprintln!("Wrote {}", self.path.display());
         Ok(())
     }
+}
 
-    fn fill(&self, totals: &Totals, title: &str) -> Result<()> {
-        let mut out: BufWriter<Box<dyn Write>> = match &self.file {
-            Some(file) => {
-                if file.metadata()?.is_file() {
-                    file.set_len(0)?;
-                }
-                BufWriter::new(Box::new(file))
-            }
-            None => BufWriter::new(Box::new(io::stdout())),
-        };
-        self.format.write(totals, title, &mut out)?;
-        Ok(out.flush()?)
-    }
+fn write_through(out: impl Write, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(out);
+    fill(&mut out)?;
+    Ok(out.flush()?)
 }
 
 impl Drop for Output {

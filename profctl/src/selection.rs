@@ -1,19 +1,24 @@
-//! The flags that choose samples, and what to say when they choose none.
+//! The flags that choose samples.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use profiler_agent::processes::host;
-use profiler_model::time::{UnixNanos, format_duration, nanos, parse_duration, parse_time};
-use profiler_model::{Kind, Selection, Source, Totals};
+use anyhow::{Context, Result, ensure};
+use profiler_model::time::{UnixNanos, nanos, parse_duration, parse_time};
+use profiler_model::{Kind, Selection};
 
-use crate::client::Agent;
-use crate::{Usage, one_of};
+use crate::input::Input;
+use crate::output::Output;
+use crate::{Usage, client, one_of};
 
 #[derive(clap::Args, Clone)]
 #[group(id = "selection")]
 #[command(next_help_heading = "Selection")]
 pub struct Flags {
+    /// Read this capture, and not the agent. A time like +12.5s then counts from its start
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
     /// All threads of this process. Like the other selectors, it can be repeated
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
     pids: Vec<u32>,
@@ -44,9 +49,9 @@ pub struct Flags {
     /// The length of the range whose middle is --at [default: 10s]
     #[arg(long, value_name = "DURATION", requires = "at", value_parser = parse_duration)]
     window: Option<Duration>,
-    /// The kind of sample
-    #[arg(long, default_value = "cpu", ignore_case = true, value_parser = one_of(&[Kind::Cpu, Kind::OffCpu], Kind::name))]
-    kind: Kind,
+    /// The kind of sample [default: cpu]
+    #[arg(long, ignore_case = true, value_parser = one_of(&[Kind::Cpu, Kind::OffCpu], Kind::name))]
+    kind: Option<Kind>,
     /// Only stacks with a function that matches
     #[arg(long, value_name = "REGEX")]
     focus: Vec<String>,
@@ -56,17 +61,56 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Relative times count from now, so a live view calls this again for each query.
-    pub fn selection(&self) -> Result<Selection> {
-        self.resolve().map_err(|error| Usage(format!("{error:#}")).into())
+    pub fn open(&self, agent: &client::Flags) -> Result<(Input, Selection)> {
+        let input = Input::open(self.input.as_deref(), agent)?;
+        let selection = self.selection(&input)?;
+        Ok((input, selection))
     }
 
-    fn resolve(&self) -> Result<Selection> {
+    /// Relative times count from now, so a live view calls this again for each query.
+    pub fn selection(&self, input: &Input) -> Result<Selection> {
+        self.resolve(input.start()).map_err(|error| Usage(format!("{error:#}")).into())
+    }
+
+    pub fn output(&self, path: &Path) -> Result<Output> {
+        let inode = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let is_input =
+            self.input.as_deref().and_then(inode).is_some_and(|input| inode(path) == Some(input));
+        ensure!(
+            !is_input,
+            Usage(format!("{} is also the input; choose another path with -o", path.display()))
+        );
+        Output::open(path)
+    }
+
+    pub fn names_a_kind(&self) -> bool {
+        self.kind.is_some()
+    }
+
+    pub fn with_range(&self, since: &str, until: &str) -> Self {
+        Self { since: Some(since.into()), until: Some(until.into()), at: None, ..self.clone() }
+    }
+
+    pub fn with_file(&self, path: &Path) -> Self {
+        Self { input: Some(path.into()), ..self.clone() }
+    }
+
+    fn resolve(&self, file_start: Option<UnixNanos>) -> Result<Selection> {
         let Self { pids, tids, comms, cgroups, units, containers, kind, focus, ignore, .. } =
             self.clone();
         let now = jiff::ZonedDateTime::now();
-        let time =
-            |text: &Option<String>| text.as_deref().map(|text| parse_time(text, &now)).transpose();
+        let parse = |text: &str| match text.trim().strip_prefix('+') {
+            Some(offset) => Ok(file_start
+                .with_context(|| {
+                    format!(
+                        "{text} counts from the start of a file; add -i, or write a time like 5m"
+                    )
+                })?
+                .plus(nanos(parse_duration(offset)?))),
+            None => parse_time(text, &now),
+        };
+        let kind = kind.unwrap_or_default();
+        let time = |text: &Option<String>| text.as_deref().map(parse).transpose();
         let half = nanos(self.window.unwrap_or(Duration::from_secs(10))) / 2;
         let (since, until) = match time(&self.at)? {
             Some(at) => (Some(at.minus(half)), Some(at.plus(half))),
@@ -88,63 +132,4 @@ impl Flags {
         selection.compile()?;
         Ok(selection)
     }
-}
-
-/// An empty result is an error that gives the likeliest cause.
-pub fn totals(agent: &Agent, selection: &Selection) -> Result<Totals> {
-    let totals = agent.totals(selection)?;
-    if totals.is_empty() {
-        require_live_pids(selection)?;
-        bail!("{}", why_empty(agent, selection, &totals)?);
-    }
-    Ok(totals)
-}
-
-/// Call this only when the pids have no samples. A process that has ended may well have some.
-pub fn require_live_pids(selection: &Selection) -> Result<()> {
-    match selection.pids[..] {
-        [pid] if !host::exists(pid) => bail!(
-            "there is no process {pid}, and no sample of one in this range; check the pid, or widen --since"
-        ),
-        [pid] if host::process_of(pid).is_some_and(|process| process != pid) => {
-            bail!("{pid} is a thread; choose it with --tid")
-        }
-        _ => Ok(()),
-    }
-}
-
-fn why_empty(agent: &Agent, selection: &Selection, totals: &Totals) -> Result<String> {
-    let status = agent.status()?;
-    if totals.coverage.range.is_none() {
-        return Ok(match status.oldest_unix_ns {
-            0 => "the agent has only just started; try again in a second".into(),
-            oldest => format!(
-                "the agent has no data for that range; its samples start at {}",
-                UnixNanos(oldest).local("%F %T %Z")
-            ),
-        });
-    }
-    if selection.kind == Kind::OffCpu {
-        let threshold = format_duration(status.wait_threshold_ns);
-        return Ok(format!(
-            "no wait of {threshold} or more has ended in this range; widen --since, or use `profctl record --off-cpu`"
-        ));
-    }
-    let cause = match selection.pids[..] {
-        _ if !selection.focus.is_empty() || !selection.ignore.is_empty() => {
-            "no stack passes --focus and --ignore".into()
-        }
-        [pid] => {
-            format!("process {pid} has no samples in this range, so it was idle or is out of scope")
-        }
-        _ => "nothing that was chosen has samples in this range".into(),
-    };
-    Ok(format!("{cause} (the agent samples {}); put it under load, or widen --since", status.scope))
-}
-
-/// Says which processes need a flag before their code has names.
-pub fn advise(totals: &Totals) {
-    profiler_agent::runtimes::jit::advice(totals)
-        .iter()
-        .for_each(|line| eprintln!("profctl: {line}"));
 }

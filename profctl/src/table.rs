@@ -21,6 +21,16 @@ pub struct Flags {
     pub format: Format,
 }
 
+impl Flags {
+    /// From `-n`, where 0 means all. Without it a table is kept short.
+    pub fn row_limit(&self, asked: Option<usize>) -> usize {
+        asked
+            .or((self.format == Format::Table).then_some(30))
+            .filter(|rows| *rows > 0)
+            .unwrap_or(usize::MAX)
+    }
+}
+
 pub fn print_json(value: &Value) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", json_line(value))?)
 }

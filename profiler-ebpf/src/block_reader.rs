@@ -34,9 +34,8 @@ impl<const WORDS: usize> Memory for BlockReader<WORDS> {
             let into = self.words.as_mut_ptr().cast();
             self.start = NOTHING;
             // SAFETY: `words` has room for a block, and the helper checks the source.
-            if start != address & !(Self::BYTES - 8)
-                || unsafe { bpf_probe_read_user(into, Self::BYTES as u32, start as _) } != 0
-            {
+            let copy = || unsafe { bpf_probe_read_user(into, Self::BYTES as u32, start as _) };
+            if !address.is_multiple_of(8) || copy() != 0 {
                 return None;
             }
             self.start = start;

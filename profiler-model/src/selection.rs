@@ -48,7 +48,10 @@ impl Selection {
 
     pub fn compile(&self) -> Result<Filter<'_>> {
         let Range { start, end } = self.range();
-        ensure!(start < end, "the range is reversed or empty: {start} is not before {end}");
+        ensure!(
+            start < end,
+            "the range is reversed or empty: {start} is not before {end}; give the earlier time first"
+        );
         let lists =
             [&self.comms, &self.cgroups, &self.units, &self.containers, &self.focus, &self.ignore];
         let texts = || lists.into_iter().flatten();

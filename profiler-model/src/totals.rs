@@ -76,3 +76,11 @@ impl Totals {
         Block { samples: self.weights.into_iter().map(sample).collect(), coverage: self.coverage }
     }
 }
+
+impl FromIterator<Block> for Totals {
+    fn from_iter<I: IntoIterator<Item = Block>>(blocks: I) -> Self {
+        let mut totals = Self::default();
+        blocks.into_iter().for_each(|block| totals.add(block));
+        totals
+    }
+}

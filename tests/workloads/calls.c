@@ -87,7 +87,15 @@ FRAME void stalls(void) {
     STAY();
 }
 
-FRAME int quick(int value) { return value + 1; }
+/* It returns value + 1. Its return instruction has a symbol, so that bpftrace can probe that too. */
+int quick(int value);
+__asm__(".text\n"
+        ".type quick, @function\n"
+        ".type quick_return, @function\n"
+        "quick: lea 1(%rdi), %eax\n"
+        "quick_return: ret\n"
+        ".size quick, . - quick\n"
+        ".size quick_return, . - quick_return\n");
 
 static void in_threads(void *(*work)(void *), int count, void (*meanwhile)(pthread_t)) {
     static pthread_t threads[1000];

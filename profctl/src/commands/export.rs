@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use profiler_model::formats::Format;
+use profiler_model::formats::{Format, capture};
 use profiler_model::views::top::{Grouping, Order, rows};
+use profiler_model::{Coverage, Detail, Selection, Sink, Source};
 
-use crate::output::Output;
+use crate::input::{self, Input};
+use crate::output;
 use crate::{client, one_of, selection};
 
 #[derive(clap::Args)]
@@ -22,13 +24,52 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
-    let selection = flags.selection.selection()?;
-    let output = Output::open(&flags.output, flags.format, crate::record::sudo_caller().as_ref())?;
-    let totals = selection::totals(&agent.connect()?, &selection)?;
+    let format = output::format_of(&flags.output, flags.format)?;
+    let output = flags.selection.output(&flags.output)?;
+    let (input, selection) = flags.selection.open(agent)?;
+    let Format::Totals(format) = format else {
+        return output.write(|out| {
+            capture::write(out, |sink| {
+                copy(&input, &selection, flags.selection.names_a_kind(), sink)
+            })
+        });
+    };
+    let totals = input.some_totals(&selection)?;
     let title = match &rows(&totals, Grouping::Process, Order::Own)[..] {
         [only] => only.name.clone(),
         several => format!("{} processes", several.len()),
     };
-    selection::advise(&totals);
-    output.write(&totals, &title)
+    input::note_gaps(&selection, &totals.coverage);
+    input::advise(&totals);
+    output.write(|out| format.write(&totals, &title, out))
+}
+
+/// A capture holds every kind of sample, unless one was asked for.
+fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Result<()> {
+    let kinds = if one_kind { vec![selection.kind] } else { input.kinds()? };
+    let (mut coverage, mut count) = (Coverage::default(), 0);
+    for (pass, kind) in kinds.into_iter().enumerate() {
+        // Each pass gets the range that the first one found, although time has moved on.
+        let found = coverage.range.clone().map(|range| (Some(range.start), Some(range.end)));
+        let (since, until) = found.unwrap_or((selection.since, selection.until));
+        input.read(
+            &Selection { kind, since, until, ..selection.clone() },
+            Detail::Times,
+            &mut |mut block| {
+                // The time is covered once, however many kinds it has.
+                if pass > 0 {
+                    block.coverage = Coverage { lost: block.coverage.lost, ..Coverage::default() };
+                }
+                coverage.add(&block.coverage);
+                count += block.samples.len();
+                if block.samples.is_empty() && block.coverage == Coverage::default() {
+                    Ok(())
+                } else {
+                    sink(block)
+                }
+            },
+        )?;
+    }
+    input::note_gaps(selection, &coverage);
+    if count == 0 { Err(input.why_empty(selection, &coverage)) } else { Ok(()) }
 }

@@ -1,6 +1,8 @@
 //! The commands that fit in one file each.
 
+pub mod diff;
 pub mod doctor;
 pub mod export;
+pub mod heatmap;
 pub mod slow;
 pub mod status;

@@ -23,10 +23,11 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
-    let selection = Selection { kind: Kind::Call, ..flags.selection.selection()? };
+    let (input, selection) = flags.selection.open(agent)?;
+    let selection = Selection { kind: Kind::Call, ..selection };
     let mut out = BufWriter::new(io::stdout());
     let (mut coverage, mut count) = (Coverage::default(), 0);
-    agent.connect()?.read(&selection, Detail::Times, &mut |block| {
+    input.read(&selection, Detail::Times, &mut |block| {
         coverage.add(&block.coverage);
         for sample in &block.samples {
             match flags.format {

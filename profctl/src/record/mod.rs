@@ -18,7 +18,7 @@ use profiler_agent::pipeline::{
 };
 use profiler_agent::processes::host;
 use profiler_model::Totals;
-use profiler_model::formats::Format;
+use profiler_model::formats::{Format, capture};
 use profiler_model::time::parse_duration;
 
 use self::runtime_flags::RuntimeFlags;
@@ -122,16 +122,17 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         ));
     }
     let signals = Signals::catch(STOPPING.into_iter().chain(command::ALSO_CAUGHT))?;
-    let account = sudo_caller();
-    let outputs =
-        flags.outputs.iter().map(|path| Output::open(path, flags.format, account.as_ref()));
-    let outputs = outputs.collect::<Result<Vec<_>>>()?;
+    let open = |path: &PathBuf| Ok((output::format_of(path, flags.format)?, Output::open(path)?));
+    let outputs = flags.outputs.iter().map(open).collect::<Result<Vec<_>>>()?;
 
+    let keeps_times = outputs.iter().any(|(format, _)| *format == Format::Capture);
     let (blocks, received) = mpsc::channel();
-    let summer = std::thread::spawn(move || {
-        let mut totals = Totals::default();
-        received.into_iter().for_each(|block| totals.add(block));
-        totals
+    let gatherer = std::thread::spawn(move || {
+        if keeps_times {
+            Vec::from_iter(received)
+        } else {
+            vec![Totals::from_iter(received).into_block()]
+        }
     });
     let mut collector =
         Prepared::new(&flags.options())?.start(move |block| drop(blocks.send(block)))?;
@@ -143,15 +144,16 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     } else {
         let mut command = std::process::Command::new(&flags.command[0]);
         runtime_flags = (!flags.no_runtime_flags).then(|| RuntimeFlags::add_to(&mut command));
-        match command::spawn(command.args(&flags.command[1..]), &collector, account) {
+        match command::spawn(command.args(&flags.command[1..]), &collector, sudo_caller()) {
             Ok(child) => command::supervise(child, &signals, deadline)?,
             Err(status) => return Ok(status.into()),
         }
     };
     let statistics = collector.stop()?;
-    let Ok(totals) = summer.join() else { bail!("the samples could not be added up") };
+    let Ok(mut blocks) = gatherer.join() else { bail!("the samples could not be added up") };
 
-    let totals = collector.jit.lock().name_late(totals);
+    collector.jit.lock().name_late(&mut blocks);
+    let totals = Totals::from_iter(blocks.iter().cloned());
     runtime_flags.iter().for_each(|flags| flags.tidy(&statistics.started));
 
     if totals.is_empty() && flags.command.is_empty() {
@@ -166,10 +168,19 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         return Ok(status.into());
     }
     eprintln!("{}", summary(&totals, &statistics));
-    crate::selection::advise(&totals);
+    crate::input::advise(&totals);
     // One output that fails must not cost the others.
-    let written: Vec<_> =
-        outputs.into_iter().map(|output| output.write(&totals, &flags.title())).collect();
+    let written: Vec<_> = outputs
+        .into_iter()
+        .map(|(format, output)| {
+            output.write(|out| match format {
+                Format::Totals(format) => format.write(&totals, &flags.title(), out),
+                Format::Capture => {
+                    capture::write(out, |sink| blocks.iter().cloned().try_for_each(sink))
+                }
+            })
+        })
+        .collect();
     written.into_iter().collect::<Result<()>>()?;
     Ok(status.into())
 }

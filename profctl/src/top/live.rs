@@ -4,38 +4,36 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
-use profiler_model::text::printable;
-use profiler_model::views::top::{Grouping, Order};
+use profiler_model::views::relatives::callers_and_callees;
+use profiler_model::views::top::{Grouping, Order, Row};
 use profiler_model::{Kind, Totals};
+use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::{Color, Style, Stylize};
-use ratatui::text::Line;
-use ratatui::widgets::{Paragraph, Row, Table, TableState, Wrap};
-use ratatui::{DefaultTerminal, Frame};
+use ratatui::widgets::TableState;
 
 use super::report::Report;
 use crate::signals::{STOPPING, Signals};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(100);
-const BAR_CELLS: u64 = 10;
-const KEYS: &str =
-    " q quit   s sort by self   t sort by total   b group by   space pause   ↑↓ move";
 
 pub struct View {
     kind: Kind,
     grouping: Grouping,
-    order: Order,
     max_rows: usize,
     totals: Totals,
-    report: Report,
+    pub(super) order: Order,
+    pub(super) report: Report,
     /// Why there is nothing new to show.
-    problem: Option<String>,
-    advice: Option<String>,
-    paused: bool,
-    table: TableState,
-    page: u16,
+    pub(super) problem: Option<String>,
+    pub(super) advice: Option<String>,
+    pub(super) paused: bool,
+    pub(super) search: String,
+    pub(super) is_typing: bool,
+    /// The callers and the callees of the selected row, while they are shown.
+    pub(super) relatives: Option<[Vec<Row>; 2]>,
+    pub(super) table: TableState,
+    pub(super) page: u16,
 }
 
 impl View {
@@ -52,17 +50,24 @@ impl View {
             problem: None,
             advice: None,
             paused: false,
+            search: String::new(),
+            is_typing: false,
+            relatives: None,
             table: TableState::new(),
             page: 1,
         }
     }
 
     /// `query` runs on another thread, so keys work while the agent is slow.
-    pub fn run(mut self, query: impl Fn() -> Result<Totals> + Send + 'static) -> Result<()> {
+    pub fn run(
+        mut self,
+        is_live: bool,
+        query: impl Fn() -> Result<Totals> + Send + 'static,
+    ) -> Result<()> {
         let signals = Signals::catch(STOPPING)?;
         let (sender, results) = mpsc::sync_channel(0);
         std::thread::spawn(move || {
-            while sender.send(query()).is_ok() {
+            while sender.send(query()).is_ok() && is_live {
                 std::thread::sleep(REFRESH);
             }
         });
@@ -102,22 +107,53 @@ impl View {
     /// The cursor stays on its row as the ranks change.
     fn rebuild(&mut self) {
         let selected = self.table.selected().and_then(|index| self.report.rows.get(index)).cloned();
-        self.report = Report::new(&self.totals, self.kind, self.grouping, self.order)
-            .limited_to(self.max_rows);
-        let same = |old: profiler_model::views::top::Row| {
+        let mut report = Report::new(&self.totals, self.kind, self.grouping, self.order);
+        let search = self.search.to_lowercase();
+        report.rows.retain(|row| row.name.to_lowercase().contains(&search));
+        self.report = report.limited_to(self.max_rows);
+        let same = |old: Row| {
             self.report
                 .rows
                 .iter()
                 .position(|row| (&row.name, row.in_kernel) == (&old.name, old.in_kernel))
         };
         self.table.select(selected.and_then(same));
+        self.find_relatives();
+    }
+
+    fn find_relatives(&mut self) {
+        let Some(relatives) = &mut self.relatives else { return };
+        let index =
+            self.table.selected().unwrap_or(0).min(self.report.rows.len().saturating_sub(1));
+        self.table.select(Some(index));
+        *relatives = self
+            .report
+            .rows
+            .get(index)
+            .map(|row| callers_and_callees(&self.totals, self.grouping, row))
+            .unwrap_or_default();
+    }
+
+    fn on_search_key(&mut self, code: KeyCode) {
+        match code {
+            KeyCode::Char(letter) => self.search.push(letter),
+            KeyCode::Backspace => drop(self.search.pop()),
+            KeyCode::Esc => (self.search, self.is_typing) = (String::new(), false),
+            _ => self.is_typing = false,
+        }
+        self.rebuild();
     }
 
     /// Returns whether to go on.
     fn on_key(&mut self, key: KeyEvent) -> bool {
         match key.code {
-            KeyCode::Char('q') | KeyCode::Esc => return false,
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
+            code if self.is_typing || (code == KeyCode::Esc && !self.search.is_empty()) => {
+                self.on_search_key(code)
+            }
+            KeyCode::Char('q') | KeyCode::Esc => return false,
+            KeyCode::Char('/') => self.is_typing = true,
+            KeyCode::Enter => self.relatives = self.relatives.is_none().then(Default::default),
             KeyCode::Char('s') => self.arrange(self.grouping, Order::Own),
             KeyCode::Char('t') => self.arrange(self.grouping, Order::Total),
             KeyCode::Char('b') => {
@@ -137,6 +173,7 @@ impl View {
             KeyCode::End => self.table.select_last(),
             _ => {}
         }
+        self.find_relatives();
         true
     }
 
@@ -144,63 +181,4 @@ impl View {
         (self.grouping, self.order, self.table) = (grouping, order, TableState::new());
         self.rebuild();
     }
-
-    fn draw(&mut self, frame: &mut Frame) {
-        let [top, middle, bottom] =
-            Layout::vertical([Constraint::Length(2), Constraint::Fill(1), Constraint::Length(1)])
-                .areas(frame.area());
-        let heading = match &self.problem {
-            Some(problem) => Line::from(printable(problem).into_owned()).red(),
-            None if self.paused => {
-                Line::from(format!("PAUSED  {}", self.report.summary())).yellow()
-            }
-            None => Line::from(self.report.summary()).bold(),
-        };
-        frame.render_widget(
-            Paragraph::new(Vec::from_iter(
-                [heading]
-                    .into_iter()
-                    .chain(self.advice.clone().map(|advice| Line::from(advice).yellow())),
-            ))
-            .wrap(Wrap { trim: true }),
-            top,
-        );
-        self.draw_table(frame, middle);
-        frame.render_widget(Line::from(KEYS).reversed(), bottom);
-    }
-
-    fn draw_table(&mut self, frame: &mut Frame, area: Rect) {
-        let line = |[own_share, own, total_share, total, name]: [String; 5], bar: String| {
-            let numbers =
-                [own_share, own, total_share, total].map(|cell| Line::from(cell).right_aligned());
-            Row::new(
-                numbers
-                    .into_iter()
-                    .chain([Line::from(bar), Line::from(printable(&name).into_owned())]),
-            )
-        };
-        let mut header = self.report.header();
-        header[if self.order == Order::Own { 0 } else { 2 }].insert(0, '▼');
-        self.page = area.height.saturating_sub(1);
-        // No row below these can come into view before the next draw.
-        let reach = self.table.selected().unwrap_or(0).saturating_add(area.height.into());
-        let rows = self.report.rows.iter().take(reach).map(|row| {
-            let ranked = if self.order == Order::Own { row.own } else { row.total };
-            let colour = if row.in_kernel { Color::Cyan } else { Color::Reset };
-            line(self.report.cells(row), bar(ranked.nanos, self.report.sum.nanos)).fg(colour)
-        });
-        let widths = [7, 9, 7, 9, BAR_CELLS as u16]
-            .map(Constraint::Length)
-            .into_iter()
-            .chain([Constraint::Fill(1)]);
-        let table = Table::new(rows, widths)
-            .header(line(header, String::new()).reversed())
-            .row_highlight_style(Style::new().reversed());
-        frame.render_stateful_widget(table, area, &mut self.table);
-    }
-}
-
-fn bar(part: u64, whole: u64) -> String {
-    let eighths = (part as f64 / whole.max(1) as f64 * 8.0 * BAR_CELLS as f64).round() as usize;
-    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
 }

@@ -1,5 +1,6 @@
 //! `profctl top`.
 
+mod draw;
 mod live;
 mod report;
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 use profiler_model::views::top::{Grouping, Order};
 use profiler_model::{Kind, Source};
 
+use crate::input::{self, Input};
 use crate::table::{self, Format};
 use crate::{client, one_of, selection};
 
@@ -33,24 +35,30 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
-    let selection = flags.selection.selection()?;
-    let agent = agent.connect()?;
+    let (input, selection) = flags.selection.open(agent)?;
     let format = flags.table.format;
     // Every wait ends in the same few frames of the scheduler.
     let order =
         flags.sort.unwrap_or(if selection.kind == Kind::Cpu { Order::Own } else { Order::Total });
-    let limit = |default| flags.rows.or(default).filter(|rows| *rows > 0).unwrap_or(usize::MAX);
     if flags.once || format != Format::Table || !std::io::stdout().is_terminal() {
-        let totals = selection::totals(&agent, &selection)?;
-        selection::advise(&totals);
-        let report = report::Report::new(&totals, selection.kind, flags.by, order);
-        return report.limited_to(limit((format == Format::Table).then_some(30))).print(format);
+        let totals = input.some_totals(&selection)?;
+        input::note_gaps(&selection, &totals.coverage);
+        input::advise(&totals);
+        return report::Report::new(&totals, selection.kind, flags.by, order)
+            .limited_to(flags.table.row_limit(flags.rows))
+            .print(format);
     }
     // An idle process may get busy while the view is open. One that does not exist will not.
-    if agent.totals(&selection)?.is_empty() {
-        selection::require_live_pids(&selection)?;
+    let is_live = matches!(input, Input::Agent(_));
+    if is_live && input.totals(&selection)?.is_empty() {
+        input::require_live_pids(&selection)?;
     }
     let selection_flags = flags.selection.clone();
-    let view = live::View::new(selection.kind, flags.by, order, limit(None));
-    view.run(move || selection::totals(&agent, &selection_flags.selection()?))
+    let view = live::View::new(
+        selection.kind,
+        flags.by,
+        order,
+        flags.table.row_limit(flags.rows.or(Some(0))),
+    );
+    view.run(is_live, move || input.some_totals(&selection_flags.selection(&input)?))
 }

@@ -25,7 +25,10 @@ pub fn counts_time(totals: &Totals) -> bool {
 }
 
 pub fn fold(totals: &Totals) -> BTreeMap<String, u64> {
-    let counts_time = counts_time(totals);
+    fold_as(totals, counts_time(totals))
+}
+
+pub(super) fn fold_as(totals: &Totals, counts_time: bool) -> BTreeMap<String, u64> {
     let mut frames = FxHashMap::default();
     let mut counts = BTreeMap::new();
     for ((_, labels, stack), weight) in totals.iter() {

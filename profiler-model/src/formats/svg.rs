@@ -30,18 +30,42 @@ pub fn write(totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
     {
         palette.insert(&name, Color { r: 120 + shade(&name), g: 205, b: 110 + shade(&name) / 2 });
     }
-    let mut options = Options::default();
-    options.title = printable(title).into_owned();
-    options.subtitle = Some(subtitle(totals));
+    let mut options = options(title, subtitle(totals));
     options.palette_map = Some(&mut palette);
-    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 248 }));
-    options.text_truncate_direction = TextTruncateDirection::Right;
-    options.min_width = 0.02;
     if folded::counts_time(totals) {
         options.count_name = "us".into();
     }
     let lines: Vec<_> = stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
     Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
+}
+
+/// The shape of `after`, red where a function's own time grew and blue where it shrank.
+pub fn write_difference(
+    before: &Totals,
+    scale: f64,
+    after: &Totals,
+    title: &str,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let before = folded::fold_as(before, true);
+    let line = |(stack, micros): (String, u64)| {
+        format!("{stack} {:.0} {micros}", before.get(&stack).map_or(0.0, |was| *was as f64 * scale))
+    };
+    let lines = Vec::from_iter(folded::fold_as(after, true).into_iter().map(line));
+    let mut options =
+        options(title, format!("{}. Red has grown, and blue has shrunk.", after.describe()));
+    options.count_name = "us".into();
+    Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
+}
+
+fn options<'a>(title: &str, subtitle: String) -> Options<'a> {
+    let mut options = Options::default();
+    options.title = printable(title).into_owned();
+    options.subtitle = Some(subtitle);
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 248 }));
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.min_width = 0.02;
+    options
 }
 
 fn subtitle(totals: &Totals) -> String {

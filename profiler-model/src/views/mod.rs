@@ -1,3 +1,8 @@
 //! Summaries of a profile, for people.
 
+pub mod diff;
+pub mod heatmap;
+mod paths;
+pub mod relatives;
 pub mod top;
+pub mod tree;

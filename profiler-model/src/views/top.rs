@@ -2,10 +2,8 @@
 
 use std::cmp::Reverse;
 
-use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
-
-use crate::{Frame, FrameKind, Labels, Totals, Weight};
+use super::paths::{self, Names};
+use crate::{Frame, Labels, Totals, Weight};
 
 /// What a row stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +41,7 @@ impl Grouping {
     }
 
     /// `None` for a grouping that goes by frames.
-    fn of_labels(self, labels: &Labels) -> Option<String> {
+    pub(super) fn of_labels(self, labels: &Labels) -> Option<String> {
         let or_none = |text: &str| if text.is_empty() { "[none]".into() } else { text.to_string() };
         match self {
             Self::Function | Self::Line | Self::File => None,
@@ -55,7 +53,7 @@ impl Grouping {
     }
 
     /// Innermost first.
-    fn of_frame(self, frame: &Frame) -> Vec<String> {
+    pub(super) fn of_frame(self, frame: &Frame) -> Vec<String> {
         let named = frame.names().enumerate().map(|(depth, name)| {
             let source = frame.lines.get(depth).filter(|line| !line.file.is_empty());
             match (self, source, &frame.module) {
@@ -106,43 +104,19 @@ struct Tally {
 }
 
 pub fn rows(totals: &Totals, grouping: Grouping, order: Order) -> Vec<Row> {
-    let mut tallies: IndexMap<(String, bool), Tally> = IndexMap::new();
-    let mut rows_of_frames = FxHashMap::default();
-    let mut rows_of_labels = FxHashMap::default();
-    let mut path = Vec::new();
-    for (serial, ((_, labels, stack), weight)) in (1..).zip(totals.iter()) {
-        let mut row = |name, in_kernel| {
-            let entry = tallies.entry((name, in_kernel));
-            let index = entry.index();
-            entry.or_default();
-            index
-        };
-        path.clear();
-        let by_labels = || grouping.of_labels(labels).map(|name| row(name, false));
-        path.extend(*rows_of_labels.entry(labels).or_insert_with(by_labels));
-        if path.is_empty() {
-            for frame in &stack.frames {
-                let in_kernel = frame.kind == FrameKind::Kernel;
-                let names = || {
-                    grouping.of_frame(frame).into_iter().map(|name| row(name, in_kernel)).collect()
-                };
-                let rows: &Vec<usize> = rows_of_frames.entry(frame).or_insert_with(names);
-                path.extend(rows);
+    let (mut names, mut tallies, mut serial) = (Names::new(), Vec::<Tally>::new(), 0);
+    paths::for_each(totals, grouping, &mut names, |path, _, _, weight| {
+        serial += 1;
+        for &index in path {
+            tallies.resize_with(tallies.len().max(index + 1), Tally::default);
+            if std::mem::replace(&mut tallies[index].counted_in, serial) != serial {
+                tallies[index].total += weight;
             }
-        }
-        if path.is_empty() {
-            path.push(row("[unknown]".into(), false));
         }
         tallies[path[0]].own += weight;
-        for index in &path {
-            let tally = &mut tallies[*index];
-            if std::mem::replace(&mut tally.counted_in, serial) != serial {
-                tally.total += weight;
-            }
-        }
-    }
+    });
     let row = |((name, in_kernel), Tally { own, total, .. })| Row { name, in_kernel, own, total };
-    let mut rows: Vec<_> = tallies.into_iter().map(row).collect();
+    let mut rows: Vec<_> = names.into_iter().zip(tallies).map(row).collect();
     let rank = |row: &Row| {
         let [own, total] = [row.own, row.total].map(|weight| (weight.nanos, weight.count));
         Reverse(if order == Order::Own { (own, total) } else { (total, own) })

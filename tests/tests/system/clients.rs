@@ -90,7 +90,7 @@ impl Drop for Terminal<'_> {
 }
 
 #[test]
-fn on_a_terminal_top_is_live_and_sorts_by_self_or_total_time() {
+fn on_a_terminal_top_is_live_and_sorts_searches_and_shows_callers() {
     let scratch = Scratch::default();
     let (program, _agent) = profiled(&scratch);
     let terminal = Terminal(&scratch);
@@ -101,6 +101,11 @@ fn on_a_terminal_top_is_live_and_sorts_by_self_or_total_time() {
     wait_for("a refresh", || (heading() != before).then_some(()));
     terminal.tmux("send-keys t");
     assert!(terminal.first_row_with("▼TOTAL%").contains("100.0%"));
+    terminal.tmux("send-keys / THR Enter Enter");
+    assert!(terminal.first_row_with("Callers").ends_with("three"));
+    let screen = terminal.tmux("capture-pane -p");
+    let nearest = screen.lines().skip_while(|line| !line.contains("Callers")).nth(1).unwrap();
+    assert!(nearest.contains(" main ") && nearest.ends_with("inlined"), "{screen}");
     terminal.tmux("send-keys q");
     wait_for("it to quit", || terminal.tmux("list-panes").is_empty().then_some(()));
 }

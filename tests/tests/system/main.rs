@@ -9,6 +9,7 @@ mod debug_files;
 mod functions;
 mod guests;
 mod kernel_functions;
+mod moments;
 mod names;
 mod processes;
 mod record;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use lru::LruCache;
 use nix::time::{ClockId, clock_gettime};
 use profiler_common::process::Image;
-use profiler_model::{Dictionary, Frame, FrameKind, Interned, Line, Sample, Stack, Totals};
+use profiler_model::{Block, Dictionary, Frame, FrameKind, Interned, Line, Sample, Stack};
 
 use super::code_map::CodeMap;
 use super::follow::{Follower, Format};
@@ -112,17 +112,19 @@ impl Jit {
     }
 
     /// Reads each file to its end, and names the frames that had no name when they were sampled.
-    pub fn name_late(&mut self, totals: Totals) -> Totals {
+    pub fn name_late(&mut self, blocks: &mut [Block]) {
         // 2 GiB, at the most that one go takes.
         const MAX_ROUNDS: usize = 256;
         for (pid, known) in &mut self.processes {
             (0..MAX_ROUNDS).find(|_| !known.catch_up(*pid, true));
         }
-        let (mut block, mut dictionary) = (totals.into_block(), Dictionary::default());
+        let mut dictionary = Dictionary::default();
         let is_unnamed =
             |frame: &Interned<Frame>| frame.kind == FrameKind::Jit && frame.lines.is_empty();
-        for Sample { labels, stack, .. } in
-            block.samples.iter_mut().filter(|sample| sample.stack.frames.iter().any(is_unnamed))
+        for Sample { labels, stack, .. } in blocks
+            .iter_mut()
+            .flat_map(|block| &mut block.samples)
+            .filter(|sample| sample.stack.frames.iter().any(is_unnamed))
         {
             let Some(known) = self.processes.peek(&labels.pid) else { continue };
             let rename = |frame: &Interned<Frame>| {
@@ -135,9 +137,6 @@ impl Jit {
             let frames = stack.frames.iter().map(rename).collect();
             *stack = dictionary.stack(Stack { frames, outcome: stack.outcome });
         }
-        let mut named = Totals::default();
-        named.add(block);
-        named
     }
 }
 

@@ -9,7 +9,7 @@ use system_tests::scratch::Scratch;
 
 use crate::series::{Series, alternate};
 
-const CALLS: f64 = 100_000.0;
+const CALLS: f64 = 50_000.0;
 
 /// Reports the calls of 100 ms or more, of which there are none.
 fn slower_script(entry: &str, exit: &str, pid: &str) -> String {
@@ -28,10 +28,22 @@ fn elapsed_ns(printed: &str) -> f64 {
     printed.trim().trim_end_matches(" ns").parse().unwrap()
 }
 
+fn with_bpftrace<'a>(scratch: &'a Scratch, series: &str) -> Guest<'a> {
+    let mut guest = Guest::new(scratch, series);
+    guest.program("calls").program("/usr/bin/bpftrace");
+    guest.step(
+        "mount",
+        "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug",
+    );
+    guest
+}
+
 pub fn user_function() {
     let scratch = Scratch::with("calls");
     let function = format!("{}:quick", scratch.path("calls").display());
-    let [ours, theirs] = alternate(5, |contender| {
+    // The first is how such a script is usually written, and it kills Go and C++ programs.
+    let exits = [format!("uretprobe:{function}"), format!("uprobe:{function}_return")];
+    let [ours, by_uretprobe, at_return] = alternate(9, |contender| {
         let mut program =
             scratch.run(&format!("./calls quick {CALLS}")).stdout(Stdio::piped()).start();
         let mut command =
@@ -40,11 +52,7 @@ pub fn user_function() {
             let ready = r#"interval:ms:100 { printf("Tracing \n"); }"#;
             let script = format!(
                 "{} {ready}",
-                slower_script(
-                    &format!("uprobe:{function}"),
-                    &format!("uretprobe:{function}"),
-                    &program.pid()
-                )
+                slower_script(&format!("uprobe:{function}"), &exits[contender - 1], &program.pid())
             );
             command = scratch.run("unshare --mount sh -c");
             command.arg(r#"mount -t tracefs none /sys/kernel/tracing; exec bpftrace  -B none -p "$0" -e "$1" >&2"#).args([program.pid(), script]);
@@ -56,18 +64,18 @@ pub fn user_function() {
         assert!(micros > 0.1, "no probe was attached");
         micros
     });
-    print("Microseconds per call of a user function under the threshold", [&ours, &theirs]);
+    print(
+        "Microseconds per call of a user function under the threshold, with the same probes",
+        [&ours, &at_return],
+    );
+    print("The same, against a uretprobe", [&ours, &by_uretprobe]);
 }
 
 /// Kernel functions can be traced only in a guest, so these times are emulated. Only the ratio counts.
 pub fn kernel_function() {
     for series in SERIES {
         let scratch = Scratch::with("calls");
-        let mut guest = Guest::new(&scratch, series);
-        guest.program("calls").program("/usr/bin/bpftrace").step(
-            "mount",
-            "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug",
-        );
+        let mut guest = with_bpftrace(&scratch, series);
         let script =
             slower_script("kprobe:__x64_sys_umask", "kretprobe:__x64_sys_umask", "'$held'");
         let tracers = [
@@ -103,11 +111,7 @@ pub fn kernel_function() {
 pub fn wide_glob() {
     for series in SERIES {
         let scratch = Scratch::with("calls");
-        let mut guest = Guest::new(&scratch, series);
-        guest.program("calls").program("/usr/bin/bpftrace").step(
-            "mount",
-            "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug",
-        );
+        let mut guest = with_bpftrace(&scratch, series);
         let bpftrace = format!(
             "env BPFTRACE_MAX_PROBES=2000 BPFTRACE_MAX_BPF_PROGS=2000 bpftrace -e 'kprobe:ext4* {{ @[func] = count(); }} {}'",
             bpftrace_until("$held")

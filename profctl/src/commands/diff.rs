@@ -1,0 +1,157 @@
+//! `profctl diff`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use profiler_model::Totals;
+use profiler_model::formats::folded::KERNEL_SUFFIX;
+use profiler_model::formats::svg;
+use profiler_model::time::format_duration;
+use profiler_model::views::diff::{Change, Normalization, changes};
+use profiler_model::views::top::Order;
+use serde_json::json;
+
+use crate::table::{self, Align, Format};
+use crate::{client, input, one_of, selection};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// A capture, or a range FROM..TO such as 10m..5m
+    before: String,
+    /// The same
+    after: String,
+    /// Scale BEFORE to the covered time of AFTER, to its total, or not at all
+    #[arg(long, default_value = "time", ignore_case = true, value_parser = one_of(&Normalization::ALL, Normalization::name))]
+    normalize: Normalization,
+    /// The process on that side, for one that has been restarted
+    #[arg(long, value_name = "PID")]
+    before_pid: Option<u32>,
+    /// The same
+    #[arg(long, value_name = "PID")]
+    after_pid: Option<u32>,
+    /// Also write a flame graph of AFTER, red where it grew and blue where it shrank
+    #[arg(short, long, value_name = "FILE.svg")]
+    output: Option<PathBuf>,
+    /// How many rows to print; 0 means all [default: 30 in a table, else all]
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    rows: Option<usize>,
+    /// Rank by the change in a function itself, or by that with its callees
+    #[arg(long, default_value = "self", ignore_case = true, value_parser = one_of(&Order::ALL, Order::name))]
+    sort: Order,
+    #[command(flatten)]
+    table: table::Flags,
+    #[command(flatten)]
+    selection: selection::Flags,
+}
+
+impl Flags {
+    fn side(&self, text: &str, pid: Option<u32>, agent: &client::Flags) -> Result<Totals> {
+        // A path like ../a.profcap has two dots as well.
+        let range = text.split_once("..").filter(|(from, to)| {
+            !from.is_empty() && !to.starts_with('/') && !Path::new(text).exists()
+        });
+        let flags = match range {
+            Some((from, to)) => {
+                self.selection.with_range(from, if to.is_empty() { "now" } else { to })
+            }
+            None => self.selection.with_file(text.as_ref()),
+        };
+        let (input, mut selection) = flags.open(agent)?;
+        selection.pids = pid.map_or(selection.pids, |pid| vec![pid]);
+        input
+            .some_totals(&selection)
+            .inspect(|totals| input::note_gaps(&selection, &totals.coverage))
+    }
+}
+
+pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
+    let output = flags.output.as_deref().map(|path| flags.selection.output(path)).transpose()?;
+    let before = flags.side(&flags.before, flags.before_pid, agent).context("BEFORE")?;
+    let after = flags.side(&flags.after, flags.after_pid, agent).context("AFTER")?;
+    let scale = flags.normalize.scale(&before, &after)?;
+    if let Some(output) = output {
+        output.write(|out| {
+            svg::write_difference(
+                &before,
+                scale,
+                &after,
+                &format!("{} to {}", flags.before, flags.after),
+                out,
+            )
+        })?;
+    }
+    if flags.output.as_deref().is_some_and(crate::output::is_standard) {
+        return Ok(());
+    }
+    let mut rows = changes([&before, &after], scale, flags.sort);
+    rows.truncate(flags.table.row_limit(flags.rows));
+    print([&before, &after], scale, &rows, flags)
+}
+
+fn print(sides: [&Totals; 2], scale: f64, rows: &[Change], flags: &Flags) -> Result<()> {
+    match flags.table.format {
+        Format::Json => {
+            let [before, after] = sides.map(|side| json!({"samples": side.sum().count, "total_ns": side.sum().nanos, "covered_ns": side.coverage.covered_ns}));
+            let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "before_self_ns": row.own[0], "after_self_ns": row.own[1], "before_total_ns": row.total[0], "after_total_ns": row.total[1]});
+            table::print_json(
+                &json!({"before": before, "after": after, "scale": scale, "rows": Vec::from_iter(rows.iter().map(row))}),
+            )
+        }
+        Format::Csv => {
+            let cells = |row: &Change| {
+                let [a, b, c, d] = [row.own[0], row.own[1], row.total[0], row.total[1]]
+                    .map(|nanos| nanos.to_string());
+                [row.name.clone(), row.in_kernel.to_string(), a, b, c, d]
+            };
+            table::print_csv(
+                [
+                    "name",
+                    "kernel",
+                    "before_self_ns",
+                    "after_self_ns",
+                    "before_total_ns",
+                    "after_total_ns",
+                ],
+                rows.iter().map(cells),
+            )
+        }
+        Format::Table => {
+            let [before, after] = sides.map(|side| {
+                format!("{} in {}", side.describe(), format_duration(side.coverage.covered_ns))
+            });
+            let (how, measure) = (flags.normalize.name(), flags.sort.name());
+            writeln!(
+                std::io::stdout(),
+                "Before: {before}\nAfter:  {after}\nBelow is {measure} time, with BEFORE scaled by {scale:.3} (--normalize {how}).\n"
+            )?;
+            let header = ["BEFORE", "AFTER", "CHANGE", "", "FUNCTION"].map(String::from);
+            table::print_columns(
+                Align::Right,
+                [header].into_iter().chain(rows.iter().map(|row| cells(row, flags.sort))),
+            )
+        }
+    }
+}
+
+fn cells(row: &Change, order: Order) -> [String; 5] {
+    let [before, after] = if order == Order::Own { row.own } else { row.total };
+    let change = format!(
+        "{}{}",
+        if after < before { "-" } else { "+" },
+        format_duration(before.abs_diff(after))
+    );
+    let ratio = match (before, after) {
+        (0, 0) => String::new(),
+        (0, _) => "new".into(),
+        (_, 0) => "gone".into(),
+        _ => format!("x{:.2}", after as f64 / before as f64),
+    };
+    [
+        format_duration(before),
+        format_duration(after),
+        change,
+        ratio,
+        format!("{}{}", row.name, if row.in_kernel { KERNEL_SUFFIX } else { "" }),
+    ]
+}

@@ -1,0 +1,147 @@
+//! Where samples come from: the agent, or a file.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use profiler_agent::processes::host;
+use profiler_model::formats::capture::Capture;
+use profiler_model::time::{UnixNanos, format_duration};
+use profiler_model::{Coverage, Detail, Kind, Selection, Sink, Source, Totals};
+
+use crate::client::{self, Agent};
+
+pub enum Input {
+    Agent(Box<Agent>),
+    File(Capture),
+}
+
+impl Source for Input {
+    fn read(&self, selection: &Selection, detail: Detail, sink: Sink) -> Result<()> {
+        match self {
+            Self::Agent(agent) => agent.read(selection, detail, sink),
+            Self::File(file) => file.read(selection, detail, sink),
+        }
+    }
+}
+
+impl Input {
+    pub fn open(file: Option<&Path>, agent: &client::Flags) -> Result<Self> {
+        match file {
+            Some(path) => Capture::open(path).map(Self::File),
+            None => agent.connect().map(|agent| Self::Agent(agent.into())),
+        }
+    }
+
+    /// From which a time like `+12.5s` counts.
+    pub fn start(&self) -> Option<UnixNanos> {
+        if let Self::File(file) = self { file.start } else { None }
+    }
+
+    /// Those that can be asked for.
+    pub fn kinds(&self) -> Result<Vec<Kind>> {
+        let Self::Agent(agent) = self else { return Ok(Kind::ALL.into()) };
+        let status = agent.status()?;
+        let recorded = [true, status.wait_threshold_ns > 0, !status.rules.is_empty()];
+        Ok(Kind::ALL
+            .into_iter()
+            .zip(recorded)
+            .filter(|(_, is_recorded)| *is_recorded)
+            .map(|(kind, _)| kind)
+            .collect())
+    }
+
+    /// An empty result is an error that gives the likeliest cause.
+    pub fn some_totals(&self, selection: &Selection) -> Result<Totals> {
+        let totals = self.totals(selection)?;
+        if totals.is_empty() {
+            return Err(self.why_empty(selection, &totals.coverage));
+        }
+        Ok(totals)
+    }
+
+    pub fn why_empty(&self, selection: &Selection, coverage: &Coverage) -> anyhow::Error {
+        let reason = match self {
+            _ if coverage.range.is_some()
+                && !(selection.focus.is_empty() && selection.ignore.is_empty()) =>
+            {
+                Ok("no stack that was chosen passes --focus and --ignore; loosen them".into())
+            }
+            Self::Agent(agent) => require_live_pids(selection)
+                .and_then(|()| why_agent_is_empty(agent, selection, coverage)),
+            Self::File(file) => Ok(match file.start.filter(|_| coverage.range.is_none()) {
+                Some(start) => format!(
+                    "the file has no data for that range; it starts at {}, which is +0s",
+                    start.local("%F %T %Z")
+                ),
+                None => format!(
+                    "the file has no {} that were chosen; see what it has with `top --by process`",
+                    selection.kind.things()
+                ),
+            }),
+        };
+        reason.map_or_else(|error| error, anyhow::Error::msg)
+    }
+}
+
+/// Call this only when the pids have no samples. A process that has ended may well have some.
+pub fn require_live_pids(selection: &Selection) -> Result<()> {
+    match selection.pids[..] {
+        [pid] if !host::exists(pid) => bail!(
+            "there is no process {pid}, and no sample of one in this range; check the pid, or widen --since"
+        ),
+        [pid] if host::process_of(pid).is_some_and(|process| process != pid) => {
+            bail!("{pid} is a thread; choose it with --tid")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn why_agent_is_empty(agent: &Agent, selection: &Selection, coverage: &Coverage) -> Result<String> {
+    let status = agent.status()?;
+    if coverage.range.is_none() {
+        return Ok(match status.oldest_unix_ns {
+            0 => "the agent has only just started; try again in a second".into(),
+            oldest => format!(
+                "the agent has no data for that range; its samples start at {}",
+                UnixNanos(oldest).local("%F %T %Z")
+            ),
+        });
+    }
+    if selection.kind == Kind::OffCpu {
+        let threshold = format_duration(status.wait_threshold_ns);
+        return Ok(format!(
+            "no wait of {threshold} or more has ended in this range; widen --since, or use `profctl record --off-cpu`"
+        ));
+    }
+    let cause = match selection.pids[..] {
+        [pid] => {
+            format!("process {pid} has no samples in this range, so it was idle or is out of scope")
+        }
+        _ => "nothing that was chosen has samples in this range".into(),
+    };
+    Ok(format!("{cause} (the agent samples {}); put it under load, or widen --since", status.scope))
+}
+
+/// Says so if there is data for only a part of a range that was asked for.
+pub fn note_gaps(selection: &Selection, coverage: &Coverage) {
+    /// The last moments are always still on their way.
+    const LAG_NS: u64 = 1_500_000_000;
+    let now = UnixNanos::now();
+    let asked =
+        selection.since.map_or(0, |since| selection.until.unwrap_or(now).min(now).since(since));
+    if let Some(range) = coverage.range.as_ref().filter(|_| coverage.covered_ns + LAG_NS < asked) {
+        let (covered, asked) = (format_duration(coverage.covered_ns), format_duration(asked));
+        eprintln!(
+            "profctl: there is data for only {covered} of those {asked}, from {} to {}",
+            range.start.local("%F %T"),
+            range.end.local("%F %T")
+        );
+    }
+}
+
+/// Says which processes need a flag before their code has names.
+pub fn advise(totals: &Totals) {
+    profiler_agent::runtimes::jit::advice(totals)
+        .iter()
+        .for_each(|line| eprintln!("profctl: {line}"));
+}
