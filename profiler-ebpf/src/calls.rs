@@ -120,7 +120,8 @@ impl Hit {
     #[inline(always)]
     fn by_trampoline(context: *mut c_void) -> Option<Self> {
         let mut hit = Self::new(context)?;
-        hit.key.place = context as u64;
+        // The key is hashed. The verifier lets no pointer be multiplied, and takes a swapped one for a number.
+        hit.key.place = (context as u64).swap_bytes();
         Some(hit)
     }
 

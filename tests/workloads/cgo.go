@@ -30,7 +30,7 @@ func callC() {
 }
 
 func main() {
-	for start := time.Now(); time.Since(start) < time.Second; {
+	for start := time.Now(); time.Since(start) < 2*time.Second; {
 		spinInGo()
 		callC()
 	}

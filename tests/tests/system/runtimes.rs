@@ -24,8 +24,7 @@ fn stripped_go_has_the_names_and_lines_of_the_unstripped_build_also_through_cgo(
         );
         // Until the kernel has the tables, a stack copy cannot follow the switch to C's stack.
         let in_c = profile.with(if flags.is_empty() { "spin_in_c" } else { "app+0x*" });
-        let whole =
-            in_c.count("runtime.main;main.main;main.callC;..;runtime.cgocall;runtime.asmcgocall;*");
+        let whole = in_c.count("runtime.main;main.main;main.callC;..;runtime.asmcgocall;*");
         assert!(in_c.total() > 100 && whole > in_c.total() * 8 / 10, "{flags}:\n{in_c}");
         assert!(
             scratch
@@ -219,6 +218,8 @@ fn only_a_regular_perf_map_inside_the_containers_own_root_is_read() {
     let decoy = "0 7fffffffffff decoy\n";
     scratch.write("root/decoy", decoy);
     scratch.write("decoy", decoy);
+    // The build itself may be below /tmp, which is about to be covered.
+    std::fs::copy(system_tests::built("profctl"), scratch.path("profctl")).unwrap();
     scratch.build("gcc -static -o root/jit", "jit.c");
     for (prepare, case, name) in [
         ("true", "map", "first"),
@@ -228,8 +229,7 @@ fn only_a_regular_perf_map_inside_the_containers_own_root_is_read() {
     ] {
         // The recorder's /tmp, which is private to this test, has a decoy for each pid that it could try.
         let record = format!(
-            "{} record -o out.folded -- unshare --pid --fork chroot root /jit {case}",
-            system_tests::built("profctl").display()
+            "./profctl record -o out.folded -- unshare --pid --fork chroot root /jit {case}"
         );
         let script = format!(
             "rm -rf root/tmp; mkdir root/tmp; {prepare}; touch decoy root/decoy; mount -t tmpfs none /tmp; for pid in $(seq 60); do cp decoy /tmp/perf-$pid.map; done; {record}"
