@@ -185,11 +185,20 @@ impl<'a> Guest<'a> {
         qemu.arg("-kernel")
             .arg(self.kernel.join("vmlinuz"))
             .args(["-append", "console=ttyS0 quiet panic=-1"]);
-        let ended = qemu.finish();
+
         let text = |name| {
             String::from_utf8_lossy(&fs::read(self.scratch.path(name)).unwrap_or_default())
                 .into_owned()
         };
+        // With a thread for each CPU, QEMU can run a stale translation of code that the kernel has
+        // just patched, and the kernel then dies of a breakpoint that is no longer there. Only
+        // that fault of the emulator earns another boot.
+        let mut ended = qemu.finish();
+        for _ in 0..3 {
+            if text("console").contains("int3: 0000") {
+                ended = qemu.finish();
+            }
+        }
         let results: Results = text("results").split('\x1e').filter_map(parse_step).collect();
         assert_eq!(
             results.len(),
