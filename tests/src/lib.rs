@@ -65,3 +65,24 @@ pub fn assert_near(what: &str, actual: f64, expected: f64, margin: f64) {
         "{what} is {actual}, not within {margin} of {expected}"
     );
 }
+
+/// Time that a hypervisor took from this machine since this was made. The sampling clock runs on
+/// through it, and the CPU time that the kernel charges to a process does not.
+pub struct Steal(f64);
+
+impl Steal {
+    pub fn from_now() -> Self {
+        let stat = std::fs::read_to_string("/proc/stat").unwrap();
+        Self(stat.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / 100.0)
+    }
+
+    /// At 999 Hz: within 5% of the CPU time, to which what was stolen may have added.
+    #[track_caller]
+    pub fn assert_samples_match(&self, samples: u64, cpu_seconds: f64) {
+        let (sampled, stolen) = (samples as f64 / 999.0, Self::from_now().0 - self.0);
+        let figures =
+            format!("{sampled:.3} s sampled, {cpu_seconds:.3} s of CPU time, {stolen:.2} s stolen");
+        println!("{figures}");
+        assert!((0.95 * cpu_seconds..=1.05 * cpu_seconds + stolen).contains(&sampled), "{figures}");
+    }
+}

@@ -3,18 +3,17 @@
 use system_tests::agent::{Agent, share_in_kernel};
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
-use system_tests::{assert_near, redis, servers};
+use system_tests::{Steal, assert_near, redis, servers};
 
 #[test]
 fn two_functions_that_burn_three_to_one_come_out_so_and_samples_match_cpu_time() {
-    let (profile, finished) = Scratch::with("split").record("-F 999 -- ./split 3");
-    let expected = finished.stdout.trim().parse::<f64>().unwrap() * 999.0;
-    let (three, one, total) =
-        (profile.share("main;three"), profile.share("main;one"), profile.total());
-    println!("{three:.3} and {one:.3}; {total} samples for {expected:.0}");
+    let (scratch, steal) = (Scratch::with("split"), Steal::from_now());
+    let (profile, finished) = scratch.record("-F 999 -- ./split 3");
+    steal.assert_samples_match(profile.total(), finished.stdout.trim().parse().unwrap());
+    let (three, one) = (profile.share("main;three"), profile.share("main;one"));
+    println!("{three:.3} and {one:.3}");
     assert_near("the larger share", three, 0.75, 0.03);
     assert_near("the smaller share", one, 0.25, 0.03);
-    assert_near("the sample count", total as f64, expected, expected * 0.05);
 }
 
 #[test]

@@ -5,19 +5,17 @@ use system_tests::agent::Agent;
 use system_tests::folded::Folded;
 use system_tests::process::Run;
 use system_tests::scratch::{Scratch, workload};
-use system_tests::{assert_near, built, wait_for};
+use system_tests::{Steal, built, wait_for};
 
 /// Nothing is lost, the samples match the CPU time, and nearly all stacks are whole.
 fn record_all_of(scratch: &Scratch, script: &str) -> Folded {
     scratch.build("gcc -o timed", "timed.c").write("script.sh", script);
+    let steal = Steal::from_now();
     let (profile, finished) = scratch.record("-- ./timed sh -e script.sh");
-    let expected = 999.0 * finished.stdout.lines().last().unwrap().parse::<f64>().unwrap();
-    println!(
-        "{} samples for {expected:.0}. {}",
+    steal.assert_samples_match(
         profile.total(),
-        finished.stderr.lines().next().unwrap()
+        finished.stdout.lines().last().unwrap().parse().unwrap(),
     );
-    assert_near("the sample count", profile.total() as f64, expected, 0.05 * expected);
     assert!(profile.whole_share() >= 0.99, "{}", profile.with("[incomplete]"));
     profile
 }
@@ -145,13 +143,11 @@ fn a_huge_process_is_profiled_and_the_others_do_not_suffer() {
     scratch.build("gcc -o split", "split.c");
     for case in ["mappings", "threads"] {
         scratch.write("script.sh", format!("./crowded {case} & ./split 2; kill $!"));
+        let steal = Steal::from_now();
         let (profile, finished) = scratch.record("-- sh script.sh");
-        let expected = 999.0 * finished.stdout.trim().parse::<f64>().unwrap();
-        assert_near(
-            "the other's whole samples",
-            profile.count("split;_start;..;main") as f64,
-            expected,
-            0.05 * expected,
+        steal.assert_samples_match(
+            profile.count("split;_start;..;main"),
+            finished.stdout.trim().parse().unwrap(),
         );
         profile.assert_whole("spin", "main;spin");
     }

@@ -23,7 +23,8 @@ fn stripped_go_has_the_names_and_lines_of_the_unstripped_build_also_through_cgo(
             "runtime.goexit;runtime.main;main.main;main.spinInGo;main.inlined",
         );
         // Until the kernel has the tables, a stack copy cannot follow the switch to C's stack.
-        let in_c = profile.with(if flags.is_empty() { "spin_in_c" } else { "app+0x*" });
+        let in_c = profile.with("runtime.asmcgocall;*");
+        assert!(!flags.is_empty() || in_c.share("spin_in_c") > 0.9, "{in_c}");
         let whole = in_c.count("runtime.main;main.main;main.callC;..;runtime.asmcgocall;*");
         assert!(in_c.total() > 100 && whole > in_c.total() * 8 / 10, "{flags}:\n{in_c}");
         assert!(
