@@ -39,21 +39,16 @@ pub struct Link(OwnedFd);
 impl Link {
     /// # Safety
     /// `specific` must be the member of `link_create`'s union that goes with `kind`.
-    unsafe fn create(
+    unsafe fn create<const N: usize>(
         program: &OwnedFd,
         target: u32,
         kind: bpf_attach_type,
-        specific: [u64; 4],
+        specific: [u64; N],
     ) -> io::Result<Self> {
-        let [a, b, c, d] = specific;
+        let mut attributes = [pair(number(program), target), kind as u64, 0, 0, 0, 0, 0, 0];
+        attributes[2..2 + N].copy_from_slice(&specific);
         // SAFETY: the caller vouches for the last part, and the rest holds no pointer.
-        unsafe {
-            open(
-                bpf_cmd::BPF_LINK_CREATE,
-                &mut [pair(number(program), target), kind as u64, a, b, c, d],
-            )
-        }
-        .map(Self)
+        unsafe { open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }.map(Self)
     }
 
     /// The link keeps the event open.
@@ -94,6 +89,27 @@ impl Link {
         ];
         // SAFETY: this kind takes flags, a count, and arrays of that length.
         unsafe { Self::create(program, 0, bpf_attach_type::BPF_TRACE_KPROBE_MULTI, specific) }
+    }
+
+    /// To instructions of one file, all with the same cookie. Pid 0 is every process.
+    pub(super) fn to_instructions(
+        program: &OwnedFd,
+        path: &std::ffi::CStr,
+        offsets: &[u64],
+        pid: u32,
+        cookie: u64,
+    ) -> io::Result<Self> {
+        let cookies = vec![cookie; offsets.len()];
+        let specific = [
+            path.as_ptr() as u64,
+            offsets.as_ptr() as u64,
+            0,
+            cookies.as_ptr() as u64,
+            offsets.len() as u64,
+            pid.into(),
+        ];
+        // SAFETY: this kind takes a C string, three arrays of which the second is optional, their length and a pid.
+        unsafe { Self::create(program, 0, bpf_attach_type::BPF_TRACE_UPROBE_MULTI, specific) }
     }
 
     pub(super) fn to_tracepoint(program: &OwnedFd, name: &std::ffi::CStr) -> io::Result<Self> {

@@ -4,6 +4,7 @@
 //! 150,000 types to answer a dozen questions, so this only notes where each type starts.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use profiler_common::settings::KernelOffsets;
@@ -23,8 +24,28 @@ fn with_btf<T>(ask: impl FnOnce(&Btf) -> Result<T>) -> Result<T> {
     ask(&Btf::parse(&bytes).with_context(|| format!("cannot parse {PATH}"))?)
 }
 
-pub fn kernel_offsets() -> Result<KernelOffsets> {
-    with_btf(offsets)
+/// What every run needs to know, so that the BTF is read once.
+#[derive(Clone, Copy)]
+pub struct Facts {
+    pub offsets: KernelOffsets,
+    /// The type that describes a tracepoint's arguments, if the kernel has that tracepoint.
+    pub sched_switch: Option<u32>,
+    pub sched_exit: Option<u32>,
+}
+
+pub fn facts() -> Result<Facts> {
+    static FACTS: OnceLock<Facts> = OnceLock::new();
+    if let Some(facts) = FACTS.get() {
+        return Ok(*facts);
+    }
+    with_btf(|btf| {
+        let facts = Facts {
+            offsets: offsets(btf)?,
+            sched_switch: btf.typedef_id("btf_trace_sched_switch"),
+            sched_exit: btf.typedef_id("btf_trace_sched_exit_tp"),
+        };
+        Ok(*FACTS.get_or_init(|| facts))
+    })
 }
 
 /// The type id of each function that the kernel describes.
@@ -34,16 +55,6 @@ pub fn function_ids(names: &[&str]) -> Result<Vec<Option<u32>>> {
         let ids: HashMap<_, _> = functions.map(|(id, start)| (btf.name(*start), id)).collect();
         Ok(names.iter().map(|name| ids.get(name.as_bytes()).copied()).collect())
     })
-}
-
-/// The type id that describes a tracepoint's arguments, if the kernel has that tracepoint.
-pub fn tracepoint_id(name: &str) -> Option<u32> {
-    let name = format!("btf_trace_{name}");
-    let is_it = |btf: &Btf, start: u32| btf.kind(start) == TYPEDEF && btf.is_named(start, &name);
-    with_btf(|btf| {
-        Ok((1..).zip(&btf.starts).find(|(_, start)| is_it(btf, **start)).map(|(id, _)| id))
-    })
-    .ok()?
 }
 
 fn offsets(btf: &Btf) -> Result<KernelOffsets> {
@@ -127,7 +138,13 @@ impl<'a> Btf<'a> {
     }
 
     fn is_named(&self, start: u32, name: &str) -> bool {
-        self.name(start) == name.as_bytes()
+        let text = self.strings.get(word(self.types, start) as usize..).unwrap_or_default();
+        text.get(name.len()) == Some(&0) && text.starts_with(name.as_bytes())
+    }
+
+    fn typedef_id(&self, name: &str) -> Option<u32> {
+        let is_it = |start: &u32| self.kind(*start) == TYPEDEF && self.is_named(*start, name);
+        Some(self.starts.iter().position(is_it)? as u32 + 1)
     }
 
     fn unwrapped(&self, id: u32) -> Option<u32> {

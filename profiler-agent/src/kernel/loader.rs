@@ -22,6 +22,7 @@ pub enum Role {
     /// A kprobe or a uprobe.
     Probe,
     ManyKprobes,
+    ManyUprobes,
     /// With the BTF id of its function.
     Tracing(bpf_attach_type, u32),
 }
@@ -83,6 +84,9 @@ impl Loader {
             Role::Probe => (BPF_PROG_TYPE_KPROBE, 0, 0),
             Role::ManyKprobes => {
                 (BPF_PROG_TYPE_KPROBE, bpf_attach_type::BPF_TRACE_KPROBE_MULTI as u32, 0)
+            }
+            Role::ManyUprobes => {
+                (BPF_PROG_TYPE_KPROBE, bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32, 0)
             }
             Role::Tracing(attach_type, function) => {
                 (BPF_PROG_TYPE_TRACING, attach_type as u32, function)

@@ -82,6 +82,31 @@ pub fn uprobe(
     )
 }
 
+/// As [`uprobe`], but with no perf event on the way to the program.
+pub fn many_uprobes(
+    program: &OwnedFd,
+    path: &Path,
+    file_offsets: &[u64],
+    pid: Option<u32>,
+    cookie: u64,
+) -> io::Result<Link> {
+    Link::to_instructions(
+        program,
+        &CString::new(path.as_os_str().as_bytes())?,
+        file_offsets,
+        pid.unwrap_or(0),
+        cookie,
+    )
+}
+
+/// Whether [`many_uprobes`] works. At first its pid meant one thread. The kernels that have this
+/// mended also refuse a negative pid, before they find that the path is no file.
+pub fn has_many_uprobes(program: &OwnedFd) -> bool {
+    let error =
+        |pid| many_uprobes(program, Path::new("/"), &[0], Some(pid), 0).err()?.raw_os_error();
+    error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
+}
+
 /// From (address, cookie). It fails as a whole if any function cannot be traced.
 pub fn many_kprobes(program: &OwnedFd, sites: &[(u64, u64)], edge: Edge) -> io::Result<Link> {
     Link::to_many(program, sites, edge == Edge::Return)

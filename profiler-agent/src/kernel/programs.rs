@@ -180,7 +180,7 @@ fn settings(options: &LoadOptions, cgroups: &[Cgroup]) -> Result<Settings> {
         .context("cannot read /proc/self; mount /proc")?
         .ino();
     let mut settings = Settings {
-        offsets: btf::kernel_offsets()?,
+        offsets: btf::facts()?.offsets,
         cgroup_count: cgroups.len() as u32,
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         everything: options.scope.everything.into(),

@@ -10,22 +10,38 @@ use super::bpf::{self, Link};
 use super::loader::{Loader, Role};
 use super::{Map, Monotonic, btf, kallsyms, probes};
 
-pub fn follow_threads(loader: &Loader) -> Result<Vec<Link>> {
-    let switch = btf::tracepoint_id("sched_switch")
-        .context("the kernel has no sched_switch tracepoint; use one with CONFIG_TRACEPOINTS=y")?;
-    Ok(vec![
-        Link::to_tracepoint(&loader.load("on_exit", Role::Tracepoint)?, c"sched_process_exit")?,
-        Link::to_own_target(
-            &loader.load("on_switch", Role::Tracing(BPF_TRACE_RAW_TP, switch))?,
-            BPF_TRACE_RAW_TP,
-            0,
-        )?,
-    ])
+/// The programs that note when a thread leaves and regains a CPU.
+pub struct Switches {
+    on_switch: OwnedFd,
+    on_exit: OwnedFd,
+}
+
+impl Switches {
+    pub fn load(loader: &Loader) -> Result<Self> {
+        let switch = btf::facts()?.sched_switch.context(
+            "the kernel has no sched_switch tracepoint; use one with CONFIG_TRACEPOINTS=y",
+        )?;
+        Ok(Self {
+            on_switch: loader.load("on_switch", Role::Tracing(BPF_TRACE_RAW_TP, switch))?,
+            on_exit: loader.load("on_exit", Role::Tracepoint)?,
+        })
+    }
+
+    pub fn attach(&self) -> Result<Vec<Link>> {
+        Ok(vec![
+            Link::to_tracepoint(&self.on_exit, c"sched_process_exit")?,
+            Link::to_own_target(&self.on_switch, BPF_TRACE_RAW_TP, 0)?,
+        ])
+    }
+}
+
+fn has_exit_tracepoint() -> bool {
+    btf::facts().is_ok_and(|facts| facts.sched_exit.is_some())
 }
 
 /// Whether the kernel has a place to run a program in a thread that has just regained the CPU.
 pub fn can_record() -> bool {
-    probes::event_source("kprobe").is_some() || btf::tracepoint_id("sched_exit_tp").is_some()
+    probes::event_source("kprobe").is_some() || has_exit_tracepoint()
 }
 
 pub const CANNOT_RECORD: &str = "waits cannot be recorded, because the kernel has neither kprobes nor the sched_exit_tp tracepoint";
@@ -35,23 +51,37 @@ pub struct Waits {
     control: Map<u32, Control>,
     /// Sends the waits that are not over.
     each_task: Option<OwnedFd>,
-    _links: Vec<Link>,
+    switches: Switches,
+    on_resume: OwnedFd,
+    links: Vec<Link>,
 }
 
 impl Waits {
-    pub fn attach(loader: &Loader, with_unfinished: bool) -> Result<Self> {
+    pub fn load(loader: &Loader, with_unfinished: bool) -> Result<Self> {
+        anyhow::ensure!(can_record(), "{CANNOT_RECORD}; {KERNEL_FOR_WAITS}");
         let each_task = with_unfinished.then(|| {
             let id = btf::function_ids(&["bpf_iter_task"])?[0]
                 .context("the kernel has no task iterator")?;
             loader.load("on_each_task", Role::Tracing(BPF_TRACE_ITER, id))
         });
-        let mut links = vec![on_resume(loader)?];
-        links.extend(follow_threads(loader)?);
+        let role = if has_exit_tracepoint() { Role::Tracepoint } else { Role::Probe };
         Ok(Self {
             control: Map::named(loader, "CONTROL")?,
             each_task: each_task.transpose()?,
-            _links: links,
+            switches: Switches::load(loader)?,
+            on_resume: loader.load("on_resume", role)?,
+            links: Vec::new(),
         })
+    }
+
+    pub fn attach(&mut self) -> Result<()> {
+        self.links.push(attach_on_resume(&self.on_resume)?);
+        self.links.extend(self.switches.attach()?);
+        Ok(())
+    }
+
+    pub fn detach(&mut self) {
+        self.links.clear();
     }
 
     /// No wait is reported to have begun before this.
@@ -68,17 +98,12 @@ impl Waits {
     }
 }
 
-fn on_resume(loader: &Loader) -> Result<Link> {
-    if btf::tracepoint_id("sched_exit_tp").is_some() {
-        return Ok(Link::to_tracepoint(
-            &loader.load("on_resume", Role::Tracepoint)?,
-            c"sched_exit_tp",
-        )?);
+fn attach_on_resume(program: &OwnedFd) -> Result<Link> {
+    if has_exit_tracepoint() {
+        return Ok(Link::to_tracepoint(program, c"sched_exit_tp")?);
     }
-    anyhow::ensure!(can_record(), "{CANNOT_RECORD}; {KERNEL_FOR_WAITS}");
-    let program = loader.load("on_resume", Role::Probe)?;
     // gcc nearly always renames it like this, and finding out takes a pass over all symbols.
-    probes::kprobe_by_name(&program, "finish_task_switch.isra.0")
+    probes::kprobe_by_name(program, "finish_task_switch.isra.0")
         .or_else(|_| {
             let mut name = String::from("finish_task_switch");
             kallsyms::for_each(|symbol| {
@@ -86,7 +111,7 @@ fn on_resume(loader: &Loader) -> Result<Link> {
                     name = symbol.name.into();
                 }
             });
-            probes::kprobe_by_name(&program, &name)
+            probes::kprobe_by_name(program, &name)
         })
         .map_err(|error| anyhow!("waits cannot be recorded, because finish_task_switch cannot be probed: {error}; run `profctl doctor`"))
 }

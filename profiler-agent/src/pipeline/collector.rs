@@ -16,7 +16,7 @@ use super::statistics::{Shared, Statistics};
 use super::walk::Walker;
 use super::{drain, queue, walk};
 use crate::binaries::Binaries;
-use crate::kernel::waits::{self, Waits};
+use crate::kernel::waits::{Switches, Waits};
 use crate::kernel::{Programs, Targets, checks};
 use crate::probes::Tracer;
 use crate::processes::Processes;
@@ -54,15 +54,19 @@ impl Prepared {
         checks::require(options.allow_unsafe_kernel)?;
         let options = options.within_limits();
         let programs = Programs::load(&options.for_loading())?;
-        let waits = options
+        let mut waits = options
             .waits
             .as_ref()
-            .map(|waits| Waits::attach(&programs.loader, waits.with_unfinished))
+            .map(|waits| Waits::load(&programs.loader, waits.with_unfinished))
             .transpose()?;
+        waits.iter_mut().try_for_each(Waits::attach)?;
         let tracer = options.tracing.as_ref().map(|tracing| {
             let needs_switches = tracing.settings().split != 0 && waits.is_none();
-            let switches =
-                if needs_switches { waits::follow_threads(&programs.loader)? } else { Vec::new() };
+            let switches = if needs_switches {
+                Switches::load(&programs.loader)?.attach()?
+            } else {
+                Vec::new()
+            };
             Tracer::attach(&programs, tracing, &options.scope, switches)
         });
         Ok(Self { tracer: tracer.transpose()?, options, programs, waits })
@@ -75,7 +79,7 @@ impl Prepared {
         let publisher = Publisher::new(
             programs.processes.clone(),
             programs.table_pages.clone(),
-            options.for_loading().max_table_pages,
+            options.table_pages(),
         );
         let unwinder = Unwinder::new(
             Arc::clone(&binaries),

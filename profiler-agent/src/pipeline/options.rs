@@ -84,6 +84,10 @@ impl Options {
             || self.tracing.as_ref().is_some_and(Tracing::has_user_frames)
     }
 
+    pub(super) fn table_pages(&self) -> u32 {
+        (self.kernel_table_bytes / PAGE_BYTES) as u32
+    }
+
     pub fn for_loading(&self) -> LoadOptions {
         let none = LoadOptions::default();
         let waits = self.waits.as_ref().map(|waits| WaitSettings {
@@ -94,7 +98,7 @@ impl Options {
             scope: self.scope.clone(),
             ring_bytes: self.ring_bytes(),
             max_processes: MAX_PUBLISHED_PROCESSES,
-            max_table_pages: (self.kernel_table_bytes / PAGE_BYTES) as u32,
+            max_table_pages: self.table_pages(),
             waits: waits.unwrap_or(none.waits),
             calls: self.tracing.as_ref().map_or(none.calls, Tracing::settings),
         }

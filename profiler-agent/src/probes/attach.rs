@@ -42,6 +42,8 @@ pub struct Attacher<'a> {
     /// Returns come first, so that no entry is seen whose return would be missed.
     edges: &'static [Edge],
     programs: HashMap<&'static str, OwnedFd>,
+    /// For uprobe_multi, on a kernel that has it.
+    user_programs: HashMap<&'static str, OwnedFd>,
     pub links: Links,
 }
 
@@ -52,7 +54,13 @@ fn program_name(edge: Edge) -> &'static str {
 impl<'a> Attacher<'a> {
     pub fn new(loader: &'a Loader, is_timed: bool) -> Self {
         let edges: &[_] = if is_timed { &[Edge::Return, Edge::Entry] } else { &[Edge::Entry] };
-        Self { loader, edges, programs: HashMap::new(), links: Links::default() }
+        Self {
+            loader,
+            edges,
+            programs: HashMap::new(),
+            user_programs: HashMap::new(),
+            links: Links::default(),
+        }
     }
 
     /// Numbers the plan's functions from `first`, and returns those that the kernel refused.
@@ -80,14 +88,7 @@ impl<'a> Attacher<'a> {
             }
         }
         self.make_room_for(&plan.functions)?;
-        if plan.functions.iter().any(|function| !matches!(function.place, Place::Trampoline { .. }))
-        {
-            for name in self.edges.iter().map(|edge| program_name(*edge)) {
-                if !self.programs.contains_key(name) {
-                    self.programs.insert(name, self.loader.load(name, Role::Probe)?);
-                }
-            }
-        }
+        plan.functions.iter().try_for_each(|function| self.load_for(&function.place))?;
         let mut refused = Vec::new();
         for (index, function) in plan.functions.iter().enumerate() {
             match self.one(&function.place, |pairing| cookie(index, pairing)) {
@@ -102,6 +103,28 @@ impl<'a> Attacher<'a> {
             }
         }
         Ok(refused)
+    }
+
+    fn load_for(&mut self, place: &Place) -> Result<()> {
+        for name in self.edges.iter().map(|edge| program_name(*edge)) {
+            let is_loaded = match place {
+                Place::Trampoline { .. } => true,
+                Place::Kprobe { .. } => false,
+                Place::User { .. } => {
+                    if !self.programs.contains_key(name) && !self.user_programs.contains_key(name) {
+                        let program = self.loader.try_load(name, Role::ManyUprobes).ok();
+                        self.user_programs.extend(
+                            program.filter(probes::has_many_uprobes).map(|program| (name, program)),
+                        );
+                    }
+                    self.user_programs.contains_key(name)
+                }
+            };
+            if !is_loaded && !self.programs.contains_key(name) {
+                self.programs.insert(name, self.loader.load(name, Role::Probe)?);
+            }
+        }
+        Ok(())
     }
 
     fn all_at_once(&self, sites: &[(u64, u64)]) -> io::Result<Vec<Link>> {
@@ -128,22 +151,20 @@ impl<'a> Attacher<'a> {
                 })
                 .collect(),
             Place::User { file, offsets, pid, pairing } => {
-                let sites = offsets
-                    .returns
-                    .iter()
-                    .map(|offset| (Edge::Return, *offset))
-                    .chain([(Edge::Entry, offsets.entry)]);
-                sites
-                    .map(|(edge, offset)| {
-                        probes::uprobe(
-                            program(edge),
-                            &file.proc_path(),
-                            offset,
-                            *pid,
-                            cookie(*pairing),
-                        )
-                    })
-                    .collect()
+                let (path, cookie) = (file.proc_path(), cookie(*pairing));
+                let mut links = Vec::new();
+                for edge in edges {
+                    let offsets =
+                        if edge == Edge::Entry { &[offsets.entry][..] } else { &offsets.returns };
+                    if let Some(program) = self.user_programs.get(program_name(edge)) {
+                        links.push(probes::many_uprobes(program, &path, offsets, *pid, cookie)?);
+                        continue;
+                    }
+                    for offset in offsets {
+                        links.push(probes::uprobe(program(edge), &path, *offset, *pid, cookie)?);
+                    }
+                }
+                Ok(links)
             }
         }
     }

@@ -210,7 +210,12 @@ fn a_perf_map_that_changes_names_each_sample_by_the_entry_in_force() {
 
 #[test]
 fn a_jitdump_file_names_generated_code() {
-    Scratch::with("jit").record("-- ./jit dump").0.assert_whole("from_dump", "from_dump");
+    let profile = Scratch::with("jit").record("-- ./jit dump").0.with("from_dump");
+    // Generated code is walked by its frame pointer, which its first and last instructions lack.
+    assert!(
+        profile.total() > 300 && profile.share("_start;..;main;run;from_dump") > 0.98,
+        "{profile}"
+    );
 }
 
 #[test]

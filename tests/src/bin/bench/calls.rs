@@ -43,7 +43,7 @@ pub fn user_function() {
     let function = format!("{}:quick", scratch.path("calls").display());
     // The first is how such a script is usually written, and it kills Go and C++ programs.
     let exits = [format!("uretprobe:{function}"), format!("uprobe:{function}_return")];
-    let [ours, by_uretprobe, at_return] = alternate(9, |contender| {
+    let [ours, by_uretprobe, at_return] = alternate(21, |contender| {
         let mut program =
             scratch.run(&format!("./calls quick {CALLS}")).stdout(Stdio::piped()).start();
         let mut command =

@@ -17,6 +17,7 @@ const BENCHMARKS: [(&str, fn()); 6] = [
 ];
 
 fn main() {
+    profiler_agent::become_worker_if_asked();
     let wanted = Vec::from_iter(std::env::args().skip(1));
     let names = BENCHMARKS.map(|(name, _)| name);
     assert!(

@@ -1,67 +1,73 @@
 //! What the agent's default recording of waits costs the programs that it watches.
+//!
+//! A machine's speed drifts by far more than that within seconds. So the workload runs on, and the
+//! programs are attached and detached many times a second.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use system_tests::agent::Agent;
+use profiler_agent::config::Config;
+use profiler_agent::kernel::waits::Waits;
+use profiler_agent::kernel::{Monotonic, Programs, Scope};
 use system_tests::process::Run;
-use system_tests::redis;
 use system_tests::scratch::Scratch;
+use system_tests::{redis, wait_for};
 
-use crate::bpf_time::Accounting;
-use crate::series::{Series, alternate};
+use crate::series::ratios;
 
-/// The agent samples CPU time either way, so the difference is the waits alone.
-const CONFIGS: [&str; 2] = ["off_cpu: {enabled: true}", "off_cpu: {enabled: false}"];
+const WINDOW: Duration = Duration::from_millis(30);
 
-fn print(what: &str, [with, without]: [Series; 2]) {
-    println!(
-        "{what}: with waits {with}, without {without}. Slower by {:.1}%",
-        100.0 * (with.median() / without.median() - 1.0)
-    );
+/// `progress` reads a count of the work that `pids` have done.
+fn compare(what: &str, pairs: usize, pids: &[u32], mut progress: impl FnMut() -> f64) {
+    let mut options = Config::default().options();
+    options.scope = Scope { pids: pids.to_vec(), ..Scope::default() };
+    let programs = Programs::load(&options.for_loading()).unwrap();
+    pids.iter().for_each(|pid| programs.targets.insert(pid, &1).unwrap());
+    let mut waits = Waits::load(&programs.loader, false).unwrap();
+    waits.begin(Monotonic::now()).unwrap();
+    let ratios = ratios(pairs, |contender| {
+        if contender == 0 {
+            waits.attach().unwrap();
+        }
+        // Attaching and detaching disturb every CPU for a moment.
+        sleep(WINDOW / 5);
+        let (before, start) = (progress(), Instant::now());
+        sleep(WINDOW);
+        let time_each = start.elapsed().as_secs_f64() / (progress() - before).max(1.0);
+        waits.detach();
+        time_each
+    });
+    println!("{what}, time with waits over time without: {}", ratios.estimate());
 }
 
-/// The first number that comes before `unit` in the text.
-fn before(unit: &str, text: &str) -> f64 {
-    text.split(unit).next().unwrap().split_whitespace().last().unwrap().parse().unwrap()
+fn field(text: &str, name: &str) -> Option<f64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
 }
 
 pub fn run() {
     let scratch = Scratch::default();
     // On one CPU a round trip is two switches and little else, which is the worst case.
-    for (place, pinned, rounds) in [("any CPU", "", 30_000), ("one CPU", "taskset -c 0", 40_000)] {
-        let times = alternate(25, |contender| {
-            let script = format!("read line; exec {pinned} perf bench sched pipe -l {rounds}");
-            let mut shell = scratch.run("sh -c").arg(script).stdout(Stdio::piped()).start();
-            let _agent = Agent::start(
-                &scratch,
-                CONFIGS[contender],
-                &format!("--pid {} --children", shell.pid()),
-            );
-            writeln!(shell.0.stdin.as_mut().unwrap()).unwrap();
-            before("usecs/op", &shell.wait().ok().stdout)
+    for (place, pinned) in [("any CPU", ""), ("one CPU", "taskset -c 0")] {
+        // As threads, so that ending the process ends both sides.
+        let line = format!("{pinned} perf bench sched pipe --threaded -l 2000000000");
+        let perf = scratch.run(&line).stdout(Stdio::null()).start();
+        let side = wait_for("its threads", || {
+            Some(std::fs::read_dir(format!("/proc/{}/task", perf.pid())).ok()?.nth(2)?.ok()?.path())
         });
-        print(&format!("perf bench sched pipe on {place}, microseconds a round trip"), times);
+        compare(&format!("perf bench sched pipe on {place}"), 300, &[perf.0.id()], || {
+            field(&std::fs::read_to_string(side.join("io")).unwrap(), "syscw:").unwrap()
+        });
     }
     let server = redis::server(&scratch);
-    let benchmark = || {
-        before(
-            "requests per second",
-            &scratch.run("redis-benchmark -s redis.sock -q -n 150000 -r 100000 -t set").text(),
-        )
-    };
-    let times = alternate(15, |contender| {
-        let _agent = Agent::start(&scratch, CONFIGS[contender], &format!("--pid {}", server.pid()));
-        1e6 / benchmark()
+    let line = "redis-benchmark -s redis.sock -q -n 500000000 -r 100000 -t set";
+    let load = scratch.run(line).stdout(Stdio::null()).start();
+    let mut client = BufReader::new(UnixStream::connect(scratch.path("redis.sock")).unwrap());
+    compare("Redis under redis-benchmark", 1500, &[server.0.id(), load.0.id()], || {
+        client.get_mut().write_all(b"INFO stats\r\n").unwrap();
+        let mut lines = (&mut client).lines();
+        lines.find_map(|line| field(&line.unwrap(), "total_commands_processed:")).unwrap()
     });
-    print("Redis, microseconds a request", times);
-
-    // That difference is within the noise of most machines. This bounds it from the other side.
-    let accounting = Accounting::start();
-    let agent = Agent::start(&scratch, CONFIGS[0], &format!("--pid {}", server.pid()));
-    let seconds = 150_000.0 / benchmark();
-    println!(
-        "Redis, time in all of the agent's BPF programs: {:.2}% of the run",
-        accounting.nanoseconds(&agent.process.pid()) / 1e7 / seconds
-    );
 }
