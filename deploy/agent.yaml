@@ -8,6 +8,10 @@
 #socket: /run/profiler/agent.sock
 #socket_group: profiler
 
+# Where the history is kept, and how much of it. Single samples go first, and totals last.
+#data_dir: /var/lib/profiler
+#history: {max_age: 7d, max_size: 1 GiB}
+
 # Profile only these processes and cgroups. With neither, every process is profiled.
 #pids: []
 #children: false

@@ -17,7 +17,7 @@ gcc -O2 -g -o "$scratch/split" tests/workloads/split.c
 workload=$!
 started+=("$workload")
 
-target/release/profiler-agent --config /dev/null --log-level warn --socket "$scratch/agent.sock" --pid "$workload" &
+target/release/profiler-agent --config /dev/null --log-level warn --socket "$scratch/agent.sock" --data-dir "$scratch/data" --pid "$workload" &
 started+=($!)
 echo "Sampling process $workload, in which two functions share the CPU 3:1, for five seconds."
 sleep 5

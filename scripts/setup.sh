@@ -103,7 +103,7 @@ test_tools() {
 }
 
 bench_tools() {
-    packages linux-perf
+    packages linux-perf time
     if [[ ! -x $tools/bin/probee ]]; then
         say "building profile-bee, to compare with (about ten minutes)"
         cargo install -q profile-bee --version 0.3.13 --locked --root "$tools"

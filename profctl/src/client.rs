@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use profiler_agent::config::DEFAULT_SOCKET;
-use profiler_model::formats::wire::Decoder;
+use profiler_model::formats::wire::{self, Decoder};
+use profiler_model::views::top::{Order, Table};
 use profiler_model::{Detail, Selection, Sink, Source};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_client::ProfilerClient;
@@ -75,6 +76,24 @@ fn failed(status: tonic::Status) -> anyhow::Error {
 }
 
 impl Agent {
+    pub fn functions(&self, selection: &Selection, order: Order, most: usize) -> Result<Table> {
+        let request = v1::ListFunctionsRequest {
+            selection: Some(selection.clone().into()),
+            by_total: order == Order::Total,
+            max_rows: most.try_into().unwrap_or(0),
+        };
+        let mut stream = self
+            .runtime
+            .block_on(self.client.clone().list_functions(request))
+            .map_err(failed)?
+            .into_inner();
+        let mut table = Table::default();
+        while let Some(message) = self.runtime.block_on(stream.message()).map_err(failed)? {
+            wire::functions::decode(message, &mut table);
+        }
+        Ok(table)
+    }
+
     pub fn status(&self) -> Result<v1::Status> {
         Ok(self
             .runtime
@@ -86,10 +105,7 @@ impl Agent {
 
 impl Source for Agent {
     fn read(&self, selection: &Selection, detail: Detail, sink: Sink) -> Result<()> {
-        let request = v1::StreamSamplesRequest {
-            selection: Some(selection.clone().into()),
-            totals: detail == Detail::Totals,
-        };
+        let request = wire::request(selection, detail);
         let mut stream = self
             .runtime
             .block_on(self.client.clone().stream_samples(request))

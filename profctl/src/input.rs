@@ -51,8 +51,8 @@ impl Input {
     }
 
     /// An empty result is an error that gives the likeliest cause.
-    pub fn some_totals(&self, selection: &Selection) -> Result<Totals> {
-        let totals = self.totals(selection)?;
+    pub fn some_totals(&self, selection: &Selection, detail: Detail) -> Result<Totals> {
+        let totals = self.totals(selection, detail)?;
         if totals.is_empty() {
             return Err(self.why_empty(selection, &totals.coverage));
         }
@@ -61,9 +61,7 @@ impl Input {
 
     pub fn why_empty(&self, selection: &Selection, coverage: &Coverage) -> anyhow::Error {
         let reason = match self {
-            _ if coverage.range.is_some()
-                && !(selection.focus.is_empty() && selection.ignore.is_empty()) =>
-            {
+            _ if coverage.range.is_some() && selection.looks_at_stacks() => {
                 Ok("no stack that was chosen passes --focus and --ignore; loosen them".into())
             }
             Self::Agent(agent) => require_live_pids(selection)
@@ -122,13 +120,23 @@ fn why_agent_is_empty(agent: &Agent, selection: &Selection, coverage: &Coverage)
     Ok(format!("{cause} (the agent samples {}); put it under load, or widen --since", status.scope))
 }
 
-/// Says so if there is data for only a part of a range that was asked for.
+/// Says so if the result is for more or for less than the range that was asked for.
 pub fn note_gaps(selection: &Selection, coverage: &Coverage) {
     /// The last moments are always still on their way.
     const LAG_NS: u64 = 1_500_000_000;
     let now = UnixNanos::now();
     let asked =
         selection.since.map_or(0, |since| selection.until.unwrap_or(now).min(now).since(since));
+    let wanted = selection.range();
+    if let Some(range) =
+        coverage.range.as_ref().filter(|range| range.start < wanted.start || range.end > wanted.end)
+    {
+        let (from, until) = (range.start.local("%F %T"), range.end.local("%F %T"));
+        eprintln!(
+            "profctl: only {} are left of that time, so this is {from} to {until}",
+            totals_by(coverage)
+        );
+    }
     if let Some(range) = coverage.range.as_ref().filter(|_| coverage.covered_ns + LAG_NS < asked) {
         let (covered, asked) = (format_duration(coverage.covered_ns), format_duration(asked));
         eprintln!(
@@ -136,6 +144,15 @@ pub fn note_gaps(selection: &Selection, coverage: &Coverage) {
             range.start.local("%F %T"),
             range.end.local("%F %T")
         );
+    }
+}
+
+/// For a coarse result.
+pub fn totals_by(coverage: &Coverage) -> &'static str {
+    if coverage.resolution_ns > 60_000_000_000 {
+        "totals by the hour"
+    } else {
+        "totals by the minute"
     }
 }
 

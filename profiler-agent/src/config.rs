@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use profiler_model::time::parse_duration;
 use serde::Deserialize;
 
+use crate::history::Retention;
 use crate::kernel::{MAX_RULES, Scope};
 use crate::logging::{LogFormat, LogLevel};
 use crate::pipeline::{MAX_FREQUENCY_HZ, Options, UnwindMode, WaitOptions};
@@ -28,6 +29,8 @@ pub struct Config {
     pub frequency: u32,
     pub socket: PathBuf,
     pub socket_group: String,
+    pub data_dir: PathBuf,
+    pub history: HistoryLimits,
     pub pids: Vec<u32>,
     pub children: bool,
     pub cgroups: Vec<PathBuf>,
@@ -38,6 +41,20 @@ pub struct Config {
     pub slow_calls: Vec<SlowCalls>,
     pub log_level: LogLevel,
     pub log_format: LogFormat,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, expecting = "max_age and max_size")]
+pub struct HistoryLimits {
+    #[serde(deserialize_with = "duration")]
+    pub max_age: Duration,
+    pub max_size: ByteSize,
+}
+
+impl Default for HistoryLimits {
+    fn default() -> Self {
+        Self { max_age: Duration::from_hours(7 * 24), max_size: ByteSize::gib(1) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -71,9 +88,7 @@ fn duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Duratio
     let text = String::deserialize(deserializer)?;
     let parsed = parse_duration(&text).ok().filter(|_| text.trim().parse::<f64>().is_err());
     parsed.ok_or_else(|| {
-        serde::de::Error::custom(format!(
-            "threshold {text:?} is not a duration with a unit, like 50ms"
-        ))
+        serde::de::Error::custom(format!("{text:?} is not a duration with a unit, like 50ms or 7d"))
     })
 }
 
@@ -84,6 +99,8 @@ impl Default for Config {
             frequency: options.frequency_hz,
             socket: DEFAULT_SOCKET.into(),
             socket_group: DEFAULT_GROUP.into(),
+            data_dir: "/var/lib/profiler".into(),
+            history: HistoryLimits::default(),
             pids: Vec::new(),
             children: false,
             cgroups: Vec::new(),
@@ -135,6 +152,12 @@ impl Config {
             "kernel_table_memory is {memory}; choose 64 KiB to 1 GiB"
         );
         ensure!(!self.children || !self.pids.is_empty(), "children is set, but no pid is; add one");
+        let HistoryLimits { max_age, max_size } = self.history;
+        ensure!(max_age >= Duration::from_mins(1), "history.max_age is below a minute; raise it");
+        ensure!(
+            max_size >= ByteSize::mib(4),
+            "history.max_size is {max_size}; choose 4 MiB or more"
+        );
         let shortest = Duration::from_micros(1);
         ensure!(self.off_cpu.threshold >= shortest, "off_cpu.threshold is below 1us; raise it");
         ensure!(
@@ -159,6 +182,10 @@ impl Config {
             );
         }
         Ok(())
+    }
+
+    pub fn retention(&self) -> Retention {
+        Retention { max_age: self.history.max_age, max_bytes: self.history.max_size.as_u64() }
     }
 
     pub fn options(&self) -> Options {

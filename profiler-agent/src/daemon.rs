@@ -8,7 +8,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
-use crate::history::Recent;
+use crate::history::History;
 use crate::kernel::waits;
 use crate::pipeline::{Collector, Options, Prepared};
 use crate::probes::{RuleState, Tracer};
@@ -18,17 +18,21 @@ const HEALTH_CHECK: Duration = Duration::from_secs(2);
 
 pub fn run(config: &Config) -> Result<()> {
     let socket = Socket::bind(&config.socket, &config.socket_group)?;
+    let (history, writer) = History::open(&config.data_dir, config.retention())?;
+    let writer = std::thread::Builder::new().name("history".into()).spawn(|| writer.run())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(collect_and_serve(config, &socket));
+    let result = runtime.block_on(collect_and_serve(config, &socket, Arc::clone(&history)));
+    history.close();
+    writer.join().map_err(|_| anyhow::anyhow!("the history's writer panicked"))?;
     // A query that is still running has nothing to save.
     runtime.shutdown_background();
     result
 }
 
-async fn collect_and_serve(config: &Config, socket: &Socket) -> Result<()> {
+async fn collect_and_serve(config: &Config, socket: &Socket, history: Arc<History>) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let history = Arc::new(Recent::default());
+
     let sink = Arc::clone(&history);
     let mut collector = prepare(config.options())?.start(move |block| sink.add(block))?;
     let options = &collector.options;

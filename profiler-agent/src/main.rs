@@ -23,6 +23,9 @@ struct Flags {
     /// The Unix socket to serve [default: /run/profiler/agent.sock]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Where to keep the history [default: /var/lib/profiler]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
     /// Samples a second on each CPU [default: 99]
     #[arg(short = 'F', long, value_name = "HZ")]
     frequency: Option<u32>,
@@ -50,6 +53,7 @@ impl Flags {
         let (mut config, unknown) =
             self.config.as_deref().or(default).map(Config::read).transpose()?.unwrap_or_default();
         config.socket = self.socket.clone().unwrap_or(config.socket);
+        config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
         config.frequency = self.frequency.unwrap_or(config.frequency);
         config.log_level = self.log_level.unwrap_or(config.log_level);
         config.allow_unsafe_kernel |= self.allow_unsafe_kernel;

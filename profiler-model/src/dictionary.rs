@@ -1,9 +1,10 @@
 //! Keeps one copy of each distinct string, frame, stack and label set.
 
-use std::collections::HashSet;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use crate::{Frame, Labels, Module, Stack};
 
@@ -13,6 +14,13 @@ pub type Text = Arc<str>;
 /// dictionaries differ. That costs a total two entries in place of one, and nothing else.
 #[derive(Debug)]
 pub struct Interned<T>(Arc<T>);
+
+impl<T> Interned<T> {
+    /// For a source that has a dictionary of its own, and so makes each value once.
+    pub fn alone(value: T) -> Self {
+        Self(Arc::new(value))
+    }
+}
 
 impl<T> Clone for Interned<T> {
     fn clone(&self) -> Self {
@@ -80,7 +88,7 @@ impl Dictionary {
 
     /// Frees what only the dictionary still holds. Containers go before what they contain.
     pub fn collect_garbage(&mut self) {
-        fn sweep<T: ?Sized, S>(set: &mut HashSet<Arc<T>, S>) {
+        fn sweep<T: ?Sized, S>(set: &mut std::collections::HashSet<Arc<T>, S>) {
             set.retain(|value| Arc::strong_count(value) > 1);
         }
         sweep(&mut self.labels);
@@ -91,7 +99,10 @@ impl Dictionary {
     }
 }
 
-fn intern<T: Eq + Hash>(set: &mut HashSet<Arc<T>, impl BuildHasher>, value: T) -> Interned<T> {
+fn intern<T: Eq + Hash>(
+    set: &mut std::collections::HashSet<Arc<T>, impl BuildHasher>,
+    value: T,
+) -> Interned<T> {
     if let Some(known) = set.get(&value) {
         return Interned(Arc::clone(known));
     }

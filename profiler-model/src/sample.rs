@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Range};
 
-use crate::time::UnixNanos;
+use crate::time::{UnixNanos, format_duration};
 use crate::{Interned, Stack, Text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -46,9 +46,36 @@ impl Kind {
         }
     }
 
+    /// As in "100 samples, 1.01 s of CPU time".
+    pub fn describe(self, sum: Weight) -> String {
+        format!(
+            "{} {}, {} of {}",
+            sum.count,
+            self.things(),
+            format_duration(sum.nanos),
+            self.quantity()
+        )
+    }
+
     /// The key in [`Coverage::lost`]: `ring_full` for CPU samples, else as in `off-cpu:ring_full`.
     pub fn loss_key(self, reason: &str) -> String {
         if self == Self::Cpu { reason.into() } else { format!("{}:{reason}", self.name()) }
+    }
+
+    /// For a sample of this kind at `time`. A wait is cut to fit. Any other is inside or not.
+    #[inline]
+    pub fn part_within(
+        self,
+        time: UnixNanos,
+        weight: Weight,
+        range: &Range<UnixNanos>,
+    ) -> Option<(UnixNanos, Weight)> {
+        if self != Self::OffCpu {
+            return range.contains(&time).then_some((time, weight));
+        }
+        let end = time.min(range.end);
+        let nanos = end.since(time.minus(weight.nanos).max(range.start));
+        (nanos > 0).then_some((end, Weight { nanos, ..weight }))
     }
 
     pub fn owns_loss(self, key: &str) -> bool {
@@ -84,6 +111,7 @@ pub struct Weight {
 }
 
 impl AddAssign for Weight {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
         self.nanos = self.nanos.saturating_add(other.nanos);
@@ -111,20 +139,11 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// A wait is cut to fit. Any other sample is inside or not.
+    /// A total has no time, and so is inside any range.
     pub fn within(&self, range: &Range<UnixNanos>) -> Option<Self> {
-        match self.time {
-            Some(ended) if self.kind == Kind::OffCpu => {
-                let end = ended.min(range.end);
-                let nanos = end.since(ended.minus(self.weight.nanos).max(range.start));
-                (nanos > 0).then(|| Self {
-                    time: Some(end),
-                    weight: Weight { nanos, ..self.weight },
-                    ..self.clone()
-                })
-            }
-            time => time.is_none_or(|time| range.contains(&time)).then(|| self.clone()),
-        }
+        let Some(time) = self.time else { return Some(self.clone()) };
+        let (time, weight) = self.kind.part_within(time, self.weight, range)?;
+        Some(Self { time: Some(time), weight, ..self.clone() })
     }
 }
 
@@ -137,6 +156,8 @@ pub struct Coverage {
     pub covered_ns: u64,
     /// The time between two CPU samples on one CPU.
     pub period_ns: u64,
+    /// How finely time is told apart, at the coarsest. 0 is exact.
+    pub resolution_ns: u64,
     /// By reason.
     pub lost: BTreeMap<String, u64>,
 }
@@ -144,7 +165,7 @@ pub struct Coverage {
 impl Coverage {
     pub fn of(range: Range<UnixNanos>, period_ns: u64) -> Self {
         let covered_ns = range.end.since(range.start);
-        Self { range: Some(range), covered_ns, period_ns, lost: BTreeMap::new() }
+        Self { range: Some(range), covered_ns, period_ns, ..Self::default() }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -153,6 +174,7 @@ impl Coverage {
             (a, b) => a.or(b),
         };
         self.covered_ns = self.covered_ns.saturating_add(other.covered_ns);
+        self.resolution_ns = self.resolution_ns.max(other.resolution_ns);
         if other.period_ns != 0 {
             self.period_ns = other.period_ns;
         }
@@ -162,10 +184,23 @@ impl Coverage {
         }
     }
 
-    /// The part inside `wanted`, if any. Losses have no time of their own, so they all stay.
+    /// Whether it is of totals, whose samples have lost their times.
+    pub fn is_coarse(&self) -> bool {
+        self.resolution_ns >= 1_000_000_000
+    }
+
+    /// For a further block of the same time, which must not count twice.
+    pub fn without_amounts(&self) -> Self {
+        Self { covered_ns: 0, lost: BTreeMap::new(), range: self.range.clone(), ..*self }
+    }
+
+    /// The part inside `wanted`, if any. Losses and totals have no time of their own, so they all stay.
     pub fn within(&self, wanted: &Range<UnixNanos>) -> Option<Self> {
         let Some(range) = &self.range else { return Some(self.clone()) };
         let part = range.start.max(wanted.start)..range.end.min(wanted.end);
+        if self.is_coarse() {
+            return (!part.is_empty()).then(|| self.clone());
+        }
         let covered_ns = self.covered_ns.min(part.end.since(part.start));
         (!part.is_empty()).then(|| Self { range: Some(part), covered_ns, ..self.clone() })
     }

@@ -9,8 +9,11 @@ use regex::{RegexSet, RegexSetBuilder};
 use rustc_hash::FxHashMap;
 
 use crate::time::UnixNanos;
-use crate::{Block, Frame, Interned, Kind, Labels, Stack};
+use crate::{Block, Coverage, Frame, Interned, Kind, Labels, Stack};
 
+/// What a filter remembers stays in memory.
+const MAX_REMEMBERED: usize = 50_000;
+const LONG_NS: u64 = 15 * 60 * 1_000_000_000;
 const MAX_VALUES: usize = 1000;
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_COMPILED_BYTES: usize = 2 << 20;
@@ -34,6 +37,21 @@ pub struct Selection {
 impl Selection {
     pub fn range(&self) -> Range<UnixNanos> {
         self.since.unwrap_or(UnixNanos(i64::MIN))..self.until.unwrap_or(UnixNanos(i64::MAX))
+    }
+
+    /// Whether an agent answers it from totals, and with no more than the [`crate::Detail`] asks for.
+    pub fn is_long(&self) -> bool {
+        self.since
+            .is_some_and(|since| self.until.unwrap_or_else(UnixNanos::now).since(since) > LONG_NS)
+    }
+
+    pub fn looks_at_labels(&self) -> bool {
+        let texts = [&self.comms, &self.cgroups, &self.units, &self.containers];
+        !(self.pids.is_empty() && self.tids.is_empty() && texts.iter().all(|list| list.is_empty()))
+    }
+
+    pub fn looks_at_stacks(&self) -> bool {
+        !(self.focus.is_empty() && self.ignore.is_empty())
     }
 
     /// Fills in an agent's default range: the last minute.
@@ -104,10 +122,10 @@ impl Filter<'_> {
         // A wait is reported when it ends, which may be long after the range.
         let ends_later = kind == Kind::OffCpu
             && block.coverage.range.as_ref().is_some_and(|covered| covered.start >= range.end);
-        let mut coverage = block.coverage.within(&range).or(ends_later.then(Default::default))?;
-        coverage.lost.retain(|key, _| kind.owns_loss(key));
+        let coverage = self.coverage(&block.coverage).or(ends_later.then(Default::default))?;
         let chosen = block.samples.iter().filter(|sample| {
             sample.kind == kind
+                && (sample.time.is_some() || !ends_later)
                 && self.keeps_labels(&sample.labels)
                 && self.keeps_stack(&sample.stack)
         });
@@ -117,11 +135,21 @@ impl Filter<'_> {
         })
     }
 
+    /// `None` when it is outside the range.
+    pub fn coverage(&self, coverage: &Coverage) -> Option<Coverage> {
+        let mut coverage = coverage.within(&self.selection.range())?;
+        coverage.lost.retain(|key, _| self.selection.kind.owns_loss(key));
+        Some(coverage)
+    }
+
     pub fn keeps_labels(&mut self, labels: &Interned<Labels>) -> bool {
         fn any<T>(values: &[T], matches: impl Fn(&T) -> bool) -> bool {
             values.is_empty() || values.iter().any(matches)
         }
         let (wanted, comms) = (self.selection, &self.comms);
+        if !wanted.looks_at_labels() {
+            return true;
+        }
         remembered(&mut self.labels, labels, || {
             any(&wanted.pids, |pid| *pid == labels.pid)
                 && any(&wanted.tids, |tid| *tid == labels.tid)
@@ -160,6 +188,9 @@ fn remembered<K: Clone + Eq + Hash, V: Copy>(
     key: &K,
     judge: impl FnOnce() -> V,
 ) -> V {
+    if known.len() > MAX_REMEMBERED {
+        known.clear();
+    }
     match known.get(key) {
         Some(verdict) => *verdict,
         None => *known.entry(key.clone()).or_insert(judge()),

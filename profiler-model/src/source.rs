@@ -4,12 +4,20 @@ use anyhow::Result;
 
 use crate::{Block, Selection, Totals};
 
-/// What the reader needs of each sample.
+/// What the reader needs of each sample. A source may give more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     Times,
-    /// The source may add samples up before it hands them over.
+    /// The sums by label set and stack. So are the rest, which need only a part of each.
     Totals,
+    /// Stacks with their lines.
+    Lines,
+    /// Stacks of functions.
+    Functions,
+    /// Stacks of functions, and the thread's name.
+    Folded,
+    /// Label sets, and how each stack ended.
+    Labels,
 }
 
 pub type Sink<'a> = &'a mut dyn FnMut(Block) -> Result<()>;
@@ -18,9 +26,9 @@ pub trait Source {
     /// Hands over the selected samples, oldest first.
     fn read(&self, selection: &Selection, detail: Detail, sink: Sink) -> Result<()>;
 
-    fn totals(&self, selection: &Selection) -> Result<Totals> {
+    fn totals(&self, selection: &Selection, detail: Detail) -> Result<Totals> {
         let mut totals = Totals::default();
-        self.read(selection, Detail::Totals, &mut |block| {
+        self.read(selection, detail, &mut |block| {
             totals.add(block);
             Ok(())
         })?;

@@ -28,6 +28,11 @@ pub enum FrameKind {
     Interpreted,
 }
 
+impl FrameKind {
+    /// In the order of their numbers on the wire and on disk.
+    pub const ALL: [Self; 4] = [Self::Native, Self::Kernel, Self::Jit, Self::Interpreted];
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Line {
     pub function: Text,

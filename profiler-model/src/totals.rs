@@ -26,6 +26,10 @@ impl Totals {
         self.weights.iter().map(|(key, weight)| (key, *weight))
     }
 
+    pub fn len(&self) -> usize {
+        self.weights.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.weights.is_empty()
     }
@@ -41,18 +45,8 @@ impl Totals {
         sums.into_iter().filter(|(_, sum)| *sum != Weight::default()).collect()
     }
 
-    /// As in "100 samples, 1.01 s of CPU time".
     pub fn describe(&self) -> String {
-        let one = |(kind, sum): (Kind, Weight)| {
-            format!(
-                "{} {}, {} of {}",
-                sum.count,
-                kind.things(),
-                crate::time::format_duration(sum.nanos),
-                kind.quantity()
-            )
-        };
-        let parts = Vec::from_iter(self.sums().into_iter().map(one));
+        let parts = Vec::from_iter(self.sums().into_iter().map(|(kind, sum)| kind.describe(sum)));
         if parts.is_empty() { "No samples".into() } else { parts.join(" and ") }
     }
 

@@ -16,10 +16,17 @@ pub struct Agent<'a> {
 impl<'a> Agent<'a> {
     /// Returns once it answers. `flags` must limit it to processes that the test started.
     pub fn start(scratch: &'a Scratch, config: &str, flags: &str) -> Self {
+        Self::start_under("", scratch, config, flags)
+    }
+
+    /// `wrapper` is a command that runs another in its own place, as `setpriv` does.
+    pub fn start_under(wrapper: &str, scratch: &'a Scratch, config: &str, flags: &str) -> Self {
         assert!(flags.contains("--pid") || flags.contains("--cgroup"));
-        scratch.write("agent.yaml", config);
-        let mut command =
-            scratch.run(&format!("profiler-agent --config agent.yaml --socket agent.sock {flags}"));
+        let directory = if config.contains("data_dir") { "" } else { "data_dir: data\n" };
+        scratch.write("agent.yaml", format!("{directory}{config}"));
+        let mut command = scratch.run(&format!(
+            "{wrapper} profiler-agent --config agent.yaml --socket agent.sock {flags}"
+        ));
         let mut process =
             command.stderr(std::fs::File::create(scratch.path("agent.log")).unwrap()).start();
         wait_for("the agent to answer", || {

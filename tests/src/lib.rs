@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod folded;
+pub mod generated;
 pub mod guest;
 pub mod pprof;
 pub mod process;

@@ -4,12 +4,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use profiler_model::Totals;
 use profiler_model::formats::folded::KERNEL_SUFFIX;
 use profiler_model::formats::svg;
 use profiler_model::time::format_duration;
 use profiler_model::views::diff::{Change, Normalization, changes};
 use profiler_model::views::top::Order;
+use profiler_model::{Detail, Totals};
 use serde_json::json;
 
 use crate::table::{self, Align, Format};
@@ -60,7 +60,7 @@ impl Flags {
         let (input, mut selection) = flags.open(agent)?;
         selection.pids = pid.map_or(selection.pids, |pid| vec![pid]);
         input
-            .some_totals(&selection)
+            .some_totals(&selection, Detail::Folded)
             .inspect(|totals| input::note_gaps(&selection, &totals.coverage))
     }
 }
@@ -92,7 +92,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
 fn print(sides: [&Totals; 2], scale: f64, rows: &[Change], flags: &Flags) -> Result<()> {
     match flags.table.format {
         Format::Json => {
-            let [before, after] = sides.map(|side| json!({"samples": side.sum().count, "total_ns": side.sum().nanos, "covered_ns": side.coverage.covered_ns}));
+            let [before, after] = sides.map(|side| json!({"samples": side.sum().count, "total_ns": side.sum().nanos, "covered_ns": side.coverage.covered_ns, "resolution_ns": side.coverage.resolution_ns}));
             let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "before_self_ns": row.own[0], "after_self_ns": row.own[1], "before_total_ns": row.total[0], "after_total_ns": row.total[1]});
             table::print_json(
                 &json!({"before": before, "after": after, "scale": scale, "rows": Vec::from_iter(rows.iter().map(row))}),

@@ -34,8 +34,9 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
             })
         });
     };
-    let totals = input.some_totals(&selection)?;
+    let totals = input.some_totals(&selection, format.needs())?;
     let title = match &rows(&totals, Grouping::Process, Order::Own)[..] {
+        _ if selection.is_long() => "Profile".into(),
         [only] => only.name.clone(),
         several => format!("{} processes", several.len()),
     };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use profiler_model::Outcome;
 use profiler_model::time::{UnixNanos, format_duration};
-use profiler_proto::v1::Status;
+use profiler_proto::v1::{History, Status, Tier};
 use serde_json::{Value, json};
 
 use crate::client;
@@ -47,8 +47,58 @@ fn as_json(status: &Status) -> Value {
         "kernel_table_limit_bytes": status.kernel_table_limit_bytes,
         "wait_threshold_ns": status.wait_threshold_ns,
         "rules": Vec::from_iter(status.rules.iter().map(|rule| json!({"functions": rule.functions, "threshold_ns": rule.threshold_ns, "attached": rule.attached, "error": rule.error}))),
-        "oldest": (status.oldest_unix_ns != 0).then_some(UnixNanos(status.oldest_unix_ns)),
+        "oldest": time(status.oldest_unix_ns),
+        "history": status.history.as_ref().map(history_as_json),
     })
+}
+
+fn time(unix_ns: i64) -> Option<UnixNanos> {
+    (unix_ns != 0).then_some(UnixNanos(unix_ns))
+}
+
+fn history_as_json(history: &History) -> Value {
+    let tier = |tier: &Tier| {
+        let state = json!({
+            "resolution_ns": tier.resolution_ns,
+            "from": time(tier.from_unix_ns),
+            "until": time(tier.until_unix_ns),
+            "bytes": tier.bytes,
+        });
+        (tier.name.clone(), state)
+    };
+    json!({
+        "directory": history.directory,
+        "tiers": Value::from_iter(history.tiers.iter().map(tier)),
+        "max_age_ns": history.max_age_ns,
+        "max_bytes": history.max_bytes,
+        "samples_not_stored": history.samples_not_stored,
+        "problems": history.problems,
+    })
+}
+
+fn age(unix_ns: i64) -> String {
+    format_duration(UnixNanos::now().since(UnixNanos(unix_ns)))
+}
+
+fn history_lines(history: &History) -> Vec<(&'static str, String)> {
+    let used = ByteSize(history.tiers.iter().map(|tier| tier.bytes).sum());
+    let (limit, max_age) = (ByteSize(history.max_bytes), format_duration(history.max_age_ns));
+    let mut lines = vec![(
+        "History",
+        format!("{used} of {limit} in {}, for up to {max_age}", history.directory),
+    )];
+    lines.extend(history.tiers.iter().map(|tier| {
+        let reach = time(tier.from_unix_ns).map_or("none yet".into(), |from| {
+            format!("back {}, to {}, {}", age(from.0), from.local("%F %T %Z"), ByteSize(tier.bytes))
+        });
+        ("", format!("{}: {reach}", tier.name))
+    }));
+    let not_stored = (history.samples_not_stored > 0)
+        .then(|| format!("{} samples could not be stored", history.samples_not_stored));
+    lines.extend(
+        history.problems.iter().cloned().chain(not_stored).map(|problem| ("Problem", problem)),
+    );
+    lines
 }
 
 fn flattened(path: &str, value: Value) -> Vec<[String; 2]> {
@@ -79,11 +129,6 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
         .map(|outcome| incomplete.remove(outcome.code()).unwrap_or(0));
     let user_stacks = whole + incomplete.values().sum::<u64>();
     let walks = status.walks_in_kernel + status.walks_in_agent;
-    let age = |unix_ns| format_duration(UnixNanos::now().since(UnixNanos(unix_ns)));
-    let history = match status.oldest_unix_ns {
-        0 => "none yet".into(),
-        oldest => format!("{}, from {}", age(oldest), UnixNanos(oldest).local("%F %T %Z")),
-    };
     let waits = match status.wait_threshold_ns {
         0 => "not recorded".into(),
         threshold => format!("recorded from {}", format_duration(threshold)),
@@ -140,8 +185,7 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
                 ByteSize(status.kernel_table_limit_bytes)
             ),
         ),
-        ("History", history),
         ("Waits", waits),
     ];
-    lines.into_iter().chain(rules).collect()
+    lines.into_iter().chain(rules).chain(status.history.iter().flat_map(history_lines)).collect()
 }

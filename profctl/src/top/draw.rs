@@ -80,10 +80,10 @@ impl View {
         self.page = area.height.saturating_sub(1);
         // No row below these can come into view before the next draw.
         let reach = self.table.selected().unwrap_or(0).saturating_add(area.height.into());
-        let rows = self.report.rows.iter().take(reach).map(|row| {
+        let rows = self.report.table.rows.iter().take(reach).map(|row| {
             let ranked = if self.order == Order::Own { row.own } else { row.total };
             let colour = if row.in_kernel { Color::Cyan } else { Color::Reset };
-            line(self.report.cells(row), bar(ranked.nanos, self.report.sum.nanos)).fg(colour)
+            line(self.report.cells(row), bar(ranked.nanos, self.report.table.sum.nanos)).fg(colour)
         });
         let widths = [7, 9, 7, 9, BAR_CELLS as u16]
             .map(Constraint::Length)

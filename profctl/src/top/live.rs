@@ -1,12 +1,12 @@
 //! The live view of `top`.
 
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use profiler_model::views::relatives::callers_and_callees;
-use profiler_model::views::top::{Grouping, Order, Row};
-use profiler_model::{Kind, Totals};
+use profiler_model::views::top::{Grouping, Order, Row, Table};
+use profiler_model::{Detail, Kind, Totals};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
@@ -22,6 +22,8 @@ pub struct View {
     grouping: Grouping,
     max_rows: usize,
     totals: Totals,
+    /// A long range comes with only what one grouping needs, so another asks again.
+    regrouped: Option<mpsc::Sender<Grouping>>,
     pub(super) order: Order,
     pub(super) report: Report,
     /// Why there is nothing new to show.
@@ -39,7 +41,7 @@ pub struct View {
 impl View {
     pub fn new(kind: Kind, grouping: Grouping, order: Order, max_rows: usize) -> Self {
         let totals = Totals::default();
-        let report = Report::new(&totals, kind, grouping, order);
+        let report = Report { table: Table::default(), kind, grouping };
         Self {
             kind,
             grouping,
@@ -47,6 +49,7 @@ impl View {
             max_rows,
             totals,
             report,
+            regrouped: None,
             problem: None,
             advice: None,
             paused: false,
@@ -62,13 +65,23 @@ impl View {
     pub fn run(
         mut self,
         is_live: bool,
-        query: impl Fn() -> Result<Totals> + Send + 'static,
+        query: impl Fn(Detail) -> Result<Totals> + Send + 'static,
     ) -> Result<()> {
         let signals = Signals::catch(STOPPING)?;
         let (sender, results) = mpsc::sync_channel(0);
+        let (regrouped, groupings) = mpsc::channel();
+        let mut grouping = self.grouping;
+        self.regrouped = Some(regrouped);
         std::thread::spawn(move || {
-            while sender.send(query()).is_ok() && is_live {
-                std::thread::sleep(REFRESH);
+            loop {
+                let started = Instant::now();
+                let result = query(grouping.needs());
+                // A view of a whole day must not keep the agent busy.
+                let pause = REFRESH.max(10 * started.elapsed());
+                if sender.send(result).is_err() || !is_live {
+                    break;
+                }
+                grouping = groupings.recv_timeout(pause).unwrap_or(grouping);
             }
         });
         let result = self.interact(&mut ratatui::try_init()?, &results, &signals);
@@ -106,13 +119,19 @@ impl View {
 
     /// The cursor stays on its row as the ranks change.
     fn rebuild(&mut self) {
-        let selected = self.table.selected().and_then(|index| self.report.rows.get(index)).cloned();
-        let mut report = Report::new(&self.totals, self.kind, self.grouping, self.order);
+        let selected =
+            self.table.selected().and_then(|index| self.report.table.rows.get(index)).cloned();
+        let mut table = Table::new(&self.totals, self.grouping);
         let search = self.search.to_lowercase();
-        report.rows.retain(|row| row.name.to_lowercase().contains(&search));
-        self.report = report.limited_to(self.max_rows);
+        table.rows.retain(|row| row.name.to_lowercase().contains(&search));
+        self.report = Report {
+            table: table.ranked(self.order, self.max_rows),
+            kind: self.kind,
+            grouping: self.grouping,
+        };
         let same = |old: Row| {
             self.report
+                .table
                 .rows
                 .iter()
                 .position(|row| (&row.name, row.in_kernel) == (&old.name, old.in_kernel))
@@ -124,10 +143,11 @@ impl View {
     fn find_relatives(&mut self) {
         let Some(relatives) = &mut self.relatives else { return };
         let index =
-            self.table.selected().unwrap_or(0).min(self.report.rows.len().saturating_sub(1));
+            self.table.selected().unwrap_or(0).min(self.report.table.rows.len().saturating_sub(1));
         self.table.select(Some(index));
         *relatives = self
             .report
+            .table
             .rows
             .get(index)
             .map(|row| callers_and_callees(&self.totals, self.grouping, row))
@@ -163,6 +183,7 @@ impl View {
                     .skip_while(|grouping| *grouping != self.grouping)
                     .nth(1);
                 self.arrange(next.unwrap_or(self.grouping), self.order);
+                self.regrouped.take_if(|query| query.send(self.grouping).is_err());
             }
             KeyCode::Char(' ') => self.paused = !self.paused,
             KeyCode::Down | KeyCode::Char('j') => self.table.select_next(),

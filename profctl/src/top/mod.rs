@@ -7,8 +7,8 @@ mod report;
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use profiler_model::views::top::{Grouping, Order};
-use profiler_model::{Kind, Source};
+use profiler_model::views::top::{Grouping, Order, Table};
+use profiler_model::{Detail, Kind, Selection, Source};
 
 use crate::input::{self, Input};
 use crate::table::{self, Format};
@@ -41,16 +41,14 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let order =
         flags.sort.unwrap_or(if selection.kind == Kind::Cpu { Order::Own } else { Order::Total });
     if flags.once || format != Format::Table || !std::io::stdout().is_terminal() {
-        let totals = input.some_totals(&selection)?;
-        input::note_gaps(&selection, &totals.coverage);
-        input::advise(&totals);
-        return report::Report::new(&totals, selection.kind, flags.by, order)
-            .limited_to(flags.table.row_limit(flags.rows))
-            .print(format);
+        let table = ranked(&input, &selection, flags.by, order, flags.table.row_limit(flags.rows))?;
+        input::note_gaps(&selection, &table.coverage);
+        return report::Report { table, kind: selection.kind, grouping: flags.by }.print(format);
     }
     // An idle process may get busy while the view is open. One that does not exist will not.
     let is_live = matches!(input, Input::Agent(_));
-    if is_live && input.totals(&selection)?.is_empty() {
+    if is_live && !selection.pids.is_empty() && input.totals(&selection, Detail::Labels)?.is_empty()
+    {
         input::require_live_pids(&selection)?;
     }
     let selection_flags = flags.selection.clone();
@@ -60,5 +58,31 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         order,
         flags.table.row_limit(flags.rows.or(Some(0))),
     );
-    view.run(is_live, move || input.some_totals(&selection_flags.selection(&input)?))
+    view.run(is_live, move |detail| input.some_totals(&selection_flags.selection(&input)?, detail))
+}
+
+fn ranked(
+    input: &Input,
+    selection: &Selection,
+    grouping: Grouping,
+    order: Order,
+    most: usize,
+) -> Result<Table> {
+    if let Input::Agent(agent) = input
+        && grouping == Grouping::Function
+        && !selection.looks_at_stacks()
+    {
+        let table = agent.functions(selection, order, most)?;
+        if table.rows.is_empty() {
+            return Err(input.why_empty(selection, &table.coverage));
+        }
+        // Only the stacks tell whose code has no names.
+        if !selection.is_long() && table.rows.iter().any(|row| row.name == "[unknown]") {
+            input::advise(&input.totals(selection, Detail::Totals)?);
+        }
+        return Ok(table);
+    }
+    let totals = input.some_totals(selection, grouping.needs())?;
+    input::advise(&totals);
+    Ok(Table::new(&totals, grouping).ranked(order, most))
 }

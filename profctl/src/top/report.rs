@@ -4,54 +4,38 @@ use std::io::Write;
 
 use anyhow::Result;
 use profiler_model::formats::folded::KERNEL_SUFFIX;
-use profiler_model::time::format_duration;
-use profiler_model::views::top::{Grouping, Order, Row, rows};
-use profiler_model::{Coverage, Kind, Totals, Weight};
+use profiler_model::time::{UnixNanos, format_duration};
+use profiler_model::views::top::{Grouping, Row, Table};
+use profiler_model::{Kind, Weight};
 use serde_json::json;
 
 use crate::table::{self, Align, Format, percent};
 
 pub struct Report {
-    pub rows: Vec<Row>,
-    pub sum: Weight,
-    kind: Kind,
-    grouping: Grouping,
-    coverage: Coverage,
-    incomplete: u64,
-    description: String,
+    pub table: Table,
+    pub kind: Kind,
+    pub grouping: Grouping,
 }
 
 impl Report {
-    pub fn new(totals: &Totals, kind: Kind, grouping: Grouping, order: Order) -> Self {
-        Self {
-            rows: rows(totals, grouping, order),
-            sum: totals.sum(),
-            description: totals.describe(),
-            kind,
-            grouping,
-            coverage: totals.coverage.clone(),
-            incomplete: totals.sum_where(|stack| stack.outcome.is_incomplete()).count,
-        }
-    }
-
-    pub fn limited_to(mut self, rows: usize) -> Self {
-        self.rows.truncate(rows);
-        self
-    }
-
     pub fn summary(&self) -> String {
-        let Self { sum, coverage, .. } = self;
-        let mut text = self.description.clone();
+        let Table { sum, coverage, .. } = &self.table;
+        let mut text = self.kind.describe(*sum);
         if let Some(range) = &coverage.range {
             let things = if self.kind == Kind::Cpu { "CPUs" } else { "threads" };
             let cpus = sum.nanos as f64 / coverage.covered_ns.max(1) as f64;
-            let (from, until) = (range.start.local("%T"), range.end.local("%T"));
+            let is_today = range.start.local("%F") == UnixNanos::now().local("%F");
+            let [from, until] = [range.start, range.end]
+                .map(|time| time.local(if is_today { "%T" } else { "%F %T" }));
             text += &format!(
                 " in {} ({cpus:.2} {things}), {from} to {until}",
                 format_duration(coverage.covered_ns)
             );
         }
-        text + &format!(". {} incomplete, {} lost.", self.incomplete, coverage.total_lost())
+        if coverage.is_coarse() {
+            text += &format!(", from {}", crate::input::totals_by(coverage));
+        }
+        text + &format!(". {} incomplete, {} lost.", self.table.incomplete, coverage.total_lost())
     }
 
     pub fn header(&self) -> [String; 5] {
@@ -59,7 +43,7 @@ impl Report {
     }
 
     pub fn cells(&self, row: &Row) -> [String; 5] {
-        let share = |weight: Weight| percent(weight.nanos, self.sum.nanos);
+        let share = |weight: Weight| percent(weight.nanos, self.table.sum.nanos);
         let suffix = if row.in_kernel { KERNEL_SUFFIX } else { "" };
         let [own, total] = [row.own, row.total];
         [
@@ -77,7 +61,9 @@ impl Report {
                 writeln!(std::io::stdout(), "{}\n", self.summary())?;
                 table::print_columns(
                     Align::Right,
-                    [self.header()].into_iter().chain(self.rows.iter().map(|row| self.cells(row))),
+                    [self.header()]
+                        .into_iter()
+                        .chain(self.table.rows.iter().map(|row| self.cells(row))),
                 )
             }
             Format::Json => table::print_json(&self.as_json()),
@@ -89,7 +75,7 @@ impl Report {
                 };
                 table::print_csv(
                     ["name", "self_samples", "total_samples", "self_ns", "total_ns", "kernel"],
-                    self.rows.iter().map(cells),
+                    self.table.rows.iter().map(cells),
                 )
             }
         }
@@ -106,16 +92,17 @@ impl Report {
                 "kernel": row.in_kernel,
             })
         };
-        let range = self.coverage.range.as_ref();
+        let range = self.table.coverage.range.as_ref();
         json!({
             "kind": self.kind.name(),
             "from": range.map(|range| range.start),
             "until": range.map(|range| range.end),
-            "covered_ns": self.coverage.covered_ns,
-            "samples": self.sum.count,
-            "lost": self.coverage.total_lost(),
-            "incomplete": self.incomplete,
-            "rows": Vec::from_iter(self.rows.iter().map(row)),
+            "covered_ns": self.table.coverage.covered_ns,
+            "resolution_ns": self.table.coverage.resolution_ns,
+            "samples": self.table.sum.count,
+            "lost": self.table.coverage.total_lost(),
+            "incomplete": self.table.incomplete,
+            "rows": Vec::from_iter(self.table.rows.iter().map(row)),
         })
     }
 }

@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, get};
 use profiler_model::formats::pprof;
-use profiler_model::time::UnixNanos;
+use profiler_model::time::{UnixNanos, format_duration};
 use profiler_model::views::diff::{Normalization, changes};
 use profiler_model::views::heatmap::{CELL_NS, Heatmap};
 use profiler_model::views::top::Order;
@@ -17,7 +17,7 @@ use profiler_model::{Detail, Kind, Selection, Source, Totals};
 use serde_json::{Value, json};
 
 use crate::calls;
-use crate::input::Input;
+use crate::input::{self, Input};
 
 const MAX_ROWS: usize = 200;
 const MAX_CALLS: usize = 500;
@@ -96,8 +96,8 @@ fn timeline(input: &Input, parameters: &Parameters) -> Result<Vec<u8>> {
         )?;
     }
     let call = |call: &profiler_model::Sample| json!({"until": call.time.map(|time| time.0 / 1_000_000), "ns": call.weight.nanos, "name": calls::function(call), "comm": &*call.labels.comm});
-    let everything =
-        input.totals(&Selection { pids: Vec::new(), units: Vec::new(), ..selection })?;
+    let everything = input
+        .totals(&Selection { pids: Vec::new(), units: Vec::new(), ..selection }, Detail::Labels)?;
     Ok(serde_json::to_vec(&json!({
         "is_file": matches!(input, Input::File(_)),
         "from": map.seconds().start * 1000,
@@ -125,11 +125,27 @@ fn targets(totals: &Totals) -> Vec<Value> {
         .collect()
 }
 
+fn summary(totals: &Totals) -> String {
+    match totals.coverage.range.as_ref().filter(|_| totals.coverage.is_coarse()) {
+        Some(range) => {
+            let length = format_duration(range.end.since(range.start));
+            format!(
+                "{} in the {length} around it, from {}",
+                totals.describe(),
+                input::totals_by(&totals.coverage)
+            )
+        }
+        None => totals.describe(),
+    }
+}
+
 fn profile(input: &Input, parameters: &Parameters) -> Result<Vec<u8>> {
-    let after = input.totals(&parameters.chosen())?;
+    let after = input.totals(&parameters.chosen(), Detail::Folded)?;
     let before = parameters
         .before_from
-        .map(|from| input.totals(&parameters.selection(Some(from), parameters.before_until)))
+        .map(|from| {
+            input.totals(&parameters.selection(Some(from), parameters.before_until), Detail::Folded)
+        })
         .transpose()?;
     let scale = before
         .as_ref()
@@ -145,7 +161,7 @@ fn profile(input: &Input, parameters: &Parameters) -> Result<Vec<u8>> {
     let by_total = Vec::from_iter(ranked(Order::Total).filter(|row| !rows.contains(row)));
     rows.extend(by_total);
     Ok(serde_json::to_vec(&json!({
-        "summary": after.describe(),
+        "summary": summary(&after),
         "lost": after.coverage.total_lost(),
         "advice": profiler_agent::runtimes::jit::advice(&after),
         "nodes": tree::nodes(&after, before.as_ref().map(|before| (before, scale)), parameters.inverted),
@@ -155,5 +171,5 @@ fn profile(input: &Input, parameters: &Parameters) -> Result<Vec<u8>> {
 
 fn download(input: &Input, parameters: &Parameters) -> Result<Vec<u8>> {
     let mut file = Vec::new();
-    pprof::write(&input.totals(&parameters.chosen())?, &mut file).map(|()| file)
+    pprof::write(&input.totals(&parameters.chosen(), Detail::Totals)?, &mut file).map(|()| file)
 }

@@ -1,4 +1,4 @@
-//! Files as memory, and memory as a file.
+//! Files as memory, memory as a file, and the agent's own memory.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -32,4 +32,10 @@ pub fn read_process(tid: u32, address: u64, into: &mut [u8]) -> bool {
     let (length, pid) = (into.len(), nix::unistd::Pid::from_raw(tid as i32));
     let remote = RemoteIoVec { base: address as usize, len: length };
     process_vm_readv(pid, &mut [io::IoSliceMut::new(into)], &[remote]) == Ok(length)
+}
+
+/// Returns freed memory to the system. glibc would keep what a large query once took.
+pub fn give_back() {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::malloc_trim(0) };
 }

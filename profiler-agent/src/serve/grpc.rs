@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use profiler_model::formats::{pprof, wire};
 use profiler_model::time::{UnixNanos, nanos};
-use profiler_model::{Detail, Kind, Selection, Source};
+use profiler_model::views::top::{Grouping, Order, Table};
+use profiler_model::{Detail, Kind, Selection, Source, Totals};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_server::{Profiler, ProfilerServer};
 use tokio_stream::StreamExt;
@@ -14,14 +15,14 @@ use tonic::{Request, Response, Status};
 
 use super::streaming::{Queries, Stream};
 use super::{Socket, targets};
-use crate::history::Recent;
+use crate::history::History;
 use crate::pipeline::{Collector, Options, Shared};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
 pub struct Service {
-    history: Arc<Recent>,
+    history: Arc<History>,
     statistics: Shared,
     options: Options,
     rules: Vec<v1::Rule>,
@@ -30,7 +31,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(history: Arc<Recent>, collector: &Collector) -> Self {
+    pub fn new(history: Arc<History>, collector: &Collector) -> Self {
         let rules =
             collector.tracer.iter().flat_map(|tracer| &tracer.rules).map(|state| v1::Rule {
                 functions: state.rule.functions.clone(),
@@ -66,7 +67,7 @@ impl Service {
     async fn query<T: Send + 'static>(
         &self,
         selection: Option<v1::Selection>,
-        query: impl FnOnce(&Recent, &Selection, &mut dyn FnMut(T) -> Result<()>) -> Result<()>
+        query: impl FnOnce(&History, &Selection, &mut dyn FnMut(T) -> Result<()>) -> Result<()>
         + Send
         + 'static,
     ) -> Result<Stream<T>, Status> {
@@ -88,6 +89,7 @@ impl Service {
 impl Profiler for Service {
     type GetProfileStream = Stream<v1::ProfileChunk>;
     type StreamSamplesStream = Stream<v1::SampleBlock>;
+    type ListFunctionsStream = Stream<v1::FunctionList>;
 
     async fn get_profile(
         &self,
@@ -95,7 +97,7 @@ impl Profiler for Service {
     ) -> Result<Response<Self::GetProfileStream>, Status> {
         let stream = self.query(request.into_inner().selection, |history, selection, send| {
             let mut file = Vec::new();
-            pprof::write(&history.totals(selection)?, &mut file)?;
+            pprof::write(&bounded_totals(history, selection, Detail::Totals)?, &mut file)?;
             file.chunks(CHUNK_BYTES)
                 .try_for_each(|chunk| send(v1::ProfileChunk { data: chunk.into() }))
         });
@@ -106,13 +108,10 @@ impl Profiler for Service {
         &self,
         request: Request<v1::StreamSamplesRequest>,
     ) -> Result<Response<Self::StreamSamplesStream>, Status> {
-        let v1::StreamSamplesRequest { selection, totals } = request.into_inner();
-        let stream = self.query(selection, move |history, selection, send| {
+        let detail = wire::detail(request.get_ref());
+        let stream = self.query(request.into_inner().selection, move |history, selection, send| {
             let mut encoder = wire::Encoder::default();
-            if totals {
-                return encoder.encode(&history.totals(selection)?.into_block(), send);
-            }
-            history.read(selection, Detail::Times, &mut |block| encoder.encode(&block, send))
+            history.read(selection, detail, &mut |block| encoder.encode(&block, send))
         });
         stream.await.map(Response::new)
     }
@@ -123,7 +122,11 @@ impl Profiler for Service {
     ) -> Result<Response<v1::ListTargetsResponse>, Status> {
         let stream = self.query(request.into_inner().selection, |history, selection, send| {
             send(v1::ListTargetsResponse {
-                targets: targets::busiest_first(&history.totals(selection)?),
+                targets: targets::busiest_first(&bounded_totals(
+                    history,
+                    selection,
+                    Detail::Labels,
+                )?),
             })
         });
         stream
@@ -134,11 +137,34 @@ impl Profiler for Service {
             .map(Response::new)
     }
 
+    async fn list_functions(
+        &self,
+        request: Request<v1::ListFunctionsRequest>,
+    ) -> Result<Response<Self::ListFunctionsStream>, Status> {
+        let v1::ListFunctionsRequest { selection, by_total, max_rows } = request.into_inner();
+        let stream = self.query(selection, move |history, selection, send| {
+            let table = if selection.looks_at_stacks() {
+                Table::new(
+                    &bounded_totals(history, selection, Detail::Functions)?,
+                    Grouping::Function,
+                )
+            } else {
+                history.functions(selection)?
+            };
+            let order = if by_total { Order::Total } else { Order::Own };
+            let most = if max_rows == 0 { usize::MAX } else { max_rows as usize };
+            wire::functions::encode(&table.ranked(order, most)).try_for_each(send)
+        });
+        stream.await.map(Response::new)
+    }
+
     async fn get_status(
         &self,
         _: Request<v1::GetStatusRequest>,
     ) -> Result<Response<v1::Status>, Status> {
         let statistics = self.statistics.get();
+        let history = history_status(&self.history);
+        let starts = history.tiers.iter().map(|tier| tier.from_unix_ns).filter(|start| *start != 0);
         Ok(Response::new(v1::Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
@@ -163,9 +189,44 @@ impl Profiler for Service {
                 .as_ref()
                 .map_or(0, |waits| nanos(waits.threshold)),
             rules: self.rules.clone(),
-            oldest_unix_ns: self.history.oldest().map_or(0, |time| time.0),
+            oldest_unix_ns: starts.min().unwrap_or(0),
+            history: Some(history),
         }))
     }
+}
+
+fn history_status(history: &History) -> v1::History {
+    let status = history.status();
+    let tiers = status.tiers.map(|(tier, range, bytes)| {
+        let (from_unix_ns, until_unix_ns) =
+            range.map_or((0, 0), |range| (range.start.0, range.end.0));
+        v1::Tier {
+            name: tier.name().into(),
+            resolution_ns: tier.resolution_ns(),
+            from_unix_ns,
+            until_unix_ns,
+            bytes,
+        }
+    });
+    v1::History {
+        directory: history.directory.display().to_string(),
+        tiers: tiers.into(),
+        max_age_ns: nanos(status.retention.max_age),
+        max_bytes: status.retention.max_bytes,
+        samples_not_stored: status.not_stored,
+        problems: status.problems,
+    }
+}
+
+fn bounded_totals(history: &History, selection: &Selection, detail: Detail) -> Result<Totals> {
+    const MOST: usize = 250_000;
+    let mut totals = Totals::default();
+    history.read(selection, detail, &mut |block| {
+        totals.add(block);
+        anyhow::ensure!(totals.len() <= MOST, "the result has over {MOST} entries; narrow it, or use `profctl export`, which has no such limit");
+        Ok(())
+    })?;
+    Ok(totals)
 }
 
 /// Serves until the future is dropped.

@@ -54,7 +54,11 @@ impl Queries {
             };
             if let Err(error) = query(&mut send) {
                 last_word.send(Err(Status::aborted(format!("{error:#}"))));
+            } else {
+                drop(last_word);
             }
+            drop(sender);
+            crate::kernel::memory::give_back();
         });
         Ok(ReceiverStream::new(receiver))
     }

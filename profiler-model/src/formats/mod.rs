@@ -12,7 +12,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::Totals;
+use crate::{Detail, Totals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -60,6 +60,10 @@ impl Format {
 }
 
 impl TotalsFormat {
+    pub fn needs(self) -> Detail {
+        if self == Self::Pprof { Detail::Totals } else { Detail::Folded }
+    }
+
     pub fn write(self, totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
         match self {
             Self::Pprof => pprof::write(totals, out),

@@ -66,7 +66,7 @@ fn saturating(value: u64) -> i64 {
 /// Ids run from 1 with no gaps, as Parca requires.
 #[derive(Default)]
 struct Tables {
-    strings: IndexSet<String>,
+    strings: IndexSet<String, foldhash::fast::RandomState>,
     mappings: IndexMap<Interned<Module>, pprof::Mapping>,
     functions: IndexMap<(Text, Text), pprof::Function>,
     locations: Vec<pprof::Location>,

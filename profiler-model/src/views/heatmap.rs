@@ -1,8 +1,9 @@
 //! Time as a picture: a column for each second, and a row for each part of the second.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::time::UnixNanos;
 use crate::{Block, Coverage, Kind};
@@ -22,25 +23,42 @@ pub struct Heatmap {
 impl Heatmap {
     pub fn add(&mut self, block: &Block) -> Result<()> {
         self.coverage.add(&block.coverage);
+        let mut untimed = 0u64;
         for sample in &block.samples {
-            let Some(UnixNanos(time)) = sample.time else {
-                anyhow::bail!("these samples have no times; use a capture or the agent")
-            };
-            // A wait is spread over its length, and any other sample is a point.
-            let length = if sample.kind == Kind::OffCpu { sample.weight.nanos } else { 0 };
-            self.require_room(length / SECOND as u64)?;
-            if length == 0 {
-                self.add_to_cell(time, sample.weight.nanos);
+            match (sample.time, sample.weight.nanos) {
+                (None, nanos) => untimed = untimed.saturating_add(nanos),
+                (Some(end), nanos) if sample.kind == Kind::OffCpu => {
+                    self.spread(end.minus(nanos)..end, nanos)?
+                }
+                (Some(time), nanos) => self.add_to_cell(time.0, nanos),
             }
-            let mut from = time.saturating_sub_unsigned(length);
-            while from < time {
-                let until = (from - from.rem_euclid(CELL_NS)).saturating_add(CELL_NS).min(time);
-                self.add_to_cell(from, until.abs_diff(from));
-                from = until;
-            }
+        }
+        if untimed > 0 {
+            let range = block.coverage.range.clone().filter(|_| block.coverage.is_coarse());
+            self.spread(
+                range.context(
+                    "these samples have no times; use a capture, perf's output or the agent",
+                )?,
+                untimed,
+            )?;
         }
         let seconds = self.seconds();
         self.require_room(seconds.end.abs_diff(seconds.start))
+    }
+
+    fn spread(&mut self, range: Range<UnixNanos>, nanos: u64) -> Result<()> {
+        let length = range.end.since(range.start);
+        self.require_room(length / SECOND as u64)?;
+        let mut from = range.start.0;
+        while from < range.end.0 {
+            let until = (from - from.rem_euclid(CELL_NS)).saturating_add(CELL_NS).min(range.end.0);
+            self.add_to_cell(
+                from,
+                (u128::from(nanos) * u128::from(until.abs_diff(from)) / u128::from(length)) as u64,
+            );
+            from = until;
+        }
+        Ok(())
     }
 
     fn require_room(&self, seconds: u64) -> Result<()> {
@@ -58,7 +76,7 @@ impl Heatmap {
     }
 
     /// Since 1970. It spans what is covered, with or without samples.
-    pub fn seconds(&self) -> std::ops::Range<i64> {
+    pub fn seconds(&self) -> Range<i64> {
         let covered = self
             .coverage
             .range

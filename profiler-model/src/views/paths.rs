@@ -7,7 +7,7 @@ use super::top::Grouping;
 use crate::{FrameKind, Labels, Stack, Totals, Weight};
 
 /// Each has a name, and whether it is in the kernel.
-pub type Names = IndexSet<(String, bool)>;
+pub type Names = IndexSet<(String, bool), foldhash::fast::RandomState>;
 
 /// Calls `visit` with each stack as positions in `names`, leaf first. None is empty.
 pub fn for_each(

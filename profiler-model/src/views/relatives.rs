@@ -10,7 +10,7 @@ use crate::{Totals, Weight};
 /// Both are ranked. A row's `total` is the time in stacks where it is next to the chosen one.
 pub fn callers_and_callees(totals: &Totals, grouping: Grouping, of: &Row) -> [Vec<Row>; 2] {
     const CHOSEN: usize = 0;
-    let mut names = Names::from([(of.name.clone(), of.in_kernel)]);
+    let mut names = Names::from_iter([(of.name.clone(), of.in_kernel)]);
     let mut sums = [BTreeMap::<usize, Weight>::new(), BTreeMap::new()];
     paths::for_each(totals, grouping, &mut names, |path, _, _, weight| {
         // A pair is a callee and then its caller. Recursion counts once in a stack.

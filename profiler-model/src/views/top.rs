@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::paths::{self, Names};
-use crate::{Frame, Labels, Totals, Weight};
+use crate::{Coverage, Detail, Frame, Labels, Totals, Weight};
 
 /// What a row stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +40,14 @@ impl Grouping {
         }
     }
 
+    pub fn needs(self) -> Detail {
+        match self {
+            Self::Function | Self::File => Detail::Functions,
+            Self::Line => Detail::Lines,
+            Self::Thread | Self::Process | Self::Unit | Self::Container => Detail::Labels,
+        }
+    }
+
     /// `None` for a grouping that goes by frames.
     pub(super) fn of_labels(self, labels: &Labels) -> Option<String> {
         let or_none = |text: &str| if text.is_empty() { "[none]".into() } else { text.to_string() };
@@ -57,7 +65,9 @@ impl Grouping {
         let named = frame.names().enumerate().map(|(depth, name)| {
             let source = frame.lines.get(depth).filter(|line| !line.file.is_empty());
             match (self, source, &frame.module) {
-                (Self::Line, Some(line), _) => format!("{name} {}:{}", line.file, line.line),
+                (Self::Line, Some(line), _) if line.line != 0 => {
+                    format!("{name} {}:{}", line.file, line.line)
+                }
                 (Self::File, Some(line), _) => line.file.to_string(),
                 (Self::File, None, Some(module)) => module.path.to_string(),
                 (Self::File, None, None) => frame.placeholder().into_owned(),
@@ -103,8 +113,41 @@ struct Tally {
     counted_in: usize,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub rows: Vec<Row>,
+    pub sum: Weight,
+    /// How many samples have an incomplete stack.
+    pub incomplete: u64,
+    pub coverage: Coverage,
+}
+
+impl Table {
+    /// In no order.
+    pub fn new(totals: &Totals, grouping: Grouping) -> Self {
+        Self {
+            rows: unranked(totals, grouping),
+            sum: totals.sum(),
+            incomplete: totals.sum_where(|stack| stack.outcome.is_incomplete()).count,
+            coverage: totals.coverage.clone(),
+        }
+    }
+
+    /// Keeps the first `most` rows.
+    pub fn ranked(mut self, order: Order, most: usize) -> Self {
+        rank(&mut self.rows, order, most);
+        self
+    }
+}
+
 pub fn rows(totals: &Totals, grouping: Grouping, order: Order) -> Vec<Row> {
-    let (mut names, mut tallies, mut serial) = (Names::new(), Vec::<Tally>::new(), 0);
+    let mut rows = unranked(totals, grouping);
+    rank(&mut rows, order, usize::MAX);
+    rows
+}
+
+fn unranked(totals: &Totals, grouping: Grouping) -> Vec<Row> {
+    let (mut names, mut tallies, mut serial) = (Names::default(), Vec::<Tally>::new(), 0);
     paths::for_each(totals, grouping, &mut names, |path, _, _, weight| {
         serial += 1;
         for &index in path {
@@ -116,13 +159,21 @@ pub fn rows(totals: &Totals, grouping: Grouping, order: Order) -> Vec<Row> {
         tallies[path[0]].own += weight;
     });
     let row = |((name, in_kernel), Tally { own, total, .. })| Row { name, in_kernel, own, total };
-    let mut rows: Vec<_> = names.into_iter().zip(tallies).map(row).collect();
+    names.into_iter().zip(tallies).map(row).collect()
+}
+
+fn rank(rows: &mut Vec<Row>, order: Order, most: usize) {
     let rank = |row: &Row| {
         let [own, total] = [row.own, row.total].map(|weight| (weight.nanos, weight.count));
         Reverse(if order == Order::Own { (own, total) } else { (total, own) })
     };
-    rows.sort_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
-    rows
+    let compare =
+        |a: &Row, b: &Row| (rank(a), &a.name, a.in_kernel).cmp(&(rank(b), &b.name, b.in_kernel));
+    if most < rows.len() {
+        rows.select_nth_unstable_by(most, compare);
+        rows.truncate(most);
+    }
+    rows.sort_unstable_by(compare);
 }
 
 #[cfg(test)]

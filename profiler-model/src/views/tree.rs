@@ -24,8 +24,8 @@ pub struct Node {
 pub fn nodes(totals: &Totals, before: Option<(&Totals, f64)>, inverted: bool) -> Vec<Node> {
     // The parent, the name's position, and the weights now and before.
     let mut tree = vec![(0, 0, [0.0; 2])];
-    let mut names = Names::from([("all".into(), false), (Stack::INCOMPLETE.into(), false)]);
-    let mut comms = Names::new();
+    let mut names = Names::from_iter([("all".into(), false), (Stack::INCOMPLETE.into(), false)]);
+    let mut comms = Names::default();
     let mut children = FxHashMap::default();
     for (side, (totals, scale)) in [(totals, 1.0)].into_iter().chain(before).enumerate() {
         paths::for_each(totals, Grouping::Function, &mut names, |path, labels, stack, weight| {

@@ -8,6 +8,7 @@ mod daemon;
 mod debug_files;
 mod functions;
 mod guests;
+mod history;
 mod kernel_functions;
 mod moments;
 mod names;

@@ -80,7 +80,10 @@ fn a_capture_from_the_agent_holds_samples_waits_and_slow_calls() {
         top["from"].as_str().unwrap(),
         top["until"].as_str().unwrap()
     );
-    assert_eq!(scratch.run(&format!("profctl top {range} --format json")).finish().json(), top);
+    assert_eq!(
+        scratch.run(&format!("profctl top {range} --format json")).finish().json()["rows"],
+        top["rows"]
+    );
     let calls = scratch.run(&format!("profctl slow --format json {range}")).text();
     agent.stop();
     assert_eq!(scratch.run("profctl slow --format json -i incident.profcap").text(), calls);

@@ -50,7 +50,7 @@ pub fn advice(totals: &Totals) -> BTreeSet<String> {
                 .or_default() += sign * i128::from(weight.nanos);
         }
     }
-    let unnamed = balance.into_iter().filter(|(_, balance)| *balance > 0);
+    let unnamed = balance.into_iter().filter(|((pid, _), balance)| *pid != 0 && *balance > 0);
     let lines = unnamed.filter_map(|((pid, name), _)| {
         Some(RUNTIMES.iter().find(|runtime| Some(runtime.name()) == name)?.advice(pid))
     });

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use profiler_proto::v1;
 
-use super::{FRAME_KINDS, from_number, optional_time};
+use super::{from_number, optional_time};
 use crate::*;
 
 /// Reads one stream, whose messages must come in order.
@@ -76,7 +76,7 @@ impl Decoder {
             })
         };
         Ok(Frame {
-            kind: from_number(&FRAME_KINDS, frame.kind).unwrap_or(FrameKind::Native),
+            kind: from_number(&FrameKind::ALL, frame.kind).unwrap_or(FrameKind::Native),
             module: (frame.module != 0).then(|| entry(&self.modules, frame.module)).transpose()?,
             address: frame.address,
             lines: frame.lines.into_iter().map(line).collect::<Result<_>>()?,

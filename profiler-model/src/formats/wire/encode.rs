@@ -6,24 +6,57 @@ use std::mem;
 
 use anyhow::Result;
 use profiler_proto::v1;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
-use super::{FRAME_KINDS, to_number};
-use crate::{Block, Frame, Interned, Kind, Labels, Module, Outcome, Sample, Stack, Text};
+use super::to_number;
+use crate::{
+    Block, Frame, FrameKind, Interned, Kind, Labels, Module, Outcome, Sample, Stack, Text,
+};
 
 /// gRPC clients take 4 MiB by default. The rest is room for the sample that crosses this line.
 const MESSAGE_BYTES: usize = 1 << 20;
 /// An upper bound for a few numbers with their tags.
 const ENTRY_BYTES: usize = 48;
 
+/// What is remembered stays in memory. Beyond this many of one kind, entries are sent again.
+const MAX_REMEMBERED: usize = 100_000;
+
+/// The entries of one kind that have been sent.
+struct Sent<K, S = FxBuildHasher> {
+    references: HashMap<K, u32, S>,
+    count: u32,
+}
+
+impl<K, S: Default> Default for Sent<K, S> {
+    fn default() -> Self {
+        Self { references: HashMap::default(), count: 0 }
+    }
+}
+
+impl<K: Clone + Eq + Hash, S: BuildHasher> Sent<K, S> {
+    fn get(&self, key: &K) -> Option<u32> {
+        self.references.get(key).copied()
+    }
+
+    /// Gives a new entry the next reference.
+    fn add(&mut self, key: &K, most: usize) -> u32 {
+        if self.references.len() >= most {
+            self.references.clear();
+        }
+        self.count += 1;
+        self.references.insert(key.clone(), self.count);
+        self.count
+    }
+}
+
 /// Writes one stream, in which each name, frame, stack and label set is sent once.
 #[derive(Default)]
 pub struct Encoder {
-    strings: HashMap<Text, u32>,
-    modules: FxHashMap<Interned<Module>, u32>,
-    frames: FxHashMap<Interned<Frame>, u32>,
-    stacks: FxHashMap<Interned<Stack>, u32>,
-    labels: FxHashMap<Interned<Labels>, u32>,
+    strings: Sent<Text, foldhash::fast::RandomState>,
+    modules: Sent<Interned<Module>>,
+    frames: Sent<Interned<Frame>>,
+    stacks: Sent<Interned<Stack>>,
+    labels: Sent<Interned<Labels>>,
     message: v1::SampleBlock,
     bytes: usize,
 }
@@ -71,24 +104,24 @@ impl Encoder {
         if text.is_empty() {
             return 0;
         }
-        self.strings.get(text).copied().unwrap_or_else(|| {
+        self.strings.get(text).unwrap_or_else(|| {
             self.bytes += text.len() + 4;
             self.message.strings.push(text.to_string());
-            number(&mut self.strings, text)
+            self.strings.add(text, MAX_REMEMBERED)
         })
     }
 
     fn module(&mut self, module: &Interned<Module>) -> u32 {
-        self.modules.get(module).copied().unwrap_or_else(|| {
+        self.modules.get(module).unwrap_or_else(|| {
             let (path, build_id) = (self.string(&module.path), self.string(&module.build_id));
             self.bytes += ENTRY_BYTES;
             self.message.modules.push(v1::Module { path, build_id });
-            number(&mut self.modules, module)
+            self.modules.add(module, MAX_REMEMBERED)
         })
     }
 
     fn frame(&mut self, frame: &Interned<Frame>) -> u32 {
-        self.frames.get(frame).copied().unwrap_or_else(|| {
+        self.frames.get(frame).unwrap_or_else(|| {
             let lines = frame.lines.iter().map(|line| v1::Line {
                 function: self.string(&line.function),
                 file: self.string(&line.file),
@@ -96,29 +129,29 @@ impl Encoder {
             });
             let entry = v1::Frame {
                 lines: lines.collect(),
-                kind: to_number(&FRAME_KINDS, frame.kind),
+                kind: to_number(&FrameKind::ALL, frame.kind),
                 module: frame.module.as_ref().map_or(0, |module| self.module(module)),
                 address: frame.address,
             };
             self.bytes += ENTRY_BYTES * (1 + entry.lines.len());
             self.message.frames.push(entry);
-            number(&mut self.frames, frame)
+            self.frames.add(frame, MAX_REMEMBERED)
         })
     }
 
     fn stack(&mut self, stack: &Interned<Stack>) -> u32 {
-        self.stacks.get(stack).copied().unwrap_or_else(|| {
+        self.stacks.get(stack).unwrap_or_else(|| {
             let frames = stack.frames.iter().map(|frame| self.frame(frame)).collect();
             self.bytes += ENTRY_BYTES + 5 * stack.frames.len();
             self.message
                 .stacks
                 .push(v1::Stack { frames, outcome: to_number(&Outcome::ALL, stack.outcome) });
-            number(&mut self.stacks, stack)
+            self.stacks.add(stack, MAX_REMEMBERED / 4)
         })
     }
 
     fn labels(&mut self, labels: &Interned<Labels>) -> u32 {
-        self.labels.get(labels).copied().unwrap_or_else(|| {
+        self.labels.get(labels).unwrap_or_else(|| {
             let entry = v1::Labels {
                 pid: labels.pid,
                 tid: labels.tid,
@@ -131,14 +164,7 @@ impl Encoder {
             };
             self.bytes += ENTRY_BYTES;
             self.message.labels.push(entry);
-            number(&mut self.labels, labels)
+            self.labels.add(labels, MAX_REMEMBERED)
         })
     }
-}
-
-/// Gives a new entry the next reference.
-fn number<K: Clone + Eq + Hash>(table: &mut HashMap<K, u32, impl BuildHasher>, key: &K) -> u32 {
-    let reference = table.len() as u32 + 1;
-    table.insert(key.clone(), reference);
-    reference
 }

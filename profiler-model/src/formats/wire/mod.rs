@@ -2,21 +2,18 @@
 
 mod decode;
 mod encode;
+pub mod functions;
 
 pub use decode::Decoder;
 pub use encode::Encoder;
 use profiler_proto::v1;
 
 use crate::time::UnixNanos;
-use crate::{Coverage, FrameKind, Kind, Selection};
+use crate::{Coverage, Detail, Kind, Selection};
 
 fn optional_time(nanos: i64) -> Option<UnixNanos> {
     (nanos != 0).then_some(UnixNanos(nanos))
 }
-
-/// In the order of their numbers on the wire.
-const FRAME_KINDS: [FrameKind; 4] =
-    [FrameKind::Native, FrameKind::Kernel, FrameKind::Jit, FrameKind::Interpreted];
 
 fn to_number<T: PartialEq>(all: &[T], value: T) -> i32 {
     all.iter().position(|known| *known == value).expect("every variant is listed") as i32
@@ -35,6 +32,7 @@ impl From<&Coverage> for v1::Coverage {
             until_unix_ns: until,
             covered_ns: coverage.covered_ns,
             period_ns: coverage.period_ns,
+            resolution_ns: coverage.resolution_ns,
             lost: coverage.lost.clone().into_iter().collect(),
         }
     }
@@ -47,8 +45,27 @@ impl From<v1::Coverage> for Coverage {
                 .map(|end| UnixNanos(message.from_unix_ns)..end),
             covered_ns: message.covered_ns,
             period_ns: message.period_ns,
+            resolution_ns: message.resolution_ns,
             lost: message.lost.into_iter().collect(),
         }
+    }
+}
+
+/// In the order of their numbers on the wire.
+const TOTALS: [Detail; 5] =
+    [Detail::Totals, Detail::Lines, Detail::Functions, Detail::Folded, Detail::Labels];
+
+pub fn request(selection: &Selection, detail: Detail) -> v1::StreamSamplesRequest {
+    let totals = detail != Detail::Times;
+    let needs = if totals { to_number(&TOTALS, detail) } else { 0 };
+    v1::StreamSamplesRequest { selection: Some(selection.clone().into()), totals, needs }
+}
+
+pub fn detail(request: &v1::StreamSamplesRequest) -> Detail {
+    if request.totals {
+        from_number(&TOTALS, request.needs).unwrap_or(Detail::Totals)
+    } else {
+        Detail::Times
     }
 }
 

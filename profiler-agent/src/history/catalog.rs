@@ -1,0 +1,215 @@
+//! Which files there are, what each holds, and which must go.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use profiler_model::time::{UnixNanos, nanos};
+
+use super::database::{self, Database, Span, VERSION};
+use super::rows::TICK_NS;
+
+const SET_ASIDE: &str = "damaged";
+
+/// From fine to coarse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    Samples,
+    Minutes,
+    Hours,
+}
+
+impl Tier {
+    pub const ALL: [Self; 3] = [Self::Samples, Self::Minutes, Self::Hours];
+
+    pub fn name(self) -> &'static str {
+        ["samples", "minutes", "hours"][self as usize]
+    }
+
+    pub fn resolution_ns(self) -> u64 {
+        [TICK_NS, 60_000_000_000, 3_600_000_000_000][self as usize]
+    }
+
+    /// Its files are named like `samples-20300131T0312Z-1896059520000.db`, after their first block.
+    pub fn file_name(self, first: &Span) -> String {
+        let time = first.range.start.timestamp().strftime("%Y%m%dT%H%MZ");
+        format!("{}-{time}-{}.db", self.name(), first.first)
+    }
+
+    fn of_file(name: &str) -> Option<Self> {
+        let (tier, _) = name.strip_suffix(".db")?.split_once('-')?;
+        Self::ALL.into_iter().find(|known| known.name() == tier)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    pub max_age: Duration,
+    pub max_bytes: u64,
+}
+
+impl Retention {
+    /// A file goes as a whole, so each holds only a small part of either limit.
+    pub fn has_room(&self, file: &Stored, next: &Span) -> bool {
+        let start = file.spans.first().map_or(next.range.start, |span| span.range.start);
+        file.bytes < self.max_bytes / 16 && next.range.start.since(start) < nanos(self.max_age) / 7
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub path: PathBuf,
+    pub tier: Tier,
+    pub bytes: u64,
+    pub spans: Vec<Span>,
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    files: BTreeMap<PathBuf, Stored>,
+    /// About each file that is there and is not used.
+    pub unused: BTreeMap<PathBuf, String>,
+}
+
+impl Catalog {
+    pub fn scan(directory: &Path) -> Result<Self> {
+        let mut catalog = Self::default();
+        for entry in fs::read_dir(directory)?.collect::<Result<Vec<_>, _>>()? {
+            let (path, name) = (entry.path(), entry.file_name());
+            if path.extension().is_some_and(|extension| extension == SET_ASIDE) {
+                catalog.leave(path, "is damaged; remove it when you no longer need it");
+            } else if let Some(tier) = name.to_str().and_then(Tier::of_file)
+                && let Err(error) = catalog.adopt(&path, tier)
+            {
+                catalog.failed(&path, &error);
+            }
+        }
+        Ok(catalog)
+    }
+
+    fn adopt(&mut self, path: &Path, tier: Tier) -> Result<()> {
+        let version = database::version(path)?;
+        if version > VERSION {
+            let why = format!(
+                "is of version {version}, and this agent reads up to {VERSION}; it is left as it is, so upgrade the agent to read it"
+            );
+            self.leave(path.into(), &why);
+            return Ok(());
+        }
+        let database = Database::for_writing(path)?;
+        let spans = database.spans()?;
+        database.end_log();
+        drop(database);
+        // The agent ended between creating it and the first block.
+        if spans.is_empty() {
+            return Ok(fs::remove_file(path)?);
+        }
+        spans.into_iter().for_each(|span| self.record(path, tier, span));
+        Ok(())
+    }
+
+    fn leave(&mut self, path: PathBuf, why: &str) {
+        let problem = format!("{} {why}", path.display());
+        tracing::warn!("{problem}");
+        self.unused.insert(path, problem);
+    }
+
+    /// Sets the file aside if it is damaged, and forgets it if it is gone. Returns what to tell.
+    pub fn failed(&mut self, path: &Path, error: &anyhow::Error) -> String {
+        let shown = path.display();
+        if !path.exists() {
+            self.files.remove(path);
+            return format!("{shown} has just been removed; ask again");
+        }
+        if !database::is_damage(error) {
+            let why = format!("cannot be read: {error:#}; check the disk and the file's owner");
+            if !self.files.contains_key(path) {
+                self.leave(path.into(), &why);
+            }
+            return format!("{shown} {why}");
+        }
+        self.files.remove(path);
+        let aside = path.with_added_extension(SET_ASIDE);
+        for (from, to) in database::files(path).iter().zip(database::files(&aside)) {
+            let _ = fs::rename(from, to);
+        }
+        self.leave(aside, &format!("is damaged ({error:#}); remove it when you no longer need it"));
+        format!(
+            "{shown} is damaged ({error:#}), and has been set aside; ask again for what is left"
+        )
+    }
+
+    /// The span is new, or is the file's last and has grown.
+    pub fn record(&mut self, path: &Path, tier: Tier, span: Span) {
+        let new = || Stored { path: path.into(), tier, bytes: 0, spans: Vec::new() };
+        let file = self.files.entry(path.into()).or_insert_with(new);
+        file.spans.pop_if(|last| last.first == span.first);
+        file.spans.push(span);
+        file.bytes = database::files(path)
+            .iter()
+            .filter_map(|path| path.metadata().ok())
+            .map(|file| file.len())
+            .sum();
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&Stored> {
+        self.files.get(path)
+    }
+
+    /// In the order in which they were written, whatever the clock said then.
+    pub fn files(&self, tier: Tier) -> Vec<&Stored> {
+        let mut files = Vec::from_iter(self.files.values().filter(|file| file.tier == tier));
+        files.sort_by_key(|file| file.spans[0].first);
+        files
+    }
+
+    pub fn spans(&self, tier: Tier) -> impl Iterator<Item = (&Path, &Span)> {
+        self.files(tier)
+            .into_iter()
+            .flat_map(|file| file.spans.iter().map(|span| (&*file.path, span)))
+    }
+
+    pub fn last_number(&self, tier: Tier) -> u64 {
+        self.spans(tier).last().map_or(0, |(_, span)| span.last)
+    }
+
+    pub fn range(&self, tier: Tier) -> Option<Range<UnixNanos>> {
+        self.spans(tier)
+            .map(|(_, span)| span.range.clone())
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    }
+
+    pub fn bytes(&self, tier: Tier) -> u64 {
+        self.files.values().filter(|file| file.tier == tier).map(|file| file.bytes).sum()
+    }
+
+    /// Forgets and returns the next file that must go. It is never the one that is being written.
+    pub fn next_to_remove(
+        &mut self,
+        retention: Retention,
+        now: UnixNanos,
+        open: Option<&Path>,
+    ) -> Option<PathBuf> {
+        let is_closed = |file: &&Stored| Some(&*file.path) != open;
+        let is_old = |file: &&Stored| {
+            file.spans.iter().all(|span| now.since(span.range.end) > nanos(retention.max_age))
+        };
+        let expired = self.files.values().filter(is_closed).find(is_old);
+        let [samples, minutes, hours] = Tier::ALL.map(|tier| self.bytes(tier));
+        let surplus = || {
+            // Samples go first, but totals do not crowd them out of the last half.
+            let order = match retention.max_bytes / 2 {
+                half if minutes + hours > half => [Tier::Minutes, Tier::Hours, Tier::Samples],
+                _ => Tier::ALL,
+            };
+            let oldest = order.into_iter().flat_map(|tier| self.files(tier)).find(is_closed);
+            oldest.filter(|_| samples + minutes + hours > retention.max_bytes)
+        };
+        let path = expired.or_else(surplus)?.path.clone();
+        self.files.remove(&path);
+        Some(path)
+    }
+}

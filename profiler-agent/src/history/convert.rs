@@ -1,0 +1,229 @@
+//! The model's values to entries of the tables, and back.
+
+use anyhow::{Context, Result};
+use profiler_model::*;
+use rustc_hash::FxHashMap;
+
+use super::rows::{Event, Row, StoredCall};
+use super::tables::{StoredFrame, StoredLabels, Tables};
+
+/// What a cache holds stays in memory, so it starts over at this size.
+const MAX_CACHED_STACKS: usize = 16 << 10;
+const MAX_CACHED_FRAMES: usize = 64 << 10;
+
+/// It belongs to one [`Tables`].
+#[derive(Default)]
+pub struct Importer {
+    frames: FxHashMap<Interned<Frame>, u32>,
+    stacks: FxHashMap<Interned<Stack>, u32>,
+    /// The last stack that was stored, from its root: each frame, and the stack up to there.
+    path: Vec<(Interned<Frame>, u32)>,
+    outcome: u32,
+    labels: FxHashMap<Interned<Labels>, u32>,
+}
+
+impl Importer {
+    pub fn row(&mut self, sample: &Sample, into: &mut Tables) -> Row {
+        if self.stacks.len().max(self.labels.len()) > MAX_CACHED_STACKS {
+            self.stacks.clear();
+            self.labels.clear();
+        }
+        if self.frames.len() > MAX_CACHED_FRAMES {
+            self.frames.clear();
+        }
+        let call = sample.call.as_ref().map(|call| StoredCall {
+            function: into.texts.add(call.function.as_bytes()),
+            cpu: call.cpu,
+            on_cpu_ns: call.on_cpu_ns,
+        });
+        Row {
+            labels: remembered(&mut self.labels, &sample.labels, || {
+                store_labels(&sample.labels, into)
+            }),
+            stack: match self.stacks.get(&sample.stack) {
+                Some(number) => *number,
+                None => self.store_stack(&sample.stack, into),
+            },
+            weight: sample.weight,
+            event: sample.time.map(|time| Event { time, call }),
+        }
+    }
+
+    /// Stacks mostly start alike, so it goes on from where this one leaves the last.
+    fn store_stack(&mut self, stack: &Interned<Stack>, into: &mut Tables) -> u32 {
+        let root = stack.outcome as u32;
+        let from_root = stack.frames.iter().rev();
+        let shared = from_root
+            .clone()
+            .zip(&self.path)
+            .take_while(|(frame, (last, _))| *frame == last)
+            .count();
+        self.path.truncate(if std::mem::replace(&mut self.outcome, root) == root {
+            shared
+        } else {
+            0
+        });
+        let mut number = self.path.last().map_or(root, |(_, number)| *number);
+        for frame in from_root.skip(self.path.len()) {
+            let leaf = remembered(&mut self.frames, frame, || store_frame(frame, into));
+            number = into.add_stack(number, leaf);
+            self.path.push((frame.clone(), number));
+        }
+        self.stacks.insert(stack.clone(), number);
+        number
+    }
+}
+
+fn remembered<T>(
+    known: &mut FxHashMap<Interned<T>, u32>,
+    value: &Interned<T>,
+    store: impl FnOnce() -> u32,
+) -> u32 {
+    match known.get(value) {
+        Some(number) => *number,
+        None => *known.entry(value.clone()).or_insert(store()),
+    }
+}
+
+pub fn store_labels(labels: &Labels, into: &mut Tables) -> u32 {
+    let Labels { pid, tid, comm, process, cgroup, unit, container_id, pod_uid } = labels;
+    let texts = [comm, process, cgroup, unit, container_id, pod_uid]
+        .map(|text| into.texts.add(text.as_bytes()));
+    into.labels.encode(&StoredLabels { pid: *pid, tid: *tid, texts })
+}
+
+fn store_frame(frame: &Frame, into: &mut Tables) -> u32 {
+    let mut text = |text: &Text| into.texts.add(text.as_bytes());
+    let stored = StoredFrame {
+        kind: frame.kind as u8,
+        module: frame.module.as_ref().map(|module| [text(&module.path), text(&module.build_id)]),
+        address: frame.address,
+        lines: frame
+            .lines
+            .iter()
+            .map(|line| [text(&line.function), text(&line.file), line.line])
+            .collect(),
+    };
+    into.frames.encode(&stored)
+}
+
+pub struct Exporter<'a> {
+    tables: &'a Tables,
+    texts: Vec<Option<Text>>,
+    frames: Vec<Option<Interned<Frame>>>,
+    modules: FxHashMap<[u32; 2], Interned<Module>>,
+    labels: FxHashMap<u32, Interned<Labels>>,
+    stacks: FxHashMap<u32, Interned<Stack>>,
+    leaf_first: Vec<Interned<Frame>>,
+}
+
+impl<'a> Exporter<'a> {
+    pub fn new(tables: &'a Tables) -> Self {
+        let [texts, frames, ..] = tables.counts();
+        Self {
+            tables,
+            texts: vec![None; texts],
+            frames: vec![None; frames],
+            modules: FxHashMap::default(),
+            labels: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            leaf_first: Vec::new(),
+        }
+    }
+
+    pub fn sample(&mut self, kind: Kind, row: &Row) -> Result<Sample> {
+        let call = row.event.and_then(|event| event.call).map(
+            |StoredCall { function, cpu, on_cpu_ns }| {
+                anyhow::Ok(Call { function: self.text(function)?, cpu, on_cpu_ns }.into())
+            },
+        );
+        Ok(Sample {
+            time: row.event.map(|event| event.time),
+            kind,
+            call: call.transpose()?,
+            labels: self.labels(row.labels)?,
+            stack: self.stack(row.stack)?,
+            weight: row.weight,
+        })
+    }
+
+    pub fn labels(&mut self, number: u32) -> Result<Interned<Labels>> {
+        if let Some(known) = self.labels.get(&number) {
+            return Ok(known.clone());
+        }
+        let StoredLabels { pid, tid, texts } = self.tables.labels.decode(number)?;
+        let [comm, process, cgroup, unit, container_id, pod_uid] =
+            texts.map(|text| self.text(text));
+        let labels = Labels {
+            pid,
+            tid,
+            comm: comm?,
+            process: process?,
+            cgroup: cgroup?,
+            unit: unit?,
+            container_id: container_id?,
+            pod_uid: pod_uid?,
+        };
+        if self.labels.len() > MAX_CACHED_STACKS {
+            self.labels.clear();
+        }
+        Ok(self.labels.entry(number).or_insert(Interned::alone(labels)).clone())
+    }
+
+    fn text(&mut self, number: u32) -> Result<Text> {
+        let bytes = self.tables.texts.get(number)?;
+        Ok(self.texts[number as usize]
+            .get_or_insert_with(|| String::from_utf8_lossy(bytes).into())
+            .clone())
+    }
+
+    fn stack(&mut self, number: u32) -> Result<Interned<Stack>> {
+        if let Some(known) = self.stacks.get(&number) {
+            return Ok(known.clone());
+        }
+        let mut rest = number;
+        while let Some([caller, leaf]) = self.tables.stack(rest)? {
+            let frame = self.frame(leaf)?;
+            self.leaf_first.push(frame);
+            rest = caller;
+        }
+        let outcome = *Outcome::ALL.get(rest as usize).context("a stack in it has no outcome")?;
+        let stack = Stack { frames: self.leaf_first.drain(..).collect(), outcome };
+        if self.stacks.len() > MAX_CACHED_STACKS {
+            self.stacks.clear();
+        }
+        Ok(self.stacks.entry(number).or_insert(Interned::alone(stack)).clone())
+    }
+
+    #[inline]
+    pub fn frame(&mut self, number: u32) -> Result<Interned<Frame>> {
+        match self.frames.get(number as usize) {
+            Some(Some(known)) => Ok(known.clone()),
+            _ => self.new_frame(number),
+        }
+    }
+
+    fn new_frame(&mut self, number: u32) -> Result<Interned<Frame>> {
+        let StoredFrame { kind, module, address, lines } = self.tables.frames.decode(number)?;
+        let line = |[function, file, line]: [u32; 3]| {
+            Ok(Line { function: self.text(function)?, file: self.text(file)?, line })
+        };
+        let frame = Frame {
+            lines: lines.into_iter().map(line).collect::<Result<_>>()?,
+            kind: *FrameKind::ALL
+                .get(usize::from(kind))
+                .context("a frame in it is of no known kind")?,
+            module: module.map(|texts| self.module(texts)).transpose()?,
+            address,
+        };
+        Ok(self.frames[number as usize].insert(Interned::alone(frame)).clone())
+    }
+
+    fn module(&mut self, texts: [u32; 2]) -> Result<Interned<Module>> {
+        if let Some(known) = self.modules.get(&texts) {
+            return Ok(known.clone());
+        }
+        let module = Module { path: self.text(texts[0])?, build_id: self.text(texts[1])? };
+        Ok(self.modules.entry(texts).or_insert(Interned::alone(module)).clone())
+    }
+}

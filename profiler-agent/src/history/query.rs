@@ -1,0 +1,138 @@
+//! Reads the files of a plan. Its memory is bounded, however long the range is.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use profiler_model::{Block, Coverage, Detail, Filter, Selection, Sink};
+
+use super::convert::{Exporter, Importer};
+use super::plan::Step;
+use super::rows::{Row, Sums};
+use super::scan::Scan;
+use super::tables::Tables;
+use super::translate::{KeepFrames, KeepLabels, Translator};
+
+/// Small enough that the client works on one while the next is made.
+const SAMPLES_IN_A_BLOCK: usize = 2048;
+
+pub struct Query<'a> {
+    selection: &'a Selection,
+    filter: Filter<'a>,
+    /// `None` when each sample is wanted by itself.
+    keep: Option<(KeepFrames, KeepLabels)>,
+    sink: Sink<'a>,
+    /// An error of the sink says nothing about the file.
+    pub sink_has_failed: bool,
+    /// The totals so far, over tables of their own.
+    tables: Tables,
+    sums: Sums,
+    coverage: Coverage,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(selection: &'a Selection, detail: Detail, sink: Sink<'a>) -> Result<Self> {
+        let keep = match detail {
+            Detail::Times => None,
+            _ if !selection.is_long() => Some((KeepFrames::Whole, KeepLabels::All)),
+            Detail::Totals => Some((KeepFrames::Whole, KeepLabels::All)),
+            Detail::Lines => Some((KeepFrames::Whole, KeepLabels::None)),
+            Detail::Functions => Some((KeepFrames::Functions, KeepLabels::None)),
+            Detail::Folded => Some((KeepFrames::Functions, KeepLabels::Comm)),
+            Detail::Labels if selection.looks_at_stacks() => {
+                Some((KeepFrames::Functions, KeepLabels::All))
+            }
+            Detail::Labels => Some((KeepFrames::None, KeepLabels::All)),
+        };
+        Ok(Self {
+            selection,
+            filter: selection.compile()?,
+            keep,
+            sink,
+            sink_has_failed: false,
+            tables: Tables::default(),
+            sums: Sums::default(),
+            coverage: Coverage::default(),
+        })
+    }
+
+    pub fn read_file(&mut self, step: &Step) -> Result<()> {
+        let (mut scan, source) = Scan::open(step, self.selection, &mut self.filter)?;
+        let (mut exporter, mut translator) = (Exporter::new(&source), None);
+        while let Some(block) = scan.next_block(&self.filter)? {
+            let Some(keep) = self.keep else {
+                self.send(block.rows(), &mut exporter, block.coverage.clone())?;
+                continue;
+            };
+            let translating = translator.get_or_insert_with(|| Translator::new(&source, keep));
+            block.rows().try_for_each(|row| self.add(row, translating))?;
+            self.coverage.add(&block.coverage);
+            if self.sums.is_full() || self.tables.is_full() {
+                self.send_totals()?;
+                translator = None;
+            }
+        }
+        Ok(())
+    }
+
+    /// After the files.
+    pub fn finish(mut self, recent: &[Arc<Block>]) -> Result<()> {
+        let (mut importer, mut source, mut rows) =
+            (Importer::default(), Tables::default(), Vec::new());
+        for block in recent {
+            let Some(block) = self.filter.apply(block) else { continue };
+            if self.keep.is_none() {
+                (self.sink)(block)?;
+                continue;
+            }
+            self.coverage.add(&block.coverage);
+            rows.extend(block.samples.iter().map(|sample| importer.row(sample, &mut source)));
+        }
+        let Some(keep) = self.keep else { return Ok(()) };
+        let mut translator = Translator::new(&source, keep);
+        rows.into_iter().try_for_each(|row| self.add(row, &mut translator))?;
+        self.send_totals()
+    }
+
+    #[inline]
+    fn add(&mut self, row: Row, translator: &mut Translator) -> Result<()> {
+        let labels = translator.labels(row.labels, &mut self.tables)?;
+        self.sums.add(labels, translator.stack(row.stack, &mut self.tables)?, row.weight);
+        Ok(())
+    }
+
+    fn send_totals(&mut self) -> Result<()> {
+        let (tables, coverage) =
+            (std::mem::take(&mut self.tables), std::mem::take(&mut self.coverage));
+        let rows = self.sums.take();
+        self.send(rows, &mut Exporter::new(&tables), coverage)
+    }
+
+    /// Totals have no time, so each block of them says which range it is of.
+    fn send(
+        &mut self,
+        rows: impl Iterator<Item = Row>,
+        exporter: &mut Exporter,
+        coverage: Coverage,
+    ) -> Result<()> {
+        let mut rows = rows.peekable();
+        let mut samples = Vec::new();
+        while let Some(row) = rows.next() {
+            let sample = exporter.sample(self.selection.kind, &row)?;
+            if self.filter.keeps_stack(&sample.stack) {
+                samples.push(sample);
+            }
+            if samples.len() == SAMPLES_IN_A_BLOCK && rows.peek().is_some() {
+                self.pass_on(Block {
+                    samples: std::mem::take(&mut samples),
+                    coverage: coverage.without_amounts(),
+                })?;
+            }
+        }
+        self.pass_on(Block { samples, coverage })
+    }
+
+    fn pass_on(&mut self, block: Block) -> Result<()> {
+        (self.sink)(block).inspect_err(|_| self.sink_has_failed = true)
+    }
+}

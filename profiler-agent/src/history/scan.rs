@@ -1,0 +1,82 @@
+//! The selected rows of one file.
+
+use anyhow::Result;
+use profiler_model::{Coverage, Filter, Kind, Selection};
+
+use super::convert::Exporter;
+use super::database::{Database, Header};
+use super::plan::{self, Step};
+use super::rows::{Row, Rows};
+use super::tables::Tables;
+
+pub struct Scan<'a> {
+    selection: &'a Selection,
+    database: Database,
+    headers: std::vec::IntoIter<Header>,
+    resolution_ns: u64,
+    /// For each label set, whether the selection leaves it out.
+    unwanted: Vec<bool>,
+}
+
+pub struct Scanned<'a> {
+    scan: &'a Scan<'a>,
+    rows: Rows,
+    /// If not, it is here only for its waits.
+    overlaps: bool,
+    pub coverage: Coverage,
+}
+
+impl<'a> Scan<'a> {
+    pub fn open(
+        step: &Step,
+        selection: &'a Selection,
+        filter: &mut Filter,
+    ) -> Result<(Self, Tables)> {
+        let mut database = Database::for_reading(&step.path)?;
+        let mut headers = database.headers(&step.numbers)?;
+        headers.retain(|header| plan::concerns(&header.span, selection));
+        let tables = database.tables(headers.last().map_or(0, |last| last.span.last))?;
+        let mut unwanted = Vec::new();
+        if selection.looks_at_labels() {
+            let (mut exporter, [_, _, count, _]) = (Exporter::new(&tables), tables.counts());
+            let judge = |number| Ok(!filter.keeps_labels(&exporter.labels(number)?));
+            unwanted = (0..count as u32).map(judge).collect::<Result<_>>()?;
+        }
+        // Calls keep their times in every tier.
+        let resolution_ns =
+            if selection.kind == Kind::Call { 0 } else { step.tier.resolution_ns() };
+        Ok((
+            Self { selection, database, headers: headers.into_iter(), resolution_ns, unwanted },
+            tables,
+        ))
+    }
+
+    pub fn next_block(&mut self, filter: &Filter) -> Result<Option<Scanned<'_>>> {
+        let Some(header) = self.headers.next() else { return Ok(None) };
+        let rows = self.database.rows(&header, self.selection.kind)?;
+        let coverage =
+            filter.coverage(&Coverage { resolution_ns: self.resolution_ns, ..header.coverage });
+        Ok(Some(Scanned {
+            scan: self,
+            rows,
+            overlaps: coverage.is_some(),
+            coverage: coverage.unwrap_or_default(),
+        }))
+    }
+}
+
+impl Scanned<'_> {
+    /// The selection's focus is not applied.
+    pub fn rows(&self) -> impl Iterator<Item = Row> {
+        let (kind, range) = (self.scan.selection.kind, self.scan.selection.range());
+        let events = self.rows.events().filter_map(move |mut row| {
+            let event = row.event.as_mut()?;
+            (event.time, row.weight) = kind.part_within(event.time, row.weight, &range)?;
+            Some(row)
+        });
+        let totals = self.overlaps.then(|| self.rows.totals()).into_iter().flatten();
+        events
+            .chain(totals)
+            .filter(|row| self.scan.unwanted.get(row.labels as usize) != Some(&true))
+    }
+}

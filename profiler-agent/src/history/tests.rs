@@ -1,0 +1,280 @@
+//! The history against a plain list of what was put in.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use profiler_model::formats::folded::fold;
+use profiler_model::views::top::{Grouping, Order};
+use profiler_model::*;
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::*;
+
+const SECOND: u64 = 1_000_000_000;
+const MINUTE: u64 = 60 * SECOND;
+const HOUR: u64 = 60 * MINUTE;
+/// A midnight in 2020.
+const START: UnixNanos = UnixNanos(1_600_041_600_000_000_000);
+const ROOMY: Retention = Retention { max_age: Duration::from_hours(168), max_bytes: 1 << 30 };
+
+/// Seven seconds with CPU samples, a wait of up to two hours, and a call.
+fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
+    let seed = start.0 as u64 / SECOND;
+    let sample = |index: u64| {
+        let mixed = (seed * 7 + index).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 20;
+        let frames = [mixed % 11, mixed % 3, 99].map(|name| {
+            let line = Line {
+                function: format!("f{name}").into(),
+                file: "a.c".into(),
+                line: 1 + (mixed % 5) as u32,
+            };
+            dictionary.frame(Frame {
+                kind: FrameKind::Native,
+                module: None,
+                address: mixed % 7,
+                lines: [line].into(),
+            })
+        });
+        let (kind, nanos) = match index {
+            0 => (
+                Kind::OffCpu,
+                1000 * (1 + mixed
+                    % [2 * HOUR / 1000, 1_000_000][usize::from(!seed.is_multiple_of(50))]),
+            ),
+            1 => (Kind::Call, mixed % SECOND),
+            _ => (Kind::Cpu, 1000),
+        };
+        let pid = 1 + (mixed % 4) as u32;
+        Sample {
+            time: Some(start.plus(index * SECOND + mixed % 1000 * 1_000_000)),
+            kind,
+            labels: dictionary.labels(Labels {
+                pid,
+                tid: pid,
+                comm: format!("p{pid}").into(),
+                ..Labels::default()
+            }),
+            stack: dictionary.stack(Stack {
+                frames: frames.into(),
+                outcome: Outcome::ALL[(mixed % 3) as usize],
+            }),
+            weight: Weight { count: 1, nanos },
+            call: (kind == Kind::Call)
+                .then(|| Call { function: "slow".into(), cpu: 3, on_cpu_ns: Some(5) }.into()),
+        }
+    };
+    let lost = BTreeMap::from([("ring_full".into(), 1)]);
+    Block {
+        samples: (0..7).map(sample).collect(),
+        coverage: Coverage { lost, ..Coverage::of(start..start.plus(7 * SECOND), 1000) },
+    }
+}
+
+struct Filled {
+    directory: TempDir,
+    history: Arc<History>,
+    writer: Writer,
+    blocks: Vec<Block>,
+}
+
+impl Filled {
+    fn new(retention: Retention, length: u64) -> Self {
+        let directory = TempDir::new().unwrap();
+        let (history, writer) = History::open(directory.path(), retention).unwrap();
+        let mut filled = Self { directory, history, writer, blocks: Vec::new() };
+        filled.add(START, length);
+        filled
+    }
+
+    fn add(&mut self, start: UnixNanos, length: u64) {
+        let mut dictionary = Dictionary::default();
+        for offset in (0..length).step_by(7 * SECOND as usize) {
+            self.blocks.push(block(start.plus(offset), &mut dictionary));
+            self.history.add(self.blocks.last().unwrap().clone());
+            self.writer.catch_up();
+        }
+    }
+
+    /// `change` runs while nothing has the files open.
+    fn reopened(self, change: impl FnOnce(&Path)) -> Self {
+        let Self { directory, history, writer, blocks } = self;
+        history.close();
+        writer.run();
+        drop(history);
+        change(directory.path());
+        let (history, writer) = History::open(directory.path(), ROOMY).unwrap();
+        Self { directory, history, writer, blocks }
+    }
+
+    fn expected(&self, selection: &Selection) -> Totals {
+        let mut filter = selection.compile().unwrap();
+        self.blocks.iter().filter_map(|block| filter.apply(block)).collect()
+    }
+
+    #[track_caller]
+    fn assert_exact(&self, selection: &Selection, detail: Detail) -> Coverage {
+        let (found, expected) =
+            (self.history.totals(selection, detail).unwrap(), self.expected(selection));
+        assert_eq!(fold(&found), fold(&expected));
+        assert_eq!(found.coverage.covered_ns, expected.coverage.covered_ns);
+        let functions = self.history.functions(selection).unwrap().ranked(Order::Own, usize::MAX);
+        let view = Table::new(&expected, Grouping::Function).ranked(Order::Own, usize::MAX);
+        assert_eq!(
+            (functions.rows, functions.sum, functions.incomplete),
+            (view.rows, view.sum, view.incomplete)
+        );
+        found.coverage
+    }
+}
+
+fn range(from: u64, length: u64) -> Selection {
+    Selection {
+        since: Some(START.plus(from)),
+        until: Some(START.plus(from + length)),
+        ..Selection::default()
+    }
+}
+
+fn files(directory: &Path, tier: Tier) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let mut paths = Vec::from_iter(
+        paths.filter(|path| path.file_name().unwrap().to_str().unwrap().starts_with(tier.name())),
+    );
+    paths.sort();
+    paths
+}
+
+fn remove_tier(directory: &Path, tier: Tier) {
+    files(directory, tier).iter().for_each(|path| fs::remove_file(path).unwrap());
+}
+
+#[test]
+fn any_range_of_any_kind_gives_exactly_what_was_put_in() {
+    let filled = Filled::new(ROOMY, 3 * HOUR + MINUTE);
+    let details = prop::sample::select(vec![Detail::Times, Detail::Totals, Detail::Folded]);
+    proptest!(crate::seeded_cases(), |(from in 0..11_000_000u64, length in 1..8_000_000u64, scale in 0..3u32, kind in 0..3usize, pid in 0..3u32, detail in details)| {
+        let range = range(from * 1_000_000, (1 + length / 30u64.pow(scale)) * 1_000_000);
+        let pids = Vec::from_iter((pid > 0).then_some(pid));
+        filled.assert_exact(&Selection { kind: Kind::ALL[kind], pids, ..range }, detail);
+    });
+    let whole = filled.assert_exact(&range(0, 4 * HOUR), Detail::Folded);
+    assert_eq!((whole.resolution_ns, whole.total_lost()), (HOUR, filled.blocks.len() as u64));
+    assert!(!filled.assert_exact(&range(HOUR, MINUTE), Detail::Folded).is_coarse());
+}
+
+#[test]
+fn without_its_samples_a_range_widens_to_whole_minutes_and_then_hours() {
+    let filled = Filled::new(ROOMY, 2 * HOUR + MINUTE)
+        .reopened(|directory| remove_tier(directory, Tier::Samples));
+    let moment = range(10 * MINUTE + 5 * SECOND, SECOND);
+    let widened = |filled: &Filled, wider: Selection, resolution_ns| {
+        for kind in [Kind::Cpu, Kind::OffCpu] {
+            filled.assert_exact(&Selection { kind, ..wider.clone() }, Detail::Folded);
+        }
+        let found = filled.history.totals(&moment, Detail::Totals).unwrap();
+        assert_eq!(fold(&found), fold(&filled.expected(&wider)));
+        assert_eq!(
+            (found.coverage.range, found.coverage.resolution_ns),
+            (Some(wider.range()), resolution_ns)
+        );
+        filled.assert_exact(
+            &Selection { kind: Kind::Call, ..range(10 * MINUTE, 20 * SECOND) },
+            Detail::Times,
+        );
+    };
+    let filled = Filled {
+        blocks: filled
+            .blocks
+            .into_iter()
+            .take_while(|block| block.samples[0].time < Some(START.plus(2 * HOUR)))
+            .collect(),
+        ..filled
+    };
+    widened(&filled, range(10 * MINUTE, MINUTE), MINUTE);
+    widened(
+        &filled.reopened(|directory| remove_tier(directory, Tier::Minutes)),
+        range(0, HOUR),
+        HOUR,
+    );
+}
+
+#[test]
+fn under_the_size_limit_samples_go_first_and_totals_stay() {
+    let max_bytes = 1 << 20;
+    let filled = Filled::new(Retention { max_bytes, ..ROOMY }, 8 * HOUR);
+    let sizes = fs::read_dir(filled.directory.path())
+        .unwrap()
+        .map(|entry| entry.unwrap().metadata().unwrap().len());
+    assert!(sizes.sum::<u64>() <= max_bytes);
+    let [samples, _, hours] =
+        filled.history.status().tiers.map(|(_, range, _)| range.unwrap().start);
+    assert!(samples > START.plus(HOUR) && hours == START, "{samples} {hours}");
+    filled.assert_exact(&range(0, 9 * HOUR), Detail::Folded);
+}
+
+#[test]
+fn what_is_older_than_the_age_limit_goes_from_every_tier() {
+    let filled = Filled::new(Retention { max_age: Duration::from_hours(1), ..ROOMY }, 2 * HOUR);
+    for (_, range, _) in filled.history.status().tiers {
+        assert!((START.plus(40 * MINUTE)..=START.plus(HOUR)).contains(&range.unwrap().start));
+    }
+}
+
+#[test]
+fn steps_of_the_clock_lose_nothing() {
+    let now = UnixNanos::now().minus(HOUR);
+    let mut filled = Filled::new(ROOMY, 0);
+    for start in [now, now.minus(MINUTE), now.plus(20 * 8760 * HOUR), now.plus(10 * MINUTE)] {
+        filled.add(start, 3 * MINUTE);
+    }
+    let all =
+        Selection { since: Some(START), until: Some(UnixNanos(i64::MAX)), ..Selection::default() };
+    filled.assert_exact(&all, Detail::Times);
+    filled.reopened(|_| ()).assert_exact(&all, Detail::Folded);
+}
+
+#[test]
+fn consecutive_reads_by_number_neither_miss_nor_repeat() {
+    let mut filled = Filled::new(ROOMY, 0);
+    let (mut cursor, mut found, all) =
+        (filled.history.last_number(), Totals::default(), Selection::default());
+    for round in 0..40 {
+        filled.add(START.plus(round * 105 * SECOND), 105 * SECOND);
+        let last = filled.history.last_number();
+        let mut add = |block| {
+            found.add(block);
+            Ok(())
+        };
+        filled.history.read_blocks(cursor + 1..=last, &all, Detail::Totals, &mut add).unwrap();
+        cursor = last;
+    }
+    assert_eq!(fold(&found), fold(&filled.expected(&all)));
+}
+
+#[test]
+fn a_damaged_file_is_set_aside_and_a_newer_one_is_left_as_it_is() {
+    let mut newer = (PathBuf::new(), Vec::new());
+    let filled = Filled::new(ROOMY, 3 * HOUR + MINUTE).reopened(|directory| {
+        let files = files(directory, Tier::Samples);
+        let edit = |path: &Path, change: fn(&mut Vec<u8>)| {
+            let mut bytes = fs::read(path).unwrap();
+            change(&mut bytes);
+            fs::write(path, &bytes).unwrap();
+            bytes
+        };
+        edit(&files[0], |bytes| bytes[..16].fill(b'x'));
+        edit(&files[1], |bytes| bytes[20_000..30_000].fill(7));
+        newer = (files[2].clone(), edit(&files[2], |bytes| bytes[63] = 2));
+    });
+    let error = filled.history.totals(&range(HOUR, HOUR), Detail::Lines).unwrap_err().to_string();
+    assert!(error.contains("has been set aside"), "{error}");
+    filled.assert_exact(&range(0, 4 * HOUR), Detail::Folded);
+    let filled = filled.reopened(|_| ());
+    let problems = filled.history.status().problems;
+    assert!(problems.len() == 3 && problems[2].contains("is of version 2"), "{problems:?}");
+    assert_eq!(
+        (files(filled.directory.path(), Tier::Samples).len(), fs::read(newer.0).unwrap()),
+        (4, newer.1)
+    );
+}

@@ -1,0 +1,163 @@
+//! What the history takes on disk, and how quickly it answers.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use profiler_agent::config::Config;
+use profiler_model::time::UnixNanos;
+use serde_json::Value;
+use system_tests::agent::Agent;
+use system_tests::generated::{self, Random, SECOND};
+use system_tests::process::{Run, Running};
+use system_tests::scratch::Scratch;
+use system_tests::{redis, wait_for};
+
+use crate::series::{Series, alternate};
+
+const DAY_SECONDS: u64 = 86_400;
+
+fn bytes_on_disk(scratch: &Scratch, path: &str) -> f64 {
+    scratch.run(&format!("du -sb {path}")).text().split('\t').next().unwrap().parse().unwrap()
+}
+
+pub fn disk() {
+    let scratch = Scratch::default();
+    let server = redis::server(&scratch);
+    let _load = redis::load(&scratch);
+    let flags = format!("--pid {}", server.pid());
+    let agent = Agent::start(&scratch, "", &flags);
+    sleep(Duration::from_mins(10));
+    let samples = scratch.run("profctl top --since 1h --format json").finish().json()["samples"]
+        .as_f64()
+        .unwrap();
+    let running = bytes_on_disk(&scratch, "data") / samples;
+    agent.stop();
+    // The next start adds the totals.
+    let agent = Agent::start(&scratch, "", &flags);
+    wait_for("the totals", || {
+        agent.status()["history"]["tiers"]["hours"]["from"].as_str().map(drop)
+    });
+    agent.stop();
+    let with_totals = bytes_on_disk(&scratch, "data") / samples;
+
+    scratch
+        .run(&format!("perf record -q -F 99 --call-graph dwarf -p {} -- sleep 10", server.pid()))
+        .finish()
+        .ok();
+    let perf = bytes_on_disk(&scratch, "perf.data")
+        / scratch.run("perf script -G -F tid").text().lines().count() as f64;
+    println!(
+        "Bytes on disk for each of {samples} samples: {running:.1} while running, {with_totals:.1} with the totals; perf {perf:.0}. Ratio: {:.4}",
+        running.max(with_totals) / perf
+    );
+}
+
+fn serve<'a>(scratch: &'a Scratch, idle: &Running, end: UnixNanos) -> Agent<'a> {
+    let agent = Agent::start(
+        scratch,
+        "history: {max_age: 14d, max_size: 100 GiB}",
+        &format!("--pid {}", idle.pid()),
+    );
+    let tiers = wait_for("the last totals", || {
+        let tiers = agent.status()["history"]["tiers"].take();
+        tiers["hours"]["until"]
+            .as_str()
+            .is_some_and(|until| until >= &*end.to_string())
+            .then_some(tiers)
+    });
+    let [samples, minutes, hours] =
+        ["samples", "minutes", "hours"].map(|tier| tiers[tier]["bytes"].as_u64().unwrap() >> 20);
+    println!("History: {samples} MiB of samples, {minutes} MiB of minutes, {hours} MiB of hours");
+    agent
+}
+
+/// Copies a day's files, as if they were of that many days earlier.
+fn copy_day(from: &Scratch, to: &Scratch, days_back: u64) {
+    std::fs::create_dir_all(to.path("data")).unwrap();
+    for entry in std::fs::read_dir(from.path("data")).unwrap().map(Result::unwrap) {
+        let copy = to
+            .path("data")
+            .join(entry.file_name().to_str().unwrap().replace(".db", &format!("-{days_back}.db")));
+        std::fs::copy(entry.path(), &copy).unwrap();
+        let (nanos, numbers) = (days_back * DAY_SECONDS * SECOND, days_back * DAY_SECONDS);
+        let times = ["from_ns", "until_ns", "waits_from_ns"]
+            .map(|column| format!("{column} = {column} - {nanos}"))
+            .join(", ");
+        let script = format!(
+            "PRAGMA journal_mode = OFF; UPDATE blocks SET number = number - {numbers}, {times}; UPDATE spans SET first = first - {numbers}, last = last - {numbers}, {times}"
+        );
+        rusqlite::Connection::open(copy).unwrap().execute_batch(&script).unwrap();
+    }
+}
+
+fn status_mib(pid: &str, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}
+
+/// Milliseconds, and MiB: the client's peak and the agent's growth.
+fn top(scratch: &Scratch, agent: &Agent, since: UnixNanos, seconds: u64) -> (f64, f64) {
+    let pid = agent.process.pid();
+    std::fs::write(format!("/proc/{pid}/clear_refs"), "5").unwrap();
+    let (before, started) = (status_mib(&pid, "VmRSS:"), Instant::now());
+    let until = since.plus(seconds * SECOND);
+    let line =
+        format!("time -f %M profctl top -n 30 --format json --since {since} --until {until}");
+    let finished = scratch.run(&line).finish();
+    let millis = started.elapsed().as_secs_f64() * 1e3;
+    let top: Value = finished.json();
+    assert!(top["samples"].as_u64().unwrap().abs_diff(seconds * 16 * 99) < 3, "{top}");
+    (
+        millis,
+        finished.stderr.trim().parse::<f64>().unwrap() / 1024.0 + status_mib(&pid, "VmHWM:")
+            - before,
+    )
+}
+
+fn report(what: &str, rounds: usize, mut measure: impl FnMut() -> (f64, f64)) {
+    let (mut times, mut memory) = (Series::default(), Series::default());
+    for (millis, mib) in (0..rounds).map(|_| measure()) {
+        times.push(millis);
+        memory.push(mib);
+    }
+    println!(
+        "top for {what}: milliseconds {times}, extra MiB in the client and the agent {memory}"
+    );
+}
+
+fn any_minute(random: &mut Random, end: UnixNanos, days: u64) -> UnixNanos {
+    end.minus((60 + random.below(days * DAY_SECONDS - 60)) * SECOND)
+}
+
+fn last_whole_second() -> UnixNanos {
+    UnixNanos(UnixNanos::now().0 / SECOND as i64 * SECOND as i64)
+}
+
+pub fn day() {
+    let (scratches, end, mut random) =
+        ([Scratch::default(), Scratch::default()], last_whole_second(), Random(2));
+    let ([one, ten], days) = (&scratches, [1, 10]);
+    let idle = one.run("sleep 1d").start();
+    generated::write(&one.path("data"), Config::default().retention(), end, DAY_SECONDS);
+    let agent = serve(one, &idle, end);
+    report("a minute", 41, || top(one, &agent, any_minute(&mut random, end, 1), 60));
+    // It starts and ends inside an hour, as a range that someone types does.
+    report("the day", 7, || {
+        top(one, &agent, end.minus((DAY_SECONDS - 1) * SECOND), DAY_SECONDS - 2)
+    });
+    agent.stop();
+
+    // The agents' own seconds are left out of the copies.
+    one.shell("rm $(ls -t data/samples-* | head -n 1)");
+    (0..10).for_each(|days_back| copy_day(one, ten, days_back));
+    one.shell("sync");
+    let agents = [one, ten].map(|scratch| serve(scratch, &idle, end));
+    let [one, ten] = alternate(41, |index| {
+        top(&scratches[index], &agents[index], any_minute(&mut random, end, days[index]), 60).0
+    });
+    println!(
+        "Milliseconds for a minute: of ten days {ten}, of one day {one}. Ratio: {:.2}",
+        ten.median() / one.median()
+    );
+}
