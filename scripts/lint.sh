@@ -15,6 +15,9 @@ eslint --env browser profctl/web/*.js
 eslint --env node tests/workloads/*.js
 target/tools/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --target es2022 --module es2022 --typeRoots none profctl/web/*.js
 
+pyflakes3 docs/*.py
+mypy --strict --cache-dir target/lint docs/*.py
+
 cd tests/workloads
 cppcheck --quiet --error-exitcode=1 --enable=warning,portability --suppress=allocaCalled ./*.c ./*.cpp
 for source in *.rs; do

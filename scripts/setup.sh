@@ -83,8 +83,8 @@ test_tools() {
         say "installing clippy and rustfmt"
         rustup component add clippy rustfmt
     fi
-    packages bpftrace busybox-static chromium cpio cppcheck debuginfod dwz e2fsprogs g++ lld musl-tools nginx-light \
-        postgresql-15 procps pyflakes3 python3 qemu-system-x86 redis-server redis-tools shellcheck systemd tmux wrk xz-utils
+    packages bpftrace busybox-static chromium cpio cppcheck debuginfod dwz e2fsprogs g++ linux-perf lld musl-tools mypy nginx-light \
+        postgresql-15 procps protobuf-compiler pyflakes3 python3 python3-protobuf qemu-system-x86 redis-server redis-tools shellcheck systemd tmux wrk xz-utils
     command -v go >/dev/null || packages golang-go
     command -v npm >/dev/null || packages nodejs npm
     command -v javac >/dev/null || packages default-jdk-headless
@@ -103,7 +103,7 @@ test_tools() {
 }
 
 bench_tools() {
-    packages linux-perf time
+    packages time
     if [[ ! -x $tools/bin/probee ]]; then
         say "building profile-bee, to compare with (about ten minutes)"
         cargo install -q profile-bee --version 0.3.13 --locked --root "$tools"

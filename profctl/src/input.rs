@@ -1,18 +1,17 @@
 //! Where samples come from: the agent, or a file.
 
-use std::path::Path;
-
 use anyhow::{Result, bail};
 use profiler_agent::processes::host;
-use profiler_model::formats::capture::Capture;
+
 use profiler_model::time::{UnixNanos, format_duration};
 use profiler_model::{Coverage, Detail, Kind, Selection, Sink, Source, Totals};
 
 use crate::client::{self, Agent};
+use crate::file::{self, ProfileFile};
 
 pub enum Input {
     Agent(Box<Agent>),
-    File(Capture),
+    File(Box<ProfileFile>),
 }
 
 impl Source for Input {
@@ -25,22 +24,27 @@ impl Source for Input {
 }
 
 impl Input {
-    pub fn open(file: Option<&Path>, agent: &client::Flags) -> Result<Self> {
-        match file {
-            Some(path) => Capture::open(path).map(Self::File),
+    pub fn open(file: &file::Flags, agent: &client::Flags) -> Result<Self> {
+        match &file.input {
+            Some(path) => ProfileFile::open(path, file).map(|file| Self::File(file.into())),
+            None if file.event.is_some() || file.symfs.is_some() => {
+                bail!(crate::Usage("--event and --symfs are about a file; add -i FILE".into()))
+            }
             None => agent.connect().map(|agent| Self::Agent(agent.into())),
         }
     }
 
     /// From which a time like `+12.5s` counts.
     pub fn start(&self) -> Option<UnixNanos> {
-        if let Self::File(file) = self { file.start } else { None }
+        if let Self::File(file) = self { file.start() } else { None }
     }
 
     /// Those that can be asked for.
     pub fn kinds(&self) -> Result<Vec<Kind>> {
-        let Self::Agent(agent) = self else { return Ok(Kind::ALL.into()) };
-        let status = agent.status()?;
+        let status = match self {
+            Self::Agent(agent) => agent.status()?,
+            Self::File(file) => return Ok(file.kinds()),
+        };
         let recorded = [true, status.wait_threshold_ns > 0, !status.rules.is_empty()];
         Ok(Kind::ALL
             .into_iter()
@@ -66,7 +70,7 @@ impl Input {
             }
             Self::Agent(agent) => require_live_pids(selection)
                 .and_then(|()| why_agent_is_empty(agent, selection, coverage)),
-            Self::File(file) => Ok(match file.start.filter(|_| coverage.range.is_none()) {
+            Self::File(file) => Ok(match file.start().filter(|_| coverage.range.is_none()) {
                 Some(start) => format!(
                     "the file has no data for that range; it starts at {}, which is +0s",
                     start.local("%F %T %Z")

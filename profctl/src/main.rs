@@ -3,6 +3,7 @@
 mod calls;
 mod client;
 mod commands;
+mod file;
 mod func;
 mod input;
 mod output;
@@ -46,10 +47,12 @@ enum Command {
     Export(commands::export::Flags),
     /// Draw when the time was spent, a column for each second
     Heatmap(commands::heatmap::Flags),
-    /// Compare two captures or two ranges
+    /// Compare two files or two ranges
     Diff(commands::diff::Flags),
     /// Serve a page with a heat map and flame graphs
     Web(web::Flags),
+    /// Rank the edges between functions in a recording with branch stacks
+    Branches(commands::branches::Flags),
     /// Show the slow calls that the agent's rules have recorded
     Slow(commands::slow::Flags),
     /// Show the calls of a function that take longer than a threshold
@@ -115,6 +118,7 @@ fn run(Cli { command, agent, .. }: Cli) -> Result<ExitCode> {
     match command {
         Command::Record(flags) => return record::run(&flags),
         Command::Doctor(flags) => return commands::doctor::run(&flags, &agent),
+        Command::Branches(flags) => commands::branches::run(&flags, &agent),
         Command::Slow(flags) => commands::slow::run(&flags, &agent),
         Command::Funcslower(flags) => func::slower::run(&flags),
         Command::Functrace(flags) => func::trace::run(&flags),

@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use profiler_model::formats::Format;
 
 use crate::Usage;
@@ -65,6 +67,24 @@ impl Output {
         }
         output.file = Some(file);
         Ok(output)
+    }
+
+    /// A name that ends in `.gz` gets what it says.
+    pub fn write_as(
+        self,
+        format: Format,
+        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        if format.is_packed()
+            || !self.path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gz"))
+        {
+            return self.write(fill);
+        }
+        self.write(|out| {
+            let mut gzip = GzEncoder::new(out, Compression::default());
+            write_through(&mut gzip, fill)?;
+            Ok(gzip.try_finish()?)
+        })
     }
 
     pub fn write(mut self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {

@@ -1,24 +1,23 @@
 //! The flags that choose samples.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use profiler_model::time::{UnixNanos, nanos, parse_duration, parse_time};
+use profiler_model::time::{nanos, parse_duration, parse_time};
 use profiler_model::{Kind, Selection};
 
 use crate::input::Input;
 use crate::output::Output;
-use crate::{Usage, client, one_of};
+use crate::{Usage, client, file, one_of};
 
 #[derive(clap::Args, Clone)]
 #[group(id = "selection")]
 #[command(next_help_heading = "Selection")]
 pub struct Flags {
-    /// Read this capture, and not the agent. A time like +12.5s then counts from its start
-    #[arg(short, long, value_name = "FILE")]
-    input: Option<PathBuf>,
+    #[command(flatten)]
+    file: file::Flags,
     /// All threads of this process. Like the other selectors, it can be repeated
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
     pids: Vec<u32>,
@@ -62,20 +61,24 @@ pub struct Flags {
 
 impl Flags {
     pub fn open(&self, agent: &client::Flags) -> Result<(Input, Selection)> {
-        let input = Input::open(self.input.as_deref(), agent)?;
+        let input = Input::open(&self.file, agent)?;
         let selection = self.selection(&input)?;
         Ok((input, selection))
     }
 
     /// Relative times count from now, so a live view calls this again for each query.
     pub fn selection(&self, input: &Input) -> Result<Selection> {
-        self.resolve(input.start()).map_err(|error| Usage(format!("{error:#}")).into())
+        self.resolve(input).map_err(|error| Usage(format!("{error:#}")).into())
     }
 
     pub fn output(&self, path: &Path) -> Result<Output> {
         let inode = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let is_input =
-            self.input.as_deref().and_then(inode).is_some_and(|input| inode(path) == Some(input));
+        let is_input = self
+            .file
+            .input
+            .as_deref()
+            .and_then(inode)
+            .is_some_and(|input| inode(path) == Some(input));
         ensure!(
             !is_input,
             Usage(format!("{} is also the input; choose another path with -o", path.display()))
@@ -92,22 +95,24 @@ impl Flags {
     }
 
     pub fn with_file(&self, path: &Path) -> Self {
-        Self { input: Some(path.into()), ..self.clone() }
+        Self { file: file::Flags { input: Some(path.into()), ..self.file.clone() }, ..self.clone() }
     }
 
-    fn resolve(&self, file_start: Option<UnixNanos>) -> Result<Selection> {
+    fn resolve(&self, input: &Input) -> Result<Selection> {
         let Self { pids, tids, comms, cgroups, units, containers, kind, focus, ignore, .. } =
             self.clone();
         let now = jiff::ZonedDateTime::now();
-        let parse = |text: &str| match text.trim().strip_prefix('+') {
-            Some(offset) => Ok(file_start
+        let parse = |text: &str| {
+            match text.trim().strip_prefix('+') {
+            Some(offset) => Ok(input.start()
                 .with_context(|| {
                     format!(
-                        "{text} counts from the start of a file; add -i, or write a time like 5m"
+                        "{text} counts from the start of a file that has times; give one with -i, or write a time like 5m"
                     )
                 })?
                 .plus(nanos(parse_duration(offset)?))),
             None => parse_time(text, &now),
+        }
         };
         let kind = kind.unwrap_or_default();
         let time = |text: &Option<String>| text.as_deref().map(parse).transpose();

@@ -1,11 +1,11 @@
 // The page. All of its state is in the address's fragment, so a view can be bookmarked and gone back to.
 import { drawFlame } from './flame.js';
-import { change, clock, duration, localTime } from './format.js';
+import { change, clock, duration, localTime, weighBy } from './format.js';
 import { Heatmap } from './heatmap.js';
 
 /**
  * @typedef {{pid: number | null, name: string, ns: number}} Target
- * @typedef {import('./heatmap.js').Timeline & {is_file: boolean, targets: Target[]}} Timeline
+ * @typedef {import('./heatmap.js').Timeline & {is_file: boolean, event: string, problem: string, targets: Target[]}} Timeline
  * @typedef {{name: string, kernel: boolean, self: number[], total: number[]}} Row
  * @typedef {{summary: string, lost: number, advice: string[], nodes: import('./flame.js').Node[], rows: Row[]}} Profile
  * @typedef {Record<string, string | number | boolean | null | undefined>} Parameters
@@ -143,13 +143,14 @@ async function refresh() {
     const timeline = await timelineAt(address('timeline', period()));
     if (asked !== location.hash) return;
     if (!timeline.is_file && !state().has('end')) return go({ end: Date.now() }, false);
+    weighBy(timeline.event);
     showControls(timeline);
     heatmap.show(timeline, [range('range'), range('before')]);
     const [before_from, before_until] = range('before') ?? [];
     const profile = await profileAt(address('profile', { ...chosenTime(), before_from, before_until, inverted: state().has('inverted') }));
     if (asked !== location.hash) return;
     showProfile(profile);
-    showProblem(profile.advice.join('\n'));
+    showProblem([timeline.problem, ...profile.advice].filter(Boolean).join('\n'));
   } catch (error) {
     showProblem(error instanceof Error ? error.message : String(error));
   }

@@ -1,7 +1,16 @@
 // Times and durations as text.
 
+/** What weights count in place of nanoseconds, as in `cycles`. */
+let event = '';
+
+/** @param {string} name */
+export function weighBy(name) {
+  event = name;
+}
+
 /** @param {number} ns */
 export function duration(ns) {
+  if (event) return `${Math.round(ns).toLocaleString()} ${event}`;
   const [size, unit] = ns >= 1e9 ? [1e9, 's'] : ns >= 1e6 ? [1e6, 'ms'] : [1e3, 'µs'];
   return ns === 0 ? '0' : `${Number((ns / size).toPrecision(3))} ${unit}`;
 }

@@ -222,6 +222,7 @@ impl Config {
             },
             unwind: self.unwind,
             names_late: false,
+            branches: false,
             kernel_table_bytes: self.kernel_table_memory.as_u64(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
         }

@@ -14,6 +14,7 @@ pub mod history;
 #[allow(unsafe_code)]
 pub mod kernel;
 pub mod logging;
+pub mod perf_data;
 pub mod pipeline;
 pub mod probes;
 pub mod processes;

@@ -19,7 +19,7 @@ pub mod views;
 mod examples;
 
 pub use dictionary::{Dictionary, Interned, Text};
-pub use sample::{Block, Call, Coverage, Kind, Labels, Sample, Weight};
+pub use sample::{Block, Branch, Call, Coverage, Kind, Labels, Sample, Weight};
 pub use selection::{Filter, Selection};
 pub use source::{Detail, Sink, Source};
 pub use stack::{Frame, FrameKind, Line, Module, Outcome, Stack};

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Range};
+use std::sync::Arc;
 
 use crate::time::{UnixNanos, format_duration};
-use crate::{Interned, Stack, Text};
+use crate::{Frame, Interned, Stack, Text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -44,17 +45,6 @@ impl Kind {
             Self::OffCpu => "waits",
             Self::Call => "calls",
         }
-    }
-
-    /// As in "100 samples, 1.01 s of CPU time".
-    pub fn describe(self, sum: Weight) -> String {
-        format!(
-            "{} {}, {} of {}",
-            sum.count,
-            self.things(),
-            format_duration(sum.nanos),
-            self.quantity()
-        )
     }
 
     /// The key in [`Coverage::lost`]: `ring_full` for CPU samples, else as in `off-cpu:ring_full`.
@@ -135,10 +125,30 @@ pub struct Sample {
     pub stack: Interned<Stack>,
     pub weight: Weight,
     /// Of a single call.
-    pub call: Option<std::sync::Arc<Call>>,
+    pub call: Option<Arc<Call>>,
+    /// The last that the CPU took, the latest first.
+    pub branches: Option<Arc<Vec<Branch>>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Branch {
+    pub from: Interned<Frame>,
+    pub to: Interned<Frame>,
+    pub mispredicted: bool,
+    /// Since the branch before. 0 when unknown.
+    pub cycles: u32,
 }
 
 impl Sample {
+    /// Of CPU time, with no time of its own.
+    pub fn new(labels: Interned<Labels>, stack: Interned<Stack>, weight: Weight) -> Self {
+        Self { time: None, kind: Kind::Cpu, labels, stack, weight, call: None, branches: None }
+    }
+
+    pub fn branches(&self) -> &[Branch] {
+        self.branches.as_deref().map_or(&[], Vec::as_slice)
+    }
+
     /// A total has no time, and so is inside any range.
     pub fn within(&self, range: &Range<UnixNanos>) -> Option<Self> {
         let Some(time) = self.time else { return Some(self.clone()) };
@@ -158,11 +168,38 @@ pub struct Coverage {
     pub period_ns: u64,
     /// How finely time is told apart, at the coarsest. 0 is exact.
     pub resolution_ns: u64,
+    /// What the weights count in place of nanoseconds, as in `cycles`. Only a file has such.
+    pub event: Text,
     /// By reason.
     pub lost: BTreeMap<String, u64>,
 }
 
 impl Coverage {
+    /// The event of a file whose samples have no weights.
+    pub const SAMPLES: &str = "samples";
+
+    /// A weight, in the unit that suits.
+    pub fn amount(&self, weight: u64) -> String {
+        if self.event.is_empty() { format_duration(weight) } else { weight.to_string() }
+    }
+
+    /// As in "100 samples, 1.01 s of CPU time".
+    pub fn describe(&self, kind: Kind, sum: Weight) -> String {
+        match &*self.event {
+            "" => format!(
+                "{} {}, {} of {}",
+                sum.count,
+                kind.things(),
+                format_duration(sum.nanos),
+                kind.quantity()
+            ),
+            Self::SAMPLES => format!("{} samples", sum.count),
+            event => {
+                format!("{} samples, {} {}", sum.count, sum.nanos, crate::text::printable(event))
+            }
+        }
+    }
+
     pub fn of(range: Range<UnixNanos>, period_ns: u64) -> Self {
         let covered_ns = range.end.since(range.start);
         Self { range: Some(range), covered_ns, period_ns, ..Self::default() }
@@ -175,6 +212,9 @@ impl Coverage {
         };
         self.covered_ns = self.covered_ns.saturating_add(other.covered_ns);
         self.resolution_ns = self.resolution_ns.max(other.resolution_ns);
+        if !other.event.is_empty() {
+            self.event = other.event.clone();
+        }
         if other.period_ns != 0 {
             self.period_ns = other.period_ns;
         }
@@ -191,7 +231,7 @@ impl Coverage {
 
     /// For a further block of the same time, which must not count twice.
     pub fn without_amounts(&self) -> Self {
-        Self { covered_ns: 0, lost: BTreeMap::new(), range: self.range.clone(), ..*self }
+        Self { covered_ns: 0, lost: BTreeMap::new(), ..self.clone() }
     }
 
     /// The part inside `wanted`, if any. Losses and totals have no time of their own, so they all stay.

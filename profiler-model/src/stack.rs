@@ -31,6 +31,27 @@ pub enum FrameKind {
 impl FrameKind {
     /// In the order of their numbers on the wire and on disk.
     pub const ALL: [Self; 4] = [Self::Native, Self::Kernel, Self::Jit, Self::Interpreted];
+
+    /// For formats that tell it only by the module's name, as perf or this profiler spells it.
+    pub fn of_module(path: &str) -> Self {
+        const IN_USER_SPACE: [&str; 8] =
+            ["[vdso", "[vsyscall", "[vvar", "[uprobes", "[heap", "[stack", "[anon", "[unknown"];
+        let name = path.rsplit('/').next().unwrap_or_default();
+        match path {
+            "[jit]" | "[node]" | "[java]" => Self::Jit,
+            "[python]" => Self::Interpreted,
+            _ if name.starts_with("perf-") && name.ends_with(".map") => Self::Jit,
+            _ if path.starts_with('[')
+                && !IN_USER_SPACE.iter().any(|start| path.starts_with(start)) =>
+            {
+                Self::Kernel
+            }
+            _ if name.starts_with("vmlinux") || name.ends_with(".ko") || name.contains(".ko.") => {
+                Self::Kernel
+            }
+            _ => Self::Native,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -61,7 +82,11 @@ impl Frame {
 
     /// What stands for the frame when it has no name.
     pub fn placeholder(&self) -> Cow<'static, str> {
-        match self.module.as_ref().filter(|_| self.kind == FrameKind::Native) {
+        match self
+            .module
+            .as_ref()
+            .filter(|_| matches!(self.kind, FrameKind::Native | FrameKind::Kernel))
+        {
             Some(module) => format!("{}+{:#x}", module.file_name(), self.address).into(),
             None => "[unknown]".into(),
         }
@@ -129,4 +154,13 @@ impl Stack {
     /// The leaf of each wait is one of these two.
     pub const ASLEEP: &str = "[asleep]";
     pub const RUNNABLE: &str = "[runnable]";
+
+    /// Takes the frames of a format that shows an incomplete stack by the name of its root.
+    pub fn from_names(leaf_first: &mut Vec<Interned<Frame>>) -> Self {
+        let is_mark = |root: &mut Interned<Frame>| {
+            root.lines.first().is_some_and(|line| &*line.function == Self::INCOMPLETE)
+        };
+        let outcome = leaf_first.pop_if(is_mark).map_or(Outcome::Whole, |_| Outcome::Unsupported);
+        Self { frames: leaf_first.drain(..).collect(), outcome }
+    }
 }

@@ -32,8 +32,14 @@ impl UnixNanos {
         Timestamp::from_nanosecond(self.0.into()).expect("jiff's range is wider than 64 bits")
     }
 
-    /// In the local time zone, by a `strftime` format.
+    /// In the local time zone, by a `strftime` format. perf's times count from its machine's boot,
+    /// and are shown as perf shows them.
     pub fn local(self, format: &str) -> String {
+        const LONGEST_UPTIME: UnixNanos = UnixNanos(20 * 365 * 86_400 * 1_000_000_000);
+        if (Self(0)..LONGEST_UPTIME).contains(&self) {
+            let decimals = if format.contains("%.6f") { 6 } else { 3 };
+            return format!("{:.decimals$}s", self.0 as f64 / 1e9);
+        }
         self.timestamp()
             .to_zoned_datetime(jiff::tz::TimeZone::system())
             .strftime(format)

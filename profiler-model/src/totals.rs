@@ -46,7 +46,9 @@ impl Totals {
     }
 
     pub fn describe(&self) -> String {
-        let parts = Vec::from_iter(self.sums().into_iter().map(|(kind, sum)| kind.describe(sum)));
+        let parts = Vec::from_iter(
+            self.sums().into_iter().map(|(kind, sum)| self.coverage.describe(kind, sum)),
+        );
         if parts.is_empty() { "No samples".into() } else { parts.join(" and ") }
     }
 
@@ -59,14 +61,8 @@ impl Totals {
     }
 
     pub fn into_block(self) -> Block {
-        let sample = |((kind, labels, stack), weight)| Sample {
-            time: None,
-            call: None,
-            kind,
-            labels,
-            stack,
-            weight,
-        };
+        let sample =
+            |((kind, labels, stack), weight)| Sample { kind, ..Sample::new(labels, stack, weight) };
         Block { samples: self.weights.into_iter().map(sample).collect(), coverage: self.coverage }
     }
 }

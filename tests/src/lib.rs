@@ -29,22 +29,30 @@ pub fn built(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built; run the tests with `make test`"))
 }
 
-/// A program from conda-forge, which `make test` installs only where micromamba is.
-pub fn optional_tool(path: &str) -> Option<PathBuf> {
-    let tool = Some(project().join("target/tools").join(path)).filter(|tool| tool.exists());
-    if tool.is_none() {
-        assert!(
-            std::env::var_os("CI").is_none(),
-            "{path} is missing, and CI needs it; install micromamba"
-        );
+/// What a test needs and `make test` cannot always provide. In CI its absence is a failure.
+fn optional(path: Option<PathBuf>, what: &str, remedy: &str) -> Option<PathBuf> {
+    let found = path.filter(|path| path.exists());
+    if found.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "{what} is missing, and CI needs it; {remedy}");
         // Written past the test runner's capture, so that it is seen.
         std::io::Write::write_all(
             &mut std::io::stderr(),
-            format!("(skipped {path}: it takes micromamba) ").as_bytes(),
+            format!("(skipped {what}: {remedy}) ").as_bytes(),
         )
         .unwrap();
     }
-    tool
+    found
+}
+
+/// A program from conda-forge, which `make test` installs only where micromamba is.
+pub fn optional_tool(path: &str) -> Option<PathBuf> {
+    optional(Some(project().join("target/tools").join(path)), path, "install micromamba")
+}
+
+/// A directory of other projects' recordings. `docs/testing.md` says which.
+pub fn outside_recordings(directory: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("RECORDINGS").map(|root| project().join(root).join(directory));
+    optional(path, &format!("the outside recordings in {directory}"), "set RECORDINGS")
 }
 
 /// Polls until `attempt` gives a value. The limit is only there to turn a hang into a failure.

@@ -15,6 +15,7 @@ pub struct Sample {
     pub places: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub count: i64,
+    pub weight: i64,
 }
 
 /// Fails if any string is not UTF-8, or if ids do not run from 1.
@@ -42,6 +43,7 @@ pub fn read(path: impl AsRef<Path>) -> Vec<Sample> {
                 .collect(),
             labels: sample.label.iter().map(|label| (text(label.key), text(label.str))).collect(),
             count: sample.value[0],
+            weight: sample.value[1],
         }
     };
     profile.sample.iter().map(sample).collect()

@@ -9,7 +9,7 @@ use profiler_model::formats::svg;
 use profiler_model::time::format_duration;
 use profiler_model::views::diff::{Change, Normalization, changes};
 use profiler_model::views::top::Order;
-use profiler_model::{Detail, Totals};
+use profiler_model::{Coverage, Detail, Totals};
 use serde_json::json;
 
 use crate::table::{self, Align, Format};
@@ -17,13 +17,13 @@ use crate::{client, input, one_of, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// A capture, or a range FROM..TO such as 10m..5m
+    /// A file, or a range FROM..TO such as 10m..5m
     before: String,
     /// The same
     after: String,
-    /// Scale BEFORE to the covered time of AFTER, to its total, or not at all
-    #[arg(long, default_value = "time", ignore_case = true, value_parser = one_of(&Normalization::ALL, Normalization::name))]
-    normalize: Normalization,
+    /// Scale BEFORE to the covered time of AFTER, to its total, or not at all [default: time, if both have one]
+    #[arg(long, ignore_case = true, value_parser = one_of(&Normalization::ALL, Normalization::name))]
+    normalize: Option<Normalization>,
     /// The process on that side, for one that has been restarted
     #[arg(long, value_name = "PID")]
     before_pid: Option<u32>,
@@ -69,7 +69,20 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let output = flags.output.as_deref().map(|path| flags.selection.output(path)).transpose()?;
     let before = flags.side(&flags.before, flags.before_pid, agent).context("BEFORE")?;
     let after = flags.side(&flags.after, flags.after_pid, agent).context("AFTER")?;
-    let scale = flags.normalize.scale(&before, &after)?;
+    let [was, is] = [&before, &after].map(|side| {
+        Some(&*side.coverage.event).filter(|event| !event.is_empty()).unwrap_or("time")
+    });
+    anyhow::ensure!(
+        was == is,
+        "BEFORE counts {was} and AFTER counts {is}; export both as folded stacks, and compare those"
+    );
+    let has_times = before.coverage.covered_ns > 0 && after.coverage.covered_ns > 0;
+    let normalization = flags.normalize.unwrap_or(if has_times {
+        Normalization::Time
+    } else {
+        Normalization::None
+    });
+    let scale = normalization.scale(&before, &after)?;
     if let Some(output) = output {
         output.write(|out| {
             svg::write_difference(
@@ -86,16 +99,21 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     }
     let mut rows = changes([&before, &after], scale, flags.sort);
     rows.truncate(flags.table.row_limit(flags.rows));
-    print([&before, &after], scale, &rows, flags)
+    print([&before, &after], (normalization, scale), &rows, flags)
 }
 
-fn print(sides: [&Totals; 2], scale: f64, rows: &[Change], flags: &Flags) -> Result<()> {
+fn print(
+    sides: [&Totals; 2],
+    (normalization, scale): (Normalization, f64),
+    rows: &[Change],
+    flags: &Flags,
+) -> Result<()> {
     match flags.table.format {
         Format::Json => {
             let [before, after] = sides.map(|side| json!({"samples": side.sum().count, "total_ns": side.sum().nanos, "covered_ns": side.coverage.covered_ns, "resolution_ns": side.coverage.resolution_ns}));
             let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "before_self_ns": row.own[0], "after_self_ns": row.own[1], "before_total_ns": row.total[0], "after_total_ns": row.total[1]});
             table::print_json(
-                &json!({"before": before, "after": after, "scale": scale, "rows": Vec::from_iter(rows.iter().map(row))}),
+                &json!({"before": before, "after": after, "scale": scale, "event": Some(&*sides[1].coverage.event).filter(|event| !event.is_empty()), "rows": Vec::from_iter(rows.iter().map(row))}),
             )
         }
         Format::Csv => {
@@ -120,7 +138,7 @@ fn print(sides: [&Totals; 2], scale: f64, rows: &[Change], flags: &Flags) -> Res
             let [before, after] = sides.map(|side| {
                 format!("{} in {}", side.describe(), format_duration(side.coverage.covered_ns))
             });
-            let (how, measure) = (flags.normalize.name(), flags.sort.name());
+            let (how, measure) = (normalization.name(), flags.sort.name());
             writeln!(
                 std::io::stdout(),
                 "Before: {before}\nAfter:  {after}\nBelow is {measure} time, with BEFORE scaled by {scale:.3} (--normalize {how}).\n"
@@ -128,18 +146,20 @@ fn print(sides: [&Totals; 2], scale: f64, rows: &[Change], flags: &Flags) -> Res
             let header = ["BEFORE", "AFTER", "CHANGE", "", "FUNCTION"].map(String::from);
             table::print_columns(
                 Align::Right,
-                [header].into_iter().chain(rows.iter().map(|row| cells(row, flags.sort))),
+                [header]
+                    .into_iter()
+                    .chain(rows.iter().map(|row| cells(row, flags.sort, &sides[1].coverage))),
             )
         }
     }
 }
 
-fn cells(row: &Change, order: Order) -> [String; 5] {
+fn cells(row: &Change, order: Order, coverage: &Coverage) -> [String; 5] {
     let [before, after] = if order == Order::Own { row.own } else { row.total };
     let change = format!(
         "{}{}",
         if after < before { "-" } else { "+" },
-        format_duration(before.abs_diff(after))
+        coverage.amount(before.abs_diff(after))
     );
     let ratio = match (before, after) {
         (0, 0) => String::new(),
@@ -148,8 +168,8 @@ fn cells(row: &Change, order: Order) -> [String; 5] {
         _ => format!("x{:.2}", after as f64 / before as f64),
     };
     [
-        format_duration(before),
-        format_duration(after),
+        coverage.amount(before),
+        coverage.amount(after),
         change,
         ratio,
         format!("{}{}", row.name, if row.in_kernel { KERNEL_SUFFIX } else { "" }),

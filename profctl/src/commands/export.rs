@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use profiler_model::formats::{Format, capture};
+use profiler_model::formats::{Format, TimedFormat};
 use profiler_model::views::top::{Grouping, Order, rows};
 use profiler_model::{Coverage, Detail, Selection, Sink, Source};
 
@@ -27,14 +27,16 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let format = output::format_of(&flags.output, flags.format)?;
     let output = flags.selection.output(&flags.output)?;
     let (input, selection) = flags.selection.open(agent)?;
-    let Format::Totals(format) = format else {
-        return output.write(|out| {
-            capture::write(out, |sink| {
-                copy(&input, &selection, flags.selection.names_a_kind(), sink)
-            })
-        });
+    let totals_format = match format {
+        Format::Totals(format) => format,
+        Format::Timed(timed) => {
+            let one_kind = flags.selection.names_a_kind() || timed != TimedFormat::Capture;
+            return output.write_as(format, |out| {
+                timed.write("Profile", out, |sink| copy(&input, &selection, one_kind, sink))
+            });
+        }
     };
-    let totals = input.some_totals(&selection, format.needs())?;
+    let totals = input.some_totals(&selection, totals_format.needs())?;
     let title = match &rows(&totals, Grouping::Process, Order::Own)[..] {
         _ if selection.is_long() => "Profile".into(),
         [only] => only.name.clone(),
@@ -42,7 +44,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     };
     input::note_gaps(&selection, &totals.coverage);
     input::advise(&totals);
-    output.write(|out| format.write(&totals, &title, out))
+    output.write_as(format, |out| totals_format.write(&totals, &title, out))
 }
 
 /// A capture holds every kind of sample, unless one was asked for.
@@ -51,7 +53,11 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
     let (mut coverage, mut count) = (Coverage::default(), 0);
     for (pass, kind) in kinds.into_iter().enumerate() {
         // Each pass gets the range that the first one found, although time has moved on.
-        let found = coverage.range.clone().map(|range| (Some(range.start), Some(range.end)));
+        let found = coverage
+            .range
+            .clone()
+            .filter(|_| matches!(input, Input::Agent(_)))
+            .map(|range| (Some(range.start), Some(range.end)));
         let (since, until) = found.unwrap_or((selection.since, selection.until));
         input.read(
             &Selection { kind, since, until, ..selection.clone() },
@@ -59,7 +65,10 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
             &mut |mut block| {
                 // The time is covered once, however many kinds it has.
                 if pass > 0 {
-                    block.coverage = Coverage { lost: block.coverage.lost, ..Coverage::default() };
+                    let of_totals =
+                        Some(block.coverage.without_amounts()).filter(Coverage::is_coarse);
+                    block.coverage =
+                        Coverage { lost: block.coverage.lost, ..of_totals.unwrap_or_default() };
                 }
                 coverage.add(&block.coverage);
                 count += block.samples.len();

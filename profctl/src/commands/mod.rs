@@ -1,5 +1,6 @@
 //! The commands that fit in one file each.
 
+pub mod branches;
 pub mod diff;
 pub mod doctor;
 pub mod export;

@@ -18,7 +18,7 @@ use profiler_agent::pipeline::{
 };
 use profiler_agent::processes::host;
 use profiler_model::Totals;
-use profiler_model::formats::{Format, capture};
+use profiler_model::formats::Format;
 use profiler_model::time::parse_duration;
 
 use self::runtime_flags::RuntimeFlags;
@@ -62,6 +62,9 @@ pub struct Flags {
     /// Record waits as well as CPU time. Flame graphs then count microseconds
     #[arg(long)]
     off_cpu: bool,
+    /// Sample cycles with the CPU's last calls and returns, for `profctl branches`. Stacks then go by frame pointers
+    #[arg(long, conflicts_with = "off_cpu")]
+    branches: bool,
     /// The shortest wait to record
     #[arg(long, value_name = "DURATION", default_value = "1ms", requires = "off_cpu", value_parser = parse_duration)]
     min_wait: Duration,
@@ -95,6 +98,7 @@ impl Flags {
                 cgroups: self.cgroups.clone(),
             },
             unwind: self.unwind,
+            branches: self.branches,
             names_late: true,
             waits: self.off_cpu.then_some(WaitOptions {
                 threshold: self.min_wait,
@@ -125,7 +129,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let open = |path: &PathBuf| Ok((output::format_of(path, flags.format)?, Output::open(path)?));
     let outputs = flags.outputs.iter().map(open).collect::<Result<Vec<_>>>()?;
 
-    let keeps_times = outputs.iter().any(|(format, _)| *format == Format::Capture);
+    let keeps_times = outputs.iter().any(|(format, _)| matches!(format, Format::Timed(_)));
     let (blocks, received) = mpsc::channel();
     let gatherer = std::thread::spawn(move || {
         if keeps_times {
@@ -152,6 +156,9 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let statistics = collector.stop()?;
     let Ok(mut blocks) = gatherer.join() else { bail!("the samples could not be added up") };
 
+    if flags.branches {
+        blocks.iter_mut().for_each(|block| block.coverage.event = "cycles".into());
+    }
     collector.jit.lock().name_late(&mut blocks);
     let totals = Totals::from_iter(blocks.iter().cloned());
     runtime_flags.iter().for_each(|flags| flags.tidy(&statistics.started));
@@ -173,11 +180,10 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let written: Vec<_> = outputs
         .into_iter()
         .map(|(format, output)| {
-            output.write(|out| match format {
+            output.write_as(format, |out| match format {
                 Format::Totals(format) => format.write(&totals, &flags.title(), out),
-                Format::Capture => {
-                    capture::write(out, |sink| blocks.iter().cloned().try_for_each(sink))
-                }
+                Format::Timed(format) => format
+                    .write(&flags.title(), out, |sink| blocks.iter().cloned().try_for_each(sink)),
             })
         })
         .collect();

@@ -20,17 +20,20 @@ pub struct Report {
 impl Report {
     pub fn summary(&self) -> String {
         let Table { sum, coverage, .. } = &self.table;
-        let mut text = self.kind.describe(*sum);
+        let mut text = coverage.describe(self.kind, *sum);
         if let Some(range) = &coverage.range {
             let things = if self.kind == Kind::Cpu { "CPUs" } else { "threads" };
             let cpus = sum.nanos as f64 / coverage.covered_ns.max(1) as f64;
             let is_today = range.start.local("%F") == UnixNanos::now().local("%F");
             let [from, until] = [range.start, range.end]
                 .map(|time| time.local(if is_today { "%T" } else { "%F %T" }));
-            text += &format!(
-                " in {} ({cpus:.2} {things}), {from} to {until}",
-                format_duration(coverage.covered_ns)
-            );
+            let load = if coverage.event.is_empty() {
+                format!(" ({cpus:.2} {things})")
+            } else {
+                String::new()
+            };
+            text +=
+                &format!(" in {}{load}, {from} to {until}", format_duration(coverage.covered_ns));
         }
         if coverage.is_coarse() {
             text += &format!(", from {}", crate::input::totals_by(coverage));
@@ -48,9 +51,9 @@ impl Report {
         let [own, total] = [row.own, row.total];
         [
             share(own),
-            format_duration(own.nanos),
+            self.table.coverage.amount(own.nanos),
             share(total),
-            format_duration(total.nanos),
+            self.table.coverage.amount(total.nanos),
             format!("{}{suffix}", row.name),
         ]
     }
@@ -73,28 +76,40 @@ impl Report {
                         .map(|number| number.to_string());
                     [name.clone(), a, b, c, d, in_kernel.to_string()]
                 };
+                let [own, total] = self.weight_names();
                 table::print_csv(
-                    ["name", "self_samples", "total_samples", "self_ns", "total_ns", "kernel"],
+                    ["name", "self_samples", "total_samples", own, total, "kernel"],
                     self.table.rows.iter().map(cells),
                 )
             }
         }
     }
 
+    /// A name carries its unit, and a period of cycles is no time.
+    fn weight_names(&self) -> [&'static str; 2] {
+        if self.table.coverage.event.is_empty() {
+            ["self_ns", "total_ns"]
+        } else {
+            ["self_period", "total_period"]
+        }
+    }
+
     fn as_json(&self) -> serde_json::Value {
+        let [own, total] = self.weight_names();
         let row = |row: &Row| {
             json!({
                 "name": row.name,
                 "self_samples": row.own.count,
                 "total_samples": row.total.count,
-                "self_ns": row.own.nanos,
-                "total_ns": row.total.nanos,
+                own: row.own.nanos,
+                total: row.total.nanos,
                 "kernel": row.in_kernel,
             })
         };
         let range = self.table.coverage.range.as_ref();
         json!({
             "kind": self.kind.name(),
+            "event": Some(&*self.table.coverage.event).filter(|event| !event.is_empty()),
             "from": range.map(|range| range.start),
             "until": range.map(|range| range.end),
             "covered_ns": self.table.coverage.covered_ns,

@@ -80,7 +80,13 @@ fn answer(make: fn(&Input, &Parameters) -> Result<Vec<u8>>) -> MethodRouter<Arc<
 fn timeline(input: &Input, parameters: &Parameters) -> Result<Vec<u8>> {
     let selection = parameters.chosen();
     let mut map = Heatmap::default();
-    input.read(&selection, Detail::Times, &mut |block| map.add(&block))?;
+    // A file with no times, or with too long a range, still has a flame graph.
+    let drawn = input.read(&selection, Detail::Times, &mut |block| map.add(&block));
+    let problem = match (drawn, input) {
+        (Err(error), Input::File(_)) => format!("No heat map: {error:#}"),
+        (drawn, _) => drawn.map(|()| String::new())?,
+    };
+    let seconds = if problem.is_empty() { map.seconds() } else { 0..0 };
     let kinds = input.kinds()?;
     let mut slow = Vec::new();
     if kinds.contains(&Kind::Call) {
@@ -99,10 +105,12 @@ fn timeline(input: &Input, parameters: &Parameters) -> Result<Vec<u8>> {
     let everything = input
         .totals(&Selection { pids: Vec::new(), units: Vec::new(), ..selection }, Detail::Labels)?;
     Ok(serde_json::to_vec(&json!({
+        "event": &*map.coverage.event,
         "is_file": matches!(input, Input::File(_)),
-        "from": map.seconds().start * 1000,
+        "problem": problem,
+        "from": seconds.start * 1000,
         "cell_ms": CELL_NS / 1_000_000,
-        "columns": Vec::from_iter(map.seconds().map(|second| map.column(second).to_vec())),
+        "columns": Vec::from_iter(seconds.map(|second| map.column(second).to_vec())),
         "calls": Vec::from_iter(slow.iter().map(call)),
         "targets": targets(&everything),
     }))?)

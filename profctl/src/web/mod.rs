@@ -4,7 +4,7 @@ mod api;
 mod guard;
 
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
@@ -15,7 +15,7 @@ use axum::routing::get;
 
 use self::guard::Guard;
 use crate::input::Input;
-use crate::{Usage, client};
+use crate::{Usage, client, file};
 
 const ASSETS: [(&str, &str, &str); 6] = [
     ("/", "text/html; charset=utf-8", include_str!("../../web/index.html")),
@@ -28,9 +28,8 @@ const ASSETS: [(&str, &str, &str); 6] = [
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Show this capture, and not the agent's samples
-    #[arg(short, long, value_name = "FILE")]
-    input: Option<PathBuf>,
+    #[command(flatten)]
+    file: file::Flags,
     /// A loopback address. Port 0 takes any that is free
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
@@ -44,7 +43,11 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
             "{address} is not on loopback, and the page has no TLS; forward a port with `ssh -L`"
         ))
     );
-    let input = Arc::new(Input::open(flags.input.as_deref(), agent)?);
+    // The page asks again with each click.
+    let input = Arc::new(match Input::open(&flags.file, agent)? {
+        Input::File(file) => Input::File(file.into_capture()?.into()),
+        agent => agent,
+    });
     let listener = TcpListener::bind(address).map_err(|error| {
         anyhow!("cannot listen on {address}: {error}; choose another with --listen")
     })?;

@@ -70,7 +70,11 @@ pub struct Root(File);
 
 impl Root {
     pub fn of(tid: u32) -> Option<Self> {
-        open_path(format!("/proc/{tid}/root")).map(Self)
+        Self::at(format!("/proc/{tid}/root").as_ref())
+    }
+
+    pub fn at(directory: &Path) -> Option<Self> {
+        open_path(directory).map(Self)
     }
 
     /// Neither the path nor any link in it can lead outside.

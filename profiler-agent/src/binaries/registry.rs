@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::num::NonZero;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,11 @@ enum Source {
         described: Described,
         identity: Identity,
         origin: Mutex<Origin>,
+    },
+    /// Of a recording: where it is on this machine, and the directory that stands for `/`.
+    Recorded {
+        file: PathBuf,
+        root: PathBuf,
     },
     /// Held for as long as the binary lives.
     Fixed(Arc<Handle>),
@@ -138,6 +143,14 @@ impl Binaries {
         binary
     }
 
+    /// `path` is as it was recorded. Without a `file` its frames have no names.
+    pub fn recorded(&self, path: &Path, file: Option<PathBuf>, root: PathBuf) -> Arc<Binary> {
+        let last_id = &mut lock(&self.state).last_id;
+        *last_id += 1;
+        let source = file.map_or(Source::Unreachable, |file| Source::Recorded { file, root });
+        Arc::new(Binary { id: BinaryId(*last_id), path: path.into(), source })
+    }
+
     /// Notes that a sample has hit the file, so that it can be read for the next few seconds.
     pub fn keep_reachable(&self, binary: &Binary, seen_in: Origin) {
         if let Source::Mapped { origin, .. } = &binary.source {
@@ -152,13 +165,17 @@ impl Binaries {
 
     /// Call this soon after [`Self::open`].
     pub fn root(&self, binary: &Binary) -> Option<Arc<Root>> {
-        lock(&self.state).open.peek(&binary.id)?.root.clone()
+        match &binary.source {
+            Source::Recorded { root, .. } => Root::at(root).map(Arc::new),
+            _ => lock(&self.state).open.peek(&binary.id)?.root.clone(),
+        }
     }
 
     fn handle(&self, binary: &Binary) -> Option<Arc<Handle>> {
         let (described, identity, origin) = match &binary.source {
             Source::Mapped { described, identity, origin } => (described, identity, origin),
             Source::Fixed(handle) => return Some(Arc::clone(handle)),
+            Source::Recorded { file, .. } => return Handle::at(file).map(Arc::new),
             Source::Unreachable => return None,
         };
         if let Some(Open { handle, used, .. }) = lock(&self.state).open.get_mut(&binary.id) {

@@ -1,6 +1,7 @@
 //! What happens on the host, as values in one time order.
 
 mod merge;
+pub mod perf_samples;
 pub mod records;
 pub mod sideband;
 
@@ -136,6 +137,16 @@ pub struct Sample {
     /// Leaf first. All but the first are return addresses.
     pub kernel_stack: Vec<u64>,
     pub user_stack: Option<UserStack>,
+    /// The latest first.
+    pub branches: Vec<Branch>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Branch {
+    pub from: u64,
+    pub to: u64,
+    pub mispredicted: bool,
+    pub cycles: u16,
 }
 
 /// As far as the kernel walked it.
@@ -179,6 +190,7 @@ impl Event {
         size_of::<Self>()
             + size_of::<Sample>()
             + 8 * sample.kernel_stack.len()
+            + size_of_val(&*sample.branches)
             + user.sum::<usize>()
     }
 }

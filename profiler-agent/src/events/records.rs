@@ -97,6 +97,7 @@ impl Decoder {
             weight_ns,
             kernel_stack,
             user_stack,
+            branches: Vec::new(),
         };
         Some(Event { time: Monotonic(header.time_ns), what: What::Sample(sample.into()) })
     }

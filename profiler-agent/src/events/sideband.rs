@@ -5,42 +5,53 @@ use std::os::unix::ffi::OsStrExt;
 
 use perf_event_open_sys::bindings as abi;
 
-use super::{Comm, Event, KernelCode, Region, What, until_nul};
+use super::perf_samples::{Fields, Layout};
+use super::{Comm, Event, KernelCode, Region, Sample, What};
 use crate::binaries::reach::Described;
 use crate::binaries::{Binaries, Origin};
 use crate::kernel::Monotonic;
 
-/// One record, whose last 8 bytes are its time.
+/// Unless it is a sample, its last 8 bytes are its time.
 pub struct Record<'a> {
     kind: u32,
     misc: u16,
     body: &'a [u8],
 }
 
-pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+pub fn split(bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    let mut fields = Fields(bytes);
     std::iter::from_fn(move || {
-        let (kind, misc) = (u32::from_ne_bytes(at(bytes, 0)?), u16::from_ne_bytes(at(bytes, 4)?));
-        let (record, rest) = bytes.split_at_checked(u16::from_ne_bytes(at(bytes, 6)?).into())?;
-        bytes = rest;
-        Some(Record { kind, misc, body: record.get(8..)? })
+        let word = fields.u64()?;
+        Some(Record {
+            kind: word as u32,
+            misc: (word >> 32) as u16,
+            body: fields.bytes((word >> 48).checked_sub(8)?)?,
+        })
     })
 }
 
-fn at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
-}
-
 impl Record<'_> {
+    fn at(&self, offset: usize) -> Option<Fields<'_>> {
+        self.body.get(offset..).map(Fields)
+    }
+
     fn u32(&self, offset: usize) -> Option<u32> {
-        at(self.body, offset).map(u32::from_ne_bytes)
+        self.at(offset)?.u32()
     }
 
     fn u64(&self, offset: usize) -> Option<u64> {
-        at(self.body, offset).map(u64::from_ne_bytes)
+        self.at(offset)?.u64()
     }
 
     fn text(&self, offset: usize) -> Option<&[u8]> {
-        self.body.get(offset..).map(until_nul)
+        self.at(offset).map(Fields::text)
+    }
+
+    /// Only an event that has no BPF program writes samples to its ring.
+    pub fn sample(&self, layout: &Layout) -> Option<(Monotonic, Sample)> {
+        let [time, _] =
+            (self.kind == abi::PERF_RECORD_SAMPLE).then(|| layout.time_and_id(self.body, true))?;
+        Some((Monotonic(time?), layout.sample(self.misc, self.body, true)?))
     }
 
     /// `None` for a record of no interest. `in_scope` is asked about a pid, with its parent if it
@@ -67,7 +78,7 @@ impl Record<'_> {
             abi::PERF_RECORD_EXIT if self.u32(8)? == pid && in_scope(pid, None) => {
                 What::Exit { pid }
             }
-            abi::PERF_RECORD_KSYMBOL => What::KernelCode(self.kernel_code()?),
+            abi::PERF_RECORD_KSYMBOL => What::KernelCode(kernel_code(Fields(self.body))?),
             abi::PERF_RECORD_LOST => What::Gap,
             _ => return None,
         };
@@ -88,15 +99,15 @@ impl Record<'_> {
         };
         Some(Region::open(binaries, origin, self.u64(24)?, file))
     }
+}
 
-    /// Code that is dropped keeps its name until other code takes its place, since samples of it
-    /// may still be on their way.
-    fn kernel_code(&self) -> Option<KernelCode> {
-        let flags = u16::from_ne_bytes(at(self.body, 14)?);
-        let start = self
-            .u64(0)
-            .filter(|_| u32::from(flags) & abi::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0)?;
-        let name = String::from_utf8_lossy(self.text(16)?).into_owned();
-        Some(KernelCode { addresses: start..start.checked_add(self.u32(8)?.into())?, name })
-    }
+/// Code that is dropped keeps its name until other code takes its place, since samples of it may
+/// still be on their way.
+pub fn kernel_code(mut fields: Fields) -> Option<KernelCode> {
+    let (start, length, flags) = (fields.u64()?, fields.u32()?, fields.u32()? >> 16);
+    let code = KernelCode {
+        addresses: start..start.checked_add(length.into())?,
+        name: String::from_utf8_lossy(fields.text()).into(),
+    };
+    (flags & abi::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0).then_some(code)
 }

@@ -141,6 +141,7 @@ impl<'a> Exporter<'a> {
             time: row.event.map(|event| event.time),
             kind,
             call: call.transpose()?,
+            branches: None,
             labels: self.labels(row.labels)?,
             stack: self.stack(row.stack)?,
             weight: row.weight,

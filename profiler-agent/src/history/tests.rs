@@ -60,6 +60,7 @@ fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
                 outcome: Outcome::ALL[(mixed % 3) as usize],
             }),
             weight: Weight { count: 1, nanos },
+            branches: None,
             call: (kind == Kind::Call)
                 .then(|| Call { function: "slow".into(), cpu: 3, on_cpu_ns: Some(5) }.into()),
         }

@@ -14,6 +14,14 @@ const PAGE_BYTES: usize = 4096;
 /// Room for some 2,000 records, and within what any user may lock.
 const RING_BYTES: usize = 64 * PAGE_BYTES;
 
+/// With these, other records still end with their time.
+pub const BRANCH_SAMPLE_FIELDS: u32 = abi::PERF_SAMPLE_IP
+    | abi::PERF_SAMPLE_TID
+    | abi::PERF_SAMPLE_TIME
+    | abi::PERF_SAMPLE_PERIOD
+    | abi::PERF_SAMPLE_CALLCHAIN
+    | abi::PERF_SAMPLE_BRANCH_STACK;
+
 pub struct CpuEvent {
     file: File,
     ring: MmapRaw,
@@ -81,7 +89,27 @@ fn checked(result: i32) -> io::Result<i32> {
 
 impl CpuEvent {
     pub fn open(cpu: u32, sampler: Option<Sampler>) -> io::Result<Self> {
-        let file = open(&mut attributes(sampler.map(|(_, period_ns)| period_ns)), None, Some(cpu))?;
+        Self::start(
+            open(&mut attributes(sampler.map(|(_, period_ns)| period_ns)), None, Some(cpu))?,
+            sampler,
+        )
+    }
+
+    /// It runs no program, and writes samples of [`BRANCH_SAMPLE_FIELDS`] to its ring.
+    pub fn open_for_branches(cpu: u32, frequency_hz: u32) -> io::Result<Self> {
+        let mut attributes = attributes(Some(frequency_hz.into()));
+        (attributes.type_, attributes.config) =
+            (abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_CPU_CYCLES.into());
+        attributes.sample_type = BRANCH_SAMPLE_FIELDS.into();
+        attributes.branch_sample_type =
+            (abi::PERF_SAMPLE_BRANCH_ANY_CALL | abi::PERF_SAMPLE_BRANCH_ANY_RETURN).into();
+        attributes.set_freq(1);
+        // Some CPUs refuse it, and cycles are not counted in idle anyway.
+        attributes.set_exclude_idle(0);
+        Self::start(open(&mut attributes, None, Some(cpu))?, None)
+    }
+
+    fn start(file: File, sampler: Option<Sampler>) -> io::Result<Self> {
         let ring = MmapOptions::new().len(PAGE_BYTES + RING_BYTES).map_raw(&file)?;
         if let Some((program, _)) = sampler {
             // SAFETY: both descriptors are open.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
@@ -20,6 +20,7 @@ use super::queue::Sender;
 use super::scope_filter::ScopeFilter;
 use super::statistics::{Losses, NESTED, QUEUE_FULL, RATE_LIMIT, RING_FULL, Shared, add_loss};
 use crate::binaries::Binaries;
+use crate::events::perf_samples::Layout;
 use crate::events::{Event, Merger, What, records, sideband};
 use crate::kernel::perf::{self, CpuEvent};
 use crate::kernel::waits::Waits;
@@ -59,6 +60,8 @@ pub struct Drain {
     waits: Option<Waits>,
     /// With its period.
     sampler: Option<(OwnedFd, u64)>,
+    /// The frequency, if branches are sampled instead.
+    branches_hz: Option<u32>,
     epoll: Epoll,
     cpus: BTreeMap<u32, CpuEvent>,
     decoder: records::Decoder,
@@ -84,7 +87,8 @@ impl Drain {
     ) -> Result<Self> {
         let period_ns = options.period_ns();
         let mut drain = Self {
-            sampler: (period_ns > 0)
+            branches_hz: options.branches.then_some(options.frequency_hz),
+            sampler: (period_ns > 0 && !options.branches)
                 .then(|| programs.sampler())
                 .transpose()?
                 .map(|program| (program, period_ns)),
@@ -120,18 +124,23 @@ impl Drain {
     fn follow_cpus(&mut self) -> Result<()> {
         for cpu in perf::online_cpus().context("cannot list the CPUs; mount /sys")? {
             if !self.cpus.contains_key(&cpu) {
-                let event = CpuEvent::open(
-                    cpu,
-                    self.sampler.as_ref().map(|(program, period_ns)| (program.as_fd(), *period_ns)),
-                )
-                .map_err(|error| {
-                    anyhow::anyhow!("cannot sample CPU {cpu}: {error}; run `profctl doctor`")
-                })?;
+                let event = self.open_cpu(cpu)?;
                 self.watch(&event, READABLE)?;
                 self.cpus.insert(cpu, event);
             }
         }
         Ok(())
+    }
+
+    fn open_cpu(&self, cpu: u32) -> Result<CpuEvent> {
+        let sampler =
+            self.sampler.as_ref().map(|(program, period_ns)| (program.as_fd(), *period_ns));
+        match self.branches_hz {
+            Some(frequency_hz) => CpuEvent::open_for_branches(cpu, frequency_hz).map_err(|error| {
+                anyhow!("this CPU gives no branch records ({error}), and virtual machines rarely do; record without --branches")
+            }),
+            None => CpuEvent::open(cpu, sampler).map_err(|error| anyhow!("cannot sample CPU {cpu}: {error}; run `profctl doctor`")),
+        }
     }
 
     pub fn run(mut self, stop: &EventFd, out: &Sender<Batch>, statistics: &Shared) -> Result<()> {
@@ -183,7 +192,13 @@ impl Drain {
     fn read_rings(&mut self) {
         self.buffer.clear();
         self.cpus.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
+        let layout = Layout { sample_type: perf::BRANCH_SAMPLE_FIELDS.into(), ..Layout::default() };
         for record in sideband::split(&self.buffer) {
+            if let Some((time, sample)) =
+                record.sample(&layout).filter(|(_, sample)| self.scope.admits(sample.pid, None))
+            {
+                self.merger.push(Event { time, what: What::Sample(sample.into()) });
+            }
             let Some(event) =
                 record.decode(&self.binaries, &mut |pid, parent| self.scope.admits(pid, parent))
             else {

@@ -5,6 +5,7 @@ mod drain;
 mod name;
 mod options;
 mod queue;
+mod replay;
 mod scope_filter;
 mod shape;
 mod statistics;
@@ -12,5 +13,6 @@ mod walk;
 
 pub use collector::{Collector, Prepared};
 pub use options::{MAX_FREQUENCY_HZ, Options, UnwindMode, WaitOptions};
+pub use replay::Replay;
 pub use scope_filter::check_pids;
 pub use statistics::{Shared, Statistics};

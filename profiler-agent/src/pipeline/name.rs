@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use profiler_model::time::UnixNanos;
-use profiler_model::{Block, Coverage, Dictionary, Interned, Labels, Sample, Stack, Weight};
+use profiler_model::{
+    Block, Branch, Coverage, Dictionary, Interned, Labels, Sample, Stack, Weight,
+};
 use rustc_hash::FxHashMap;
 
 use super::shape::Shaper;
@@ -19,13 +21,14 @@ const COLLECT_GARBAGE: Duration = Duration::from_secs(30);
 const CLOCK_STEP_NS: u64 = 20_000_000;
 
 pub struct Namer {
-    frames: Frames,
+    pub frames: Frames,
     dictionary: Dictionary,
     shaper: Shaper,
     labels: FxHashMap<Thread, Interned<Labels>>,
     period_ns: u64,
     /// The wall time at which the monotonic clock read 0.
     epoch: UnixNanos,
+    follows_the_clock: bool,
     collected: Monotonic,
 }
 
@@ -42,8 +45,13 @@ impl Namer {
             labels: FxHashMap::default(),
             period_ns,
             epoch: epoch(),
+            follows_the_clock: true,
             collected: Monotonic(0),
         }
+    }
+
+    pub fn fix_epoch(&mut self, epoch: UnixNanos) {
+        (self.epoch, self.follows_the_clock) = (epoch, false);
     }
 
     pub fn name(&mut self, batch: &mut Batch) -> Block {
@@ -54,7 +62,7 @@ impl Namer {
         }
         // Kept as it is otherwise, so that one block ends exactly where the next begins.
         let current = epoch();
-        if current.0.abs_diff(self.epoch.0) > CLOCK_STEP_NS {
+        if self.follows_the_clock && current.0.abs_diff(self.epoch.0) > CLOCK_STEP_NS {
             self.epoch = current;
         }
         batch.kernel_code.drain(..).for_each(|code| self.frames.announce(code));
@@ -67,6 +75,13 @@ impl Namer {
             let labels = labels
                 .entry(thread)
                 .or_insert_with(|| label(thread, &batch.placements[&thread.cgroup_id], dictionary));
+            let ends = batch.locations[walked.stack.end..].as_chunks::<2>().0;
+            let branch = |(branch, ends): (&crate::events::Branch, &[_; 2])| {
+                let [from, to] = ends.map(|location| frames.frame(location, dictionary));
+                Branch { from, to, mispredicted: branch.mispredicted, cycles: branch.cycles.into() }
+            };
+            let branches = (!walked.branches.is_empty())
+                .then(|| Vec::from_iter(walked.branches.iter().zip(ends).map(branch)).into());
             let frames = batch.locations[walked.stack.clone()]
                 .iter()
                 .map(|location| frames.frame(*location, dictionary));
@@ -76,6 +91,7 @@ impl Namer {
                 time: Some(epoch.plus(walked.time.max(batch.range.start).0)),
                 kind: walked.occasion.kind(),
                 call: None,
+                branches,
                 labels: labels.clone(),
                 stack: dictionary.stack(stack),
                 weight: Weight { count: 1, nanos: walked.weight_ns },

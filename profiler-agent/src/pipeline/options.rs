@@ -35,6 +35,8 @@ pub struct WaitOptions {
 pub struct Options {
     /// Zero for no CPU samples.
     pub frequency_hz: u32,
+    /// Sample cycles with the CPU's branch records and by frame pointers, and not the clock in BPF.
+    pub branches: bool,
     pub waits: Option<WaitOptions>,
     pub tracing: Option<Tracing>,
     pub scope: Scope,
@@ -49,6 +51,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             frequency_hz: 99,
+            branches: false,
             waits: None,
             tracing: None,
             scope: Scope::default(),

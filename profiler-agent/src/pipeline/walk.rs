@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::drain;
 use super::statistics::{Losses, QUEUE_FULL, add_loss};
 use crate::binaries::{Binary, BinaryId};
-use crate::events::{Comm, Event, KernelCode, Occasion, Sample, What};
+use crate::events::{Branch, Comm, Event, KernelCode, Occasion, Sample, What};
 use crate::kernel::Monotonic;
 use crate::processes::labels::{Placement, Placements};
 use crate::processes::{Location, Processes};
@@ -39,6 +39,8 @@ pub struct Walked {
     /// In the batch's `locations`.
     pub stack: Range<usize>,
     pub outcome: Outcome,
+    /// The two ends of each follow the stack in `locations`.
+    pub branches: Vec<Branch>,
 }
 
 #[derive(Default)]
@@ -172,6 +174,13 @@ impl Walker {
             }
             None => (self.processes.get(pid), Outcome::NoUserStack),
         };
+        let stack = first..batch.locations.len();
+        let ends = sample.branches.iter().flat_map(|branch| [branch.from, branch.to]);
+        ends.for_each(|address| {
+            self.unwinder.locate(time, sample, process, address, &mut batch.locations)
+        });
+        // A sample that perf takes by itself has no name.
+        let comm = process.filter(|_| comm == Comm::default()).map_or(comm, |process| process.name);
         let process = process.filter(|_| pid != tid).map_or(comm, |process| process.name);
         batch.placements.entry(cgroup_id).or_insert_with(|| self.placements.of(cgroup_id, pid));
         let thread = Thread { pid, tid, comm, process, cgroup_id };
@@ -180,8 +189,9 @@ impl Walker {
             occasion,
             thread,
             weight_ns,
-            stack: first..batch.locations.len(),
+            stack,
             outcome,
+            branches: sample.branches.clone(),
         });
     }
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use crate::binaries::reach::Described;
 use crate::binaries::{Binaries, Origin};
 use crate::events::{Comm, Region};
+use crate::kernel::Monotonic;
 
 pub struct Snapshot {
     pub name: Comm,
@@ -24,6 +25,10 @@ pub struct Snapshot {
 pub trait Host: Send {
     fn snapshot(&self, pid: u32, tid: u32) -> Option<Snapshot>;
     fn is_alive(&self, pid: u32) -> bool;
+    /// No event of a process that is not alive is later than this.
+    fn now(&self) -> Monotonic {
+        Monotonic::now()
+    }
 }
 
 pub struct Proc(pub Arc<Binaries>);

@@ -70,8 +70,9 @@ impl Placements {
         }
         Arc::clone(self.0.get_or_insert(cgroup_id, || {
             // Opening by id takes CAP_DAC_READ_SEARCH.
-            let path =
-                cgroup::of_id(cgroup_id).or_else(|| cgroup::of_process(pid)).unwrap_or_default();
+            let find = || cgroup::of_id(cgroup_id).or_else(|| cgroup::of_process(pid));
+            // perf's samples have no cgroup, and their pids may be of another host.
+            let path = (cgroup_id != 0).then(find).flatten().unwrap_or_default();
             Placement::of_path(&path.to_string_lossy()).into()
         }))
     }

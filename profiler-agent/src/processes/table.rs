@@ -40,8 +40,13 @@ enum Life {
 impl Process {
     fn may_be(&self, image: &Image) -> bool {
         self.image.is_none_or(|known| known == *image)
-            && self.start_stack.is_none_or(|known| known == image.start_stack)
+            && self.start_stack.is_none_or(|known| starts_at(image, known))
     }
+}
+
+/// Samples that perf takes by itself say nothing of their image.
+fn starts_at(image: &Image, start_stack: u64) -> bool {
+    [start_stack, 0].contains(&image.start_stack)
 }
 
 pub struct Processes {
@@ -130,8 +135,8 @@ impl Processes {
     /// Events that are older than the snapshot may still follow. They bring it up to date again.
     fn read(&mut self, pid: u32, tid: u32, image: Option<Image>) {
         let snapshot = self.host.snapshot(pid, tid);
-        let snapshot = snapshot
-            .filter(|found| image.is_none_or(|image| image.start_stack == found.start_stack));
+        let snapshot =
+            snapshot.filter(|found| image.is_none_or(|image| starts_at(&image, found.start_stack)));
         let continues = self.by_pid.get(&pid).is_some_and(|known| match (&image, &snapshot) {
             (Some(image), _) => {
                 known.may_be(image) && (known.image.is_some() || known.start_stack.is_some())
@@ -179,7 +184,7 @@ impl Processes {
                 Life::GoneBy(_) => {}
                 Life::Running if !thorough => {}
                 _ if self.host.is_alive(*pid) => {}
-                _ => process.life = Life::GoneBy(Monotonic::now()),
+                _ => process.life = Life::GoneBy(self.host.now()),
             }
             true
         });

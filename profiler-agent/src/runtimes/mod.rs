@@ -12,7 +12,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use indexmap::IndexSet;
 use profiler_model::{Frame, FrameKind, Line};
 
-use crate::processes::Location;
+use crate::events::Sample;
+use crate::kernel::Monotonic;
+use crate::processes::{Location, Process};
 
 /// A frame that a runtime has named, or has failed to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -75,6 +77,29 @@ impl SharedJit {
 }
 
 impl Runtimes {
+    /// Replaces the locations that are in code which was made at run time.
+    pub fn name_generated(
+        &mut self,
+        time: Monotonic,
+        sample: &Sample,
+        process: &Process,
+        locations: &mut [Location],
+    ) {
+        let image =
+            sample.user_stack.as_ref().map_or(bytemuck::Zeroable::zeroed(), |stack| stack.image);
+        let mut jit = None;
+        for location in locations {
+            if let Location::Anonymous { address } = *location
+                && process.space.find(address).is_some()
+            {
+                let jit = jit.get_or_insert_with(|| self.jit.lock());
+                *location = self
+                    .names
+                    .locate(jit.name(sample.pid, sample.tid, image, process, address, time));
+            }
+        }
+    }
+
     /// For a process that is gone, or runs another program.
     pub fn forget(&mut self, pid: u32) {
         self.jit.lock().forget(pid);

@@ -19,7 +19,7 @@ const MAX_CACHED: usize = 128 << 10;
 
 pub struct Frames {
     files: Files,
-    kernel: KernelSymbols,
+    pub kernel: KernelSymbols,
     cache: FxHashMap<Location, Interned<Frame>>,
     /// Locations in the cache whose frames hold only for the batch in hand.
     provisional: Vec<Location>,
@@ -122,11 +122,18 @@ impl Frames {
                         path: dictionary.text(symbol.module),
                         build_id: Default::default(),
                     };
-                    let line = Line { function: dictionary.text(symbol.name), ..Line::default() };
+                    let line = symbol
+                        .name
+                        .map(|name| Line { function: dictionary.text(name), ..Line::default() });
                     // The real address would tell any client where the kernel is in memory.
                     let (module, address) = (Some(dictionary.module(module)), symbol.offset);
                     (
-                        Frame { kind: FrameKind::Kernel, module, address, lines: [line].into() },
+                        Frame {
+                            kind: FrameKind::Kernel,
+                            module,
+                            address,
+                            lines: line.into_iter().collect(),
+                        },
                         symbol.is_fixed,
                     )
                 }

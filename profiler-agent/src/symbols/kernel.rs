@@ -13,7 +13,7 @@ const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const MAX_ANNOUNCED: usize = 16 << 10;
 
 pub struct KernelSymbol<'a> {
-    pub name: &'a str,
+    pub name: Option<&'a str>,
     /// As in `[ext4]`.
     pub module: &'a str,
     pub offset: u64,
@@ -21,8 +21,20 @@ pub struct KernelSymbol<'a> {
     pub is_fixed: bool,
 }
 
+/// The kernel that a perf.data file was made on.
+#[derive(Default)]
+pub struct RecordedKernel {
+    /// As the running one. `None` if the file does not say.
+    pub is_same_build: Option<bool>,
+    /// Each boot puts it elsewhere.
+    pub text_start: u64,
+    /// Of the kernel and its modules, with the address that offsets count from.
+    pub mappings: Vec<(Range<u64>, u64, String)>,
+}
+
 #[derive(Default)]
 pub struct KernelSymbols {
+    pub recorded: Option<RecordedKernel>,
     /// Read when the first kernel frame needs it.
     listed: Option<Kallsyms>,
     modules_are_checked: bool,
@@ -52,11 +64,14 @@ impl KernelSymbols {
             && code.addresses.contains(&address)
         {
             return Some(KernelSymbol {
-                name: &code.name,
+                name: Some(&code.name),
                 module: "[bpf]",
                 offset: address - start,
                 is_fixed: false,
             });
+        }
+        if let Some(recorded) = &self.recorded {
+            return recorded.find(address, &mut self.listed);
         }
         let listed = self.listed.get_or_insert_with(Kallsyms::read);
         if !listed.text.contains(&address)
@@ -66,6 +81,35 @@ impl KernelSymbols {
             *listed = Kallsyms::read();
         }
         listed.find(address)
+    }
+}
+
+impl RecordedKernel {
+    fn find<'a>(
+        &'a self,
+        address: u64,
+        listed: &'a mut Option<Kallsyms>,
+    ) -> Option<KernelSymbol<'a>> {
+        let listed = (self.is_same_build != Some(false))
+            .then(|| &*listed.get_or_insert_with(Kallsyms::read));
+        let named =
+            listed.and_then(|listed| match listed.text.start.wrapping_sub(self.text_start) {
+                0 => listed.find(address),
+                // Since that boot, modules have moved by other amounts.
+                shift => listed
+                    .find(address.wrapping_add(shift))
+                    .filter(|symbol| symbol.is_fixed && self.is_same_build.is_some()),
+            });
+        named.or_else(|| {
+            let (_, base, module) =
+                self.mappings.iter().rfind(|(addresses, ..)| addresses.contains(&address))?;
+            Some(KernelSymbol {
+                name: None,
+                module,
+                offset: address.wrapping_sub(*base),
+                is_fixed: true,
+            })
+        })
     }
 }
 
@@ -124,7 +168,7 @@ impl Kallsyms {
         let (name, module) = line.split_once('\t').unwrap_or((line, "[kernel]"));
         let (offset, is_fixed) = (address - start, self.text.contains(&address));
         (is_fixed || offset < MAX_FUNCTION_BYTES).then_some(KernelSymbol {
-            name,
+            name: Some(name),
             module,
             offset,
             is_fixed,
@@ -143,8 +187,9 @@ mod tests {
         let mut symbols = KernelSymbols { listed, ..KernelSymbols::default() };
         symbols.announce(KernelCode { addresses: 0x90100..0x90200, name: "old".into() });
         symbols.announce(KernelCode { addresses: 0x900f0..0x90180, name: "new".into() });
-        let mut name =
-            |address| symbols.find(address).map(|found| format!("{}{}", found.module, found.name));
+        let mut name = |address| {
+            symbols.find(address).map(|found| format!("{}{}", found.module, found.name.unwrap()))
+        };
         assert_eq!(name(0x1200).unwrap(), "[kernel]entry");
         assert_eq!(name(0x90010).unwrap(), "[ext4]work");
         assert_eq!(name(0x90110).unwrap(), "[bpf]new");

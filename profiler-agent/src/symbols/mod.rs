@@ -9,4 +9,5 @@ mod resolver;
 mod stubs;
 
 pub use frames::Frames;
-pub use resolver::Resolver;
+pub use kernel::RecordedKernel;
+pub use resolver::{Resolver, build_id_of};

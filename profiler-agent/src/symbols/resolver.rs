@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::stubs::Stubs;
 use crate::binaries::BinaryId;
 use crate::binaries::elf::{Elf, Layout};
-use crate::binaries::worker::Job;
+use crate::binaries::worker::{Job, Worker};
 use crate::kernel::{memory, sandbox};
 use crate::runtimes::go;
 
@@ -26,6 +26,8 @@ const MAX_LINES: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
+    /// With any file, for its links alone.
+    Identify,
     /// With the file itself.
     Open(BinaryId),
     /// With a file that may be its separate debug file.
@@ -79,6 +81,10 @@ struct Opened {
     symbolizer: Symbolizer,
 }
 
+pub fn build_id_of(worker: &mut Worker<Resolver>, file: &File) -> Option<Vec<u8>> {
+    Some(worker.ask(&Request::Identify, Some(file)).ok()?.links.build_id)
+}
+
 impl Job for Resolver {
     const NAME: &str = "profiler-names";
     const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -95,6 +101,10 @@ impl Job for Resolver {
                 let opened = self.0.get(&id).context("the file is not open")?;
                 let resolved = offsets.into_iter().map(|offset| opened.resolve(offset)).collect();
                 return Ok(Answer { resolved, ..Answer::default() });
+            }
+            Request::Identify => {
+                let bytes = memory::map_in_worker(&file.context("no file came")?)?;
+                return Ok(Answer { links: Links::of(&Elf::parse(&*bytes)?), ..Answer::default() });
             }
             Request::Open(id) | Request::OfferDebugFile(id) | Request::OfferSupplement(id) => id,
         };

@@ -64,21 +64,8 @@ impl Unwinder {
     ) -> Outcome {
         let first = into.len();
         let outcome = self.walk_native(time, sample, stack, process, into);
-        let Runtimes { names, python, jit } = &mut self.runtimes;
-        for location in &mut into[first..] {
-            let address = match *location {
-                Location::Anonymous { address } if process.space.find(address).is_some() => address,
-                _ => continue,
-            };
-            *location = names.locate(jit.lock().name(
-                sample.pid,
-                sample.tid,
-                stack.image,
-                process,
-                address,
-                time,
-            ));
-        }
+        self.runtimes.name_generated(time, sample, process, &mut into[first..]);
+        let Runtimes { names, python, .. } = &mut self.runtimes;
         if !stack.python.is_empty() {
             let woven = python.weave(
                 sample,
@@ -90,6 +77,25 @@ impl Unwinder {
             into.extend(woven);
         }
         if stack.python_is_cut && outcome == Outcome::Whole { Outcome::TooDeep } else { outcome }
+    }
+
+    /// Appends the place of one address that is no part of the stack.
+    pub fn locate(
+        &mut self,
+        time: Monotonic,
+        sample: &Sample,
+        process: Option<&Process>,
+        address: u64,
+        into: &mut Vec<Location>,
+    ) {
+        let mapped =
+            process.and_then(|process| Some((process, self.enter(sample, process, address)?)));
+        let Some((process, mapping)) = mapped else {
+            return into.push(Location::Kernel { address });
+        };
+        let mut location = [locate(mapping, address)];
+        self.runtimes.name_generated(time, sample, process, &mut location);
+        into.extend(location);
     }
 
     fn walk_native(
@@ -286,6 +292,7 @@ mod tests {
             weight_ns: 1,
             kernel_stack: Vec::new(),
             user_stack: None,
+            branches: Vec::new(),
         };
         let walk = |version| {
             let code_addresses = vec![0x1000, 0x2000, 0x3000];

@@ -1,13 +1,15 @@
 //! Folded stacks: `comm;root;...;leaf COUNT`.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{BufRead, Write};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::intake::Intake;
+use super::lines;
 use crate::text::printable;
-use crate::{Frame, FrameKind, Kind, Stack, Totals};
+use crate::*;
 
 pub const KERNEL_SUFFIX: &str = "_[k]";
 
@@ -16,6 +18,49 @@ pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
         writeln!(out, "{stack} {count}")?;
     }
     Ok(())
+}
+
+/// The stack and its count. Some tools write fractions.
+pub(super) fn split(line: &str) -> Option<(&str, u64)> {
+    let (stack, count) = line.rsplit_once([' ', '\t'])?;
+    let is_number = count.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let count = count.parse().ok().or_else(|| Some(count.parse::<f64>().ok()?.round() as u64))?;
+    (is_number && !stack.trim().is_empty()).then_some((stack.trim(), count))
+}
+
+pub fn read(input: &mut dyn BufRead, intake: &mut Intake) -> Result<()> {
+    let (mut dictionary, mut known) =
+        (Dictionary::default(), foldhash::HashMap::<String, Interned<Frame>>::default());
+    intake.coverage.event = Coverage::SAMPLES.into();
+    lines::for_each(input, |number, bytes| {
+        let line = String::from_utf8_lossy(bytes);
+        if line.is_empty() || line == "#" || line.starts_with("# ") {
+            return Ok(());
+        }
+        let Some((stack, count)) = split(&line) else {
+            intake.skip(number, bytes);
+            return Ok(());
+        };
+        let mut fields = stack.split(';');
+        let labels = Labels {
+            comm: dictionary.text(fields.next().unwrap_or_default()),
+            ..Labels::default()
+        };
+        let mut frames = Vec::from_iter(fields.rev().map(|field| match known.get(field) {
+            Some(frame) => frame.clone(),
+            None => known.entry(field.into()).or_insert(frame(field, &mut dictionary)).clone(),
+        }));
+        let stack = dictionary.stack(Stack::from_names(&mut frames));
+        intake.push(Sample::new(dictionary.labels(labels), stack, Weight { count, nanos: count }))
+    })
+}
+
+fn frame(field: &str, dictionary: &mut Dictionary) -> Interned<Frame> {
+    let (name, kind) = field
+        .strip_suffix(KERNEL_SUFFIX)
+        .map_or((field, FrameKind::Native), |name| (name, FrameKind::Kernel));
+    let lines = [Line { function: dictionary.text(name), ..Line::default() }].into();
+    dictionary.frame(Frame { kind, module: None, address: 0, lines })
 }
 
 /// Whether counts are microseconds. Waits differ in length, so their number would say little, and

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::Kind;
-use crate::time::{UnixNanos, format_duration};
+use crate::time::UnixNanos;
 use crate::views::heatmap::{CELL_NS, Heatmap, ROWS};
 
 const CELL_HEIGHT: usize = 8;
@@ -26,11 +26,13 @@ pub fn write(map: &Heatmap, kind: Kind, out: &mut dyn Write) -> Result<()> {
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="12">"#
     )?;
     writeln!(out, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-    let (from, most) = (time(seconds.start, "%F %T %Z"), format_duration(map.most()));
+    let (from, most) = (time(seconds.start, "%F %T %Z"), map.coverage.amount(map.most()));
     writeln!(
         out,
         r#"<text x="{LEFT}" y="28" font-size="14">From {from}. The darkest cell holds {most} of {}.</text>"#,
-        kind.quantity()
+        Some(&*map.coverage.event)
+            .filter(|event| !event.is_empty())
+            .map_or(kind.quantity(), |_| "the event")
     )?;
     writeln!(
         out,
@@ -57,7 +59,7 @@ pub fn write(map: &Heatmap, kind: Kind, out: &mut dyn Write) -> Result<()> {
         {
             let (y, opacity) =
                 (bottom - (row + 1) * CELL_HEIGHT, 0.08 + 0.92 * nanos as f64 / most);
-            let title = format!("{clock}.{:03}: {}", milliseconds(row), format_duration(nanos));
+            let title = format!("{clock}.{:03}: {}", milliseconds(row), map.coverage.amount(nanos));
             writeln!(
                 out,
                 r##"<rect x="{x}" y="{y}" width="{cell_width}" height="{CELL_HEIGHT}" fill="#c8321e" opacity="{opacity:.2}"><title>{title}</title></rect>"##

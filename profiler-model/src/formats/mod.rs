@@ -1,9 +1,16 @@
 //! File and wire formats.
 
 pub mod capture;
+pub mod detect;
+mod firefox;
 pub mod folded;
 pub mod heatmap_svg;
+pub mod intake;
+mod lines;
+pub mod perf_script;
 pub mod pprof;
+#[cfg(test)]
+mod round_trips;
 pub mod svg;
 pub mod wire;
 
@@ -12,13 +19,22 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::{Detail, Totals};
+use crate::{Detail, Sink, Totals};
+
+const NO_TIMES: &str = "these samples are totals with no times; write pprof, svg or folded";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Totals(TotalsFormat),
-    /// It keeps each sample's time.
+    Timed(TimedFormat),
+}
+
+/// These keep each sample's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimedFormat {
     Capture,
+    PerfScript,
+    Firefox,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,11 +45,13 @@ pub enum TotalsFormat {
 }
 
 impl Format {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 6] = [
         Self::Totals(TotalsFormat::Pprof),
         Self::Totals(TotalsFormat::Svg),
         Self::Totals(TotalsFormat::Folded),
-        Self::Capture,
+        Self::Timed(TimedFormat::PerfScript),
+        Self::Timed(TimedFormat::Firefox),
+        Self::Timed(TimedFormat::Capture),
     ];
 
     fn name_and_endings(self) -> (&'static str, &'static [&'static str]) {
@@ -41,7 +59,9 @@ impl Format {
             Self::Totals(TotalsFormat::Pprof) => ("pprof", &[".pb.gz", ".pprof"]),
             Self::Totals(TotalsFormat::Svg) => ("svg", &[".svg"]),
             Self::Totals(TotalsFormat::Folded) => ("folded", &[".folded"]),
-            Self::Capture => ("capture", &[".profcap"]),
+            Self::Timed(TimedFormat::PerfScript) => ("perf-script", &[".stacks", ".stacks.gz"]),
+            Self::Timed(TimedFormat::Firefox) => ("firefox", &[".json", ".json.gz"]),
+            Self::Timed(TimedFormat::Capture) => ("capture", &[".profcap"]),
         }
     }
 
@@ -51,6 +71,11 @@ impl Format {
 
     pub fn endings(self) -> &'static [&'static str] {
         self.name_and_endings().1
+    }
+
+    /// Whether it is gzipped whatever its file is called.
+    pub fn is_packed(self) -> bool {
+        matches!(self, Self::Totals(TotalsFormat::Pprof) | Self::Timed(TimedFormat::Capture))
     }
 
     pub fn of_path(path: &Path) -> Option<Self> {
@@ -69,6 +94,22 @@ impl TotalsFormat {
             Self::Pprof => pprof::write(totals, out),
             Self::Svg => svg::write(totals, title, out),
             Self::Folded => folded::write(totals, out),
+        }
+    }
+}
+
+impl TimedFormat {
+    /// `blocks` hands all that goes into the file to the sink that it is given.
+    pub fn write(
+        self,
+        title: &str,
+        out: &mut dyn Write,
+        blocks: impl FnOnce(Sink) -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::Capture => capture::write(out, blocks),
+            Self::PerfScript => perf_script::write(out, blocks),
+            Self::Firefox => firefox::write(out, title, blocks),
         }
     }
 }

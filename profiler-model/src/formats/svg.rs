@@ -47,14 +47,15 @@ pub fn write_difference(
     title: &str,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let before = folded::fold_as(before, true);
+    let is_time = after.coverage.event.is_empty();
+    let before = folded::fold_as(before, is_time);
     let line = |(stack, micros): (String, u64)| {
         format!("{stack} {:.0} {micros}", before.get(&stack).map_or(0.0, |was| *was as f64 * scale))
     };
-    let lines = Vec::from_iter(folded::fold_as(after, true).into_iter().map(line));
+    let lines = Vec::from_iter(folded::fold_as(after, is_time).into_iter().map(line));
     let mut options =
         options(title, format!("{}. Red has grown, and blue has shrunk.", after.describe()));
-    options.count_name = "us".into();
+    options.count_name = if is_time { "us" } else { "samples" }.into();
     Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
 }
 

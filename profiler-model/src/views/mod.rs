@@ -1,5 +1,6 @@
 //! Summaries of a profile, for people.
 
+pub mod branches;
 pub mod diff;
 pub mod heatmap;
 mod paths;

@@ -12,6 +12,8 @@ mod history;
 mod kernel_functions;
 mod moments;
 mod names;
+mod perf_data;
+mod perf_text;
 mod processes;
 mod record;
 mod runtimes;

@@ -116,7 +116,7 @@ fn a_file_that_cannot_be_read_says_what_it_is() {
     scratch.shell(r"{ printf 'PROFCAP\n\1\0\0\0'; head -c 100000000 /dev/zero; } | gzip >bomb");
     for (file, cause) in [
         ("empty", "is empty"),
-        ("text", "is not a capture"),
+        ("text", "is of no known format"),
         ("cut", "is cut short"),
         ("newer", "version 2"),
         ("bomb", "is damaged"),

@@ -53,6 +53,10 @@ impl Decoder {
                 labels: entry(&self.labels, sample.labels)?,
                 stack: entry(&self.stacks, sample.stack)?,
                 weight: Weight { count: sample.count, nanos: sample.weight_ns },
+                branches: (!sample.branches.is_empty())
+                    .then(|| self.branches(&sample.branches))
+                    .transpose()?
+                    .map(Into::into),
                 call: sample.call.map(|call| self.call(call)).transpose()?.map(Into::into),
             });
         }
@@ -61,6 +65,15 @@ impl Decoder {
 
     fn text(&self, reference: u32) -> Result<Text> {
         if reference == 0 { Ok(Text::default()) } else { entry(&self.strings, reference) }
+    }
+
+    fn branches(&self, branches: &[v1::Branch]) -> Result<Vec<Branch>> {
+        let branch = |branch: &v1::Branch| {
+            let (from, to) =
+                (entry(&self.frames, branch.from_frame)?, entry(&self.frames, branch.to_frame)?);
+            Ok(Branch { from, to, mispredicted: branch.mispredicted, cycles: branch.cycles })
+        };
+        branches.iter().map(branch).collect()
     }
 
     fn call(&self, call: v1::Call) -> Result<Call> {

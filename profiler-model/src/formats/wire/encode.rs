@@ -92,6 +92,19 @@ impl Encoder {
             stack: self.stack(&sample.stack),
             count: sample.weight.count,
             weight_ns: sample.weight.nanos,
+            branches: sample
+                .branches()
+                .iter()
+                .map(|branch| {
+                    self.bytes += ENTRY_BYTES;
+                    v1::Branch {
+                        from_frame: self.frame(&branch.from),
+                        to_frame: self.frame(&branch.to),
+                        mispredicted: branch.mispredicted,
+                        cycles: branch.cycles,
+                    }
+                })
+                .collect(),
             call: sample.call.as_ref().map(|call| v1::Call {
                 function: self.string(&call.function),
                 cpu: call.cpu,

@@ -32,6 +32,7 @@ impl From<&Coverage> for v1::Coverage {
             until_unix_ns: until,
             covered_ns: coverage.covered_ns,
             period_ns: coverage.period_ns,
+            event: coverage.event.to_string(),
             resolution_ns: coverage.resolution_ns,
             lost: coverage.lost.clone().into_iter().collect(),
         }
@@ -45,6 +46,7 @@ impl From<v1::Coverage> for Coverage {
                 .map(|end| UnixNanos(message.from_unix_ns)..end),
             covered_ns: message.covered_ns,
             period_ns: message.period_ns,
+            event: message.event.into(),
             resolution_ns: message.resolution_ns,
             lost: message.lost.into_iter().collect(),
         }

@@ -24,6 +24,12 @@ pub fn disk() {
     let scratch = Scratch::default();
     let server = redis::server(&scratch);
     let _load = redis::load(&scratch);
+    scratch.shell(&format!(
+        "perf record -q -N -F 99 --call-graph dwarf -o perf.data -p {} -- sleep 10",
+        server.pid()
+    ));
+    let perf = bytes_on_disk(&scratch, "perf.data")
+        / scratch.run("perf script -i perf.data -G -F tid").text().lines().count() as f64;
     let flags = format!("--pid {}", server.pid());
     let agent = Agent::start(&scratch, "", &flags);
     sleep(Duration::from_mins(10));
@@ -40,12 +46,6 @@ pub fn disk() {
     agent.stop();
     let with_totals = bytes_on_disk(&scratch, "data") / samples;
 
-    scratch
-        .run(&format!("perf record -q -F 99 --call-graph dwarf -p {} -- sleep 10", server.pid()))
-        .finish()
-        .ok();
-    let perf = bytes_on_disk(&scratch, "perf.data")
-        / scratch.run("perf script -G -F tid").text().lines().count() as f64;
     println!(
         "Bytes on disk for each of {samples} samples: {running:.1} while running, {with_totals:.1} with the totals; perf {perf:.0}. Ratio: {:.4}",
         running.max(with_totals) / perf

@@ -2,19 +2,21 @@
 
 mod bpf_time;
 mod calls;
+mod files;
 mod history;
 mod series;
 mod waits;
 mod walk;
 mod whole;
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 9] = [
     ("walk", walk::run),
     ("whole", whole::run),
     ("waits", waits::run),
     ("user-call", calls::user_function),
     ("kernel-call", calls::kernel_function),
     ("wide-glob", calls::wide_glob),
+    ("files", files::run),
     ("disk", history::disk),
     ("day", history::day),
 ];

@@ -1,4 +1,4 @@
-//! pprof: a gzipped protobuf.
+//! Writes profiles that pprof, Parca and Pyroscope all take.
 
 use std::io::Write;
 
@@ -10,7 +10,9 @@ use profiler_proto::pprof;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::{Frame, Interned, Kind, Labels, Line, Module, Stack, Text, Totals};
+use crate::{
+    Coverage, Frame, FrameKind, Interned, Kind, Labels, Line, Module, Stack, Text, Totals,
+};
 
 pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::fast());
@@ -36,9 +38,12 @@ fn encode(totals: &Totals) -> pprof::Profile {
             label: tables.labels(labels),
         })
         .collect();
-    let times = Vec::from_iter(
-        kinds.iter().map(|kind| tables.value_type(&kind.name().replace('-', "_"), "nanoseconds")),
-    );
+    let times = Vec::from_iter(kinds.iter().map(|kind| match &*totals.coverage.event {
+        "" => tables.value_type(&super::type_name(*kind), "nanoseconds"),
+        // Two sample types may not have one name.
+        Coverage::SAMPLES => tables.value_type("weight", "count"),
+        event => tables.value_type(event, "count"),
+    }));
     let coverage = &totals.coverage;
     let losses =
         coverage.lost.iter().map(|(reason, count)| format!("lost {count} samples: {reason}"));
@@ -72,6 +77,7 @@ struct Tables {
     locations: Vec<pprof::Location>,
     location_ids: FxHashMap<Interned<Frame>, u64>,
     incomplete: Option<u64>,
+    kernel: Option<Interned<Module>>,
 }
 
 impl Tables {
@@ -118,7 +124,17 @@ impl Tables {
         if let Some(id) = self.location_ids.get(frame) {
             return *id;
         }
-        let mapping = frame.module.as_ref().map_or(0, |module| self.mapping(module, frame));
+        // Only its mapping tells a reader that a frame is in the kernel.
+        let in_kernel = || {
+            self.kernel
+                .get_or_insert_with(|| {
+                    Interned::alone(Module { path: "[kernel]".into(), build_id: Text::default() })
+                })
+                .clone()
+        };
+        let module =
+            frame.module.clone().or_else(|| (frame.kind == FrameKind::Kernel).then(in_kernel));
+        let mapping = module.map_or(0, |module| self.mapping(&module, frame));
         let id = match &*frame.lines {
             [] => self.location(mapping, frame.address, &[named(&frame.placeholder())]),
             lines => self.location(mapping, frame.address, lines),

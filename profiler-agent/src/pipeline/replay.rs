@@ -1,0 +1,50 @@
+//! The stages from the process table to the names, for events that do not come from this kernel.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use profiler_model::Block;
+use profiler_model::time::UnixNanos;
+
+use super::name::Namer;
+use super::walk::Walker;
+use super::{drain, statistics};
+use crate::binaries::Binaries;
+use crate::events::Event;
+use crate::kernel::Monotonic;
+use crate::processes::Processes;
+use crate::processes::host::Host;
+use crate::symbols::{Frames, RecordedKernel};
+use crate::unwind::Unwinder;
+
+pub struct Replay {
+    walker: Walker,
+    namer: Namer,
+}
+
+impl Replay {
+    /// `epoch` is the wall time at which the events' clock read 0.
+    pub fn new(
+        binaries: Arc<Binaries>,
+        host: Box<dyn Host>,
+        epoch: UnixNanos,
+        period_ns: u64,
+    ) -> Self {
+        let unwinder = Unwinder::new(Arc::clone(&binaries), None);
+        unwinder.runtimes.jit.lock().names_late = true;
+        let mut namer = Namer::new(Frames::new(binaries), period_ns, &[]);
+        namer.fix_epoch(epoch);
+        Self { walker: Walker::new(Processes::new(host), unwinder), namer }
+    }
+
+    /// Before the first kernel frame.
+    pub fn set_kernel(&mut self, kernel: RecordedKernel) {
+        self.namer.frames.kernel.recorded = Some(kernel);
+    }
+
+    /// The events are in order, and inside the range.
+    pub fn feed(&mut self, events: Vec<Event>, range: Range<Monotonic>) -> Block {
+        self.walker.feed(drain::Batch { events, range, lost: statistics::Losses::new() });
+        self.namer.name(&mut self.walker.take())
+    }
+}

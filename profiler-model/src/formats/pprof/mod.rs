@@ -1,0 +1,12 @@
+//! pprof: a gzipped protobuf.
+
+mod read;
+mod write;
+
+pub use read::read;
+pub use write::write;
+
+/// The name of a kind's sample type.
+fn type_name(kind: crate::Kind) -> String {
+    kind.name().replace('-', "_")
+}

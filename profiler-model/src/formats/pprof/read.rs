@@ -1,0 +1,191 @@
+//! Reads profiles from any writer.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use profiler_proto::pprof;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use crate::formats::intake::Intake;
+use crate::time::UnixNanos;
+use crate::*;
+
+/// The format cannot be streamed, and a decoded profile takes several times its size.
+const MAX_BYTES: u64 = 256 << 20;
+
+/// A sample type that is wanted.
+struct Column {
+    index: usize,
+    kind: Kind,
+    /// What one of its values adds to a weight.
+    scale: u64,
+}
+
+struct Reader {
+    strings: Vec<Text>,
+    dictionary: Dictionary,
+}
+
+pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_BYTES,
+        "is over {} MiB, the limit for pprof; split it",
+        MAX_BYTES >> 20
+    );
+    let profile = pprof::Profile::decode(&*bytes)
+        .ok()
+        .filter(|profile| profile.string_table.first().is_some_and(String::is_empty));
+    let mut profile = profile.context("is of no known format, or is a pprof file that is cut short; -i reads captures, pprof, folded stacks, perf script text and perf.data")?;
+    let mut reader = Reader {
+        strings: profile.string_table.drain(..).map(Text::from).collect(),
+        dictionary: Dictionary::default(),
+    };
+    let (counts, columns) = reader.columns(&profile, intake)?;
+    let frames = reader.frames(&profile);
+    if profile.time_nanos > 0 {
+        let start = UnixNanos(profile.time_nanos);
+        intake.coverage.range = Some(start..start.plus(profile.duration_nanos.max(1) as u64));
+    }
+    intake.coverage.covered_ns = profile.duration_nanos.max(0) as u64;
+    let period_is_time =
+        profile.period_type.is_some_and(|period| &*reader.text(period.unit) == "nanoseconds");
+    intake.coverage.period_ns = if period_is_time { profile.period.max(0) as u64 } else { 0 };
+
+    for sample in &profile.sample {
+        let value = |index: usize| sample.value.get(index).map_or(0, |value| *value.max(&0) as u64);
+        let frame = |id| {
+            frames
+                .get(id)
+                .cloned()
+                .ok_or_else(|| anyhow!("is damaged: location {id} is missing; write it again"))
+        };
+        let mut frames = sample.location_id.iter().map(frame).collect::<Result<Vec<_>>>()?;
+        let stack = Stack::from_names(&mut frames);
+        let (stack, labels) = (reader.dictionary.stack(stack), reader.labels(sample));
+        for Column { index, kind, scale } in columns.iter().filter(|column| value(column.index) > 0)
+        {
+            let weight = Weight {
+                count: counts.map_or(1, value),
+                nanos: value(*index).saturating_mul(*scale),
+            };
+            intake.push(Sample {
+                kind: *kind,
+                ..Sample::new(labels.clone(), stack.clone(), weight)
+            })?;
+        }
+    }
+    Ok(())
+}
+
+impl Reader {
+    fn text(&self, index: i64) -> Text {
+        self.strings.get(index as usize).cloned().unwrap_or_default()
+    }
+
+    /// The column that counts the samples, and those that weigh them.
+    fn columns(
+        &self,
+        profile: &pprof::Profile,
+        intake: &mut Intake,
+    ) -> Result<(Option<usize>, Vec<Column>)> {
+        let types = Vec::from_iter(
+            profile
+                .sample_type
+                .iter()
+                .map(|column| [column.r#type, column.unit].map(|text| self.text(text))),
+        );
+        let counts = types.iter().position(|[_, unit]| &**unit == "count");
+        let of_kind = |kind| {
+            let index = types.iter().position(|[name, unit]| {
+                **name == super::type_name(kind) && &**unit == "nanoseconds"
+            })?;
+            Some(Column { index, kind, scale: 1 })
+        };
+        let kinds = Vec::from_iter(Kind::ALL.into_iter().filter_map(of_kind));
+        if !kinds.is_empty() && intake.wanted_event().is_none() {
+            return Ok((counts, kinds));
+        }
+        let names = Vec::from_iter(types.iter().map(|[name, _]| &**name));
+        let default =
+            names.iter().position(|name| *name == &*self.text(profile.default_sample_type));
+        let index = intake.choose_among(&names, default.or(names.len().checked_sub(1)))?;
+        let [name, unit] = &types[index];
+        let scale = ["nanoseconds", "microseconds", "milliseconds", "seconds"]
+            .iter()
+            .position(|known| *known == &**unit);
+        if scale.is_none() {
+            intake.coverage.event =
+                if &**unit == "count" { name.clone() } else { format!("{name} {unit}").into() };
+        }
+        // Go's heap profiles have the count of each size just before it.
+        let counts = [Some(index), index.checked_sub(1)]
+            .into_iter()
+            .flatten()
+            .find(|index| &*types[*index][1] == "count");
+        let counts = names.iter().position(|name| *name == "samples").or(counts);
+        Ok((
+            counts,
+            vec![Column { index, kind: Kind::Cpu, scale: 1000u64.pow(scale.unwrap_or(0) as u32) }],
+        ))
+    }
+
+    fn frames(&mut self, profile: &pprof::Profile) -> FxHashMap<u64, Interned<Frame>> {
+        let functions =
+            FxHashMap::from_iter(profile.function.iter().map(|function| (function.id, function)));
+        let mut modules = FxHashMap::default();
+        for mapping in &profile.mapping {
+            let module =
+                Module { path: self.text(mapping.filename), build_id: self.text(mapping.build_id) };
+            modules.insert(
+                mapping.id,
+                (
+                    self.dictionary.module(module),
+                    mapping.file_offset.wrapping_sub(mapping.memory_start),
+                ),
+            );
+        }
+        let frame = |location: &pprof::Location| {
+            let line = |line: &pprof::Line| {
+                let function = functions.get(&line.function_id)?;
+                let name = if function.name == 0 { function.system_name } else { function.name };
+                Some(Line {
+                    function: self.text(name),
+                    file: self.text(function.filename),
+                    line: line.line as u32,
+                })
+            };
+            let (module, shift) = modules.get(&location.mapping_id).cloned().unzip();
+            let frame = Frame {
+                lines: location.line.iter().filter_map(line).collect(),
+                kind: module
+                    .as_ref()
+                    .map_or(FrameKind::Native, |module| FrameKind::of_module(&module.path)),
+                address: location.address.wrapping_add(shift.unwrap_or(0)),
+                module,
+            };
+            (location.id, self.dictionary.frame(frame))
+        };
+        profile.location.iter().map(frame).collect()
+    }
+
+    fn labels(&mut self, sample: &pprof::Sample) -> Interned<Labels> {
+        let mut labels = Labels::default();
+        for label in &sample.label {
+            let text = self.text(label.str);
+            let number = text.parse().unwrap_or(label.num as u32);
+            match &*self.text(label.key) {
+                "pid" => labels.pid = number,
+                "tid" => labels.tid = number,
+                "comm" => labels.comm = text,
+                "unit" => labels.unit = text,
+                "container_id" => labels.container_id = text,
+                "pod_uid" => labels.pod_uid = text,
+                _ => {}
+            }
+        }
+        self.dictionary.labels(labels)
+    }
+}
