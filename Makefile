@@ -5,10 +5,14 @@ export PATH := $(CURDIR)/target/tools/bin:$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 # Loading BPF takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env) "PATH=$(PATH)"
 
-.PHONY: build run test lint bench setup
+.PHONY: build deb run test lint bench setup
 
 build: setup
 	cargo build --release --locked
+
+deb: build
+	@scripts/setup.sh deb
+	scripts/deb.sh target/release target/debian
 
 setup:
 	@scripts/setup.sh build

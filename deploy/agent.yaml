@@ -1,5 +1,6 @@
 # The agent needs no config. Each setting is shown with its default.
 # Check a change with: profiler-agent --check-config
+# Apply it with: systemctl reload profiler-agent
 
 # Samples a second on each CPU, from 1 to 10000.
 #frequency: 99
@@ -35,6 +36,20 @@
 
 # Run on a kernel whose version has the bug by which sampling freezes the host.
 #allow_unsafe_kernel: false
+
+# TCP listeners: gRPC for profctl, and HTTP for pprof scrapes and /metrics. There are none by default.
+# Beyond loopback they take TLS, and a token or client certificates. For example:
+#   grpc: 0.0.0.0:9443
+#   http: 0.0.0.0:9099
+#   tls: {cert_file: /etc/profiler/cert.pem, key_file: /etc/profiler/key.pem, client_ca_file: /etc/profiler/ca.pem}
+#   token_file: /etc/profiler/token
+#allow_insecure_listeners: false
+
+# Send CPU profiles to other systems. For example:
+#   push:
+#     - {protocol: otlp, url: "https://collector.example:4317", labels: {deployment.environment.name: prod}}
+#     - {protocol: pyroscope, url: "https://pyroscope.example", tenant: web, token_file: /etc/profiler/push-token}
+#push: []
 
 # error, warn, info or debug; text or json.
 #log_level: info

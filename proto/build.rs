@@ -12,5 +12,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
     tonic_prost_build::configure().build_client(grpc).build_server(grpc).compile_fds(files)?;
+
+    // The agent is a client of these, so they stay out of its reflection.
+    println!("cargo::rerun-if-changed=push");
+    let files = protox::compile(["push/otlp.proto", "push/pyroscope.proto"], ["."])?;
+    tonic_prost_build::configure().build_client(grpc).build_server(false).compile_fds(files)?;
     Ok(())
 }

@@ -4,11 +4,16 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 cargo fmt --all --check
-cargo clippy --locked --all-targets -- -D warnings
+# In the profile of the build, so that build scripts and macros are compiled once.
+cargo clippy --release --locked --all-targets -- -D warnings
 RUSTC_BOOTSTRAP=1 RUSTFLAGS='--cfg=bpf_target_arch="x86_64"' \
     cargo clippy --locked --package profiler-ebpf --target bpfel-unknown-none -Zbuild-std=core -- -D warnings
 
-shellcheck .ci/run scripts/*.sh
+shellcheck .ci/run scripts/*.sh deploy/debian/{postinst,prerm}
+
+diff tests/collector/main.go <(gofmt tests/collector/main.go)
+# An older Go cannot load its modules.
+(cd tests/collector && if GOTOOLCHAIN=local go list -m >/dev/null 2>&1; then CGO_ENABLED=0 go vet -gcflags='all=-N -l' .; fi)
 
 eslint() { target/tools/node_modules/.bin/eslint --no-eslintrc --config scripts/eslint.json "$@"; }
 eslint --env browser profctl/web/*.js

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Installs what is missing for `build`, `test` or `bench`, on Debian 12 with rustup.
+# Installs what is missing for `build`, `deb`, `test` or `bench`, on Debian 12 with rustup.
 # Debian packages go to the system, bpf-linker to cargo's directory, and the rest to target/tools.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-readonly purpose=${1:?usage: setup.sh build|test|bench}
+readonly purpose=${1:?usage: setup.sh build|deb|test|bench}
 readonly tools=$PWD/target/tools
 
 say() { echo "setup: $*" >&2; }
@@ -78,13 +78,27 @@ from_conda() {
     micromamba create -q -y -p "$tools/$1" -c conda-forge "$2" >/dev/null
 }
 
+# Debian's Go is too old for it. Without a newer one its test says that it is skipped.
+collector() {
+    [[ ! -x $tools/bin/otelcol ]] || return 0
+    local go=go
+    if ! (cd tests/collector && GOTOOLCHAIN=local go list -m >/dev/null 2>&1); then
+        from_conda go go-nocgo
+        go=$tools/go/bin/go
+        [[ -x $go ]] || return 0
+    fi
+    say "building an OpenTelemetry Collector (about two minutes)"
+    (cd tests/collector && CGO_ENABLED=0 "$go" build -gcflags='all=-N -l' -ldflags='-s -w' -o "$tools/bin/otelcol" .)
+}
+
 test_tools() {
     if ! cargo clippy --version >/dev/null 2>&1 || ! cargo fmt --version >/dev/null 2>&1; then
         say "installing clippy and rustfmt"
         rustup component add clippy rustfmt
     fi
-    packages bpftrace busybox-static chromium cpio cppcheck debuginfod dwz e2fsprogs g++ linux-perf lld musl-tools mypy nginx-light \
-        postgresql-15 procps protobuf-compiler pyflakes3 python3 python3-protobuf qemu-system-x86 redis-server redis-tools shellcheck systemd tmux wrk xz-utils
+    packages bpftrace busybox-static chromium cpio cppcheck curl debuginfod dwz e2fsprogs g++ linux-perf lld musl-tools mypy \
+        nginx-light openssl postgresql-15 procps prometheus protobuf-compiler pyflakes3 python3 python3-protobuf \
+        qemu-system-x86 redis-server redis-tools shellcheck systemd tmux wrk xz-utils
     command -v go >/dev/null || packages golang-go
     command -v npm >/dev/null || packages nodejs npm
     command -v javac >/dev/null || packages default-jdk-headless
@@ -98,6 +112,7 @@ test_tools() {
         say "building grpcurl"
         GOBIN=$tools/bin go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
     fi
+    collector
     guest_kernel 6.1
     guest_kernel 6.12
 }
@@ -113,5 +128,6 @@ bench_tools() {
 packages ca-certificates gcc libc6-dev make
 rust
 linker
-[[ $purpose == build ]] || test_tools
+[[ $purpose == build ]] || packages dpkg-dev
+[[ $purpose == build || $purpose == deb ]] || test_tools
 [[ $purpose != bench ]] || bench_tools

@@ -1,17 +1,22 @@
 //! The agent as a source of samples.
 
+use std::error::Error;
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use profiler_agent::config::DEFAULT_SOCKET;
+use anyhow::{Result, anyhow, ensure};
+use profiler_agent::config::{DEFAULT_SOCKET, client_tls, read_token};
 use profiler_model::formats::wire::{self, Decoder};
 use profiler_model::views::top::{Order, Table};
 use profiler_model::{Detail, Selection, Sink, Source};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_client::ProfilerClient;
 use tokio::runtime::Runtime;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::Usage;
@@ -22,44 +27,102 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 #[derive(clap::Args)]
 #[group(id = "connection")]
 pub struct Flags {
-    /// The agent to ask [default: unix:/run/profiler/agent.sock]
-    #[arg(long, global = true, env = "PROFCTL_AGENT", value_name = "unix:PATH")]
+    /// The agent to ask: unix:PATH or https://HOST:PORT [default: unix:/run/profiler/agent.sock]
+    #[arg(long, global = true, env = "PROFCTL_AGENT", value_name = "ADDRESS")]
     agent: Option<String>,
+    /// The authority that signed the agent's certificate [default: those of the system]
+    #[arg(long, global = true, env = "PROFCTL_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+    /// Your certificate, for an agent that asks for one
+    #[arg(long, global = true, env = "PROFCTL_CERT", value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// The key of --cert
+    #[arg(long, global = true, env = "PROFCTL_KEY", value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// The file that holds the agent's token
+    #[arg(long, global = true, env = "PROFCTL_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
 }
 
 pub struct Agent {
     runtime: Runtime,
-    client: ProfilerClient<Channel>,
+    client: ProfilerClient<InterceptedService<Channel, Bearer>>,
+    /// If so, its pids are those of this host.
+    pub is_local: bool,
+}
+
+#[derive(Clone)]
+struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
+        self.0
+            .iter()
+            .for_each(|value| drop(request.metadata_mut().insert("authorization", value.clone())));
+        Ok(request)
+    }
 }
 
 impl Flags {
     pub fn connect(&self) -> Result<Agent> {
         let address = self.agent.as_deref().unwrap_or(DEFAULT_SOCKET);
-        let path = match address.strip_prefix("unix:") {
-            Some(path) => path.strip_prefix("//").unwrap_or(path),
-            None if address.contains(':') => {
-                return Err(
-                    Usage(format!("{address} is not an agent's address; write unix:PATH")).into()
-                );
-            }
-            None => address,
-        };
-        // The transport's own errors do not tell these causes apart.
-        UnixStream::connect(path).map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied => anyhow!("you may not open {path}; run with sudo, or join the group that owns it"),
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!(
-                "no agent is serving {path}; start one with `systemctl start profiler-agent`, or use `profctl record`, which needs none"
-            ),
-            _ => anyhow!("cannot connect to {path}: {error}; check --agent"),
-        })?;
+        let is_local = !address.starts_with("https://") && !address.starts_with("http://");
+        let endpoint = if is_local { socket(address)? } else { self.remote(address)? };
+        let token = self.token_file.as_deref().filter(|_| !is_local).map(read_token).transpose()?;
+        let bearer = Bearer(token.map(|token| format!("Bearer {token}").parse()).transpose()?);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let endpoint = Endpoint::from_shared(format!("unix:{path}"))?.timeout(PATIENCE);
-        let channel = runtime.block_on(async { endpoint.connect_lazy() });
+        let channel = runtime.block_on(async {
+            endpoint.timeout(PATIENCE).connect_timeout(PATIENCE / 6).connect_lazy()
+        });
         Ok(Agent {
             runtime,
-            client: ProfilerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            client: ProfilerClient::with_interceptor(channel, bearer)
+                .max_decoding_message_size(MAX_MESSAGE_BYTES),
+            is_local,
         })
     }
+
+    fn remote(&self, address: &str) -> Result<Endpoint> {
+        let endpoint =
+            Endpoint::from_shared(address.to_string()).map_err(|_| not_an_address(address))?;
+        ensure!(
+            self.cert.is_some() == self.key.is_some(),
+            Usage("--cert and --key go together; give both".into())
+        );
+        if address.starts_with("http://") {
+            return Ok(endpoint);
+        }
+        let tls =
+            client_tls(self.ca_cert.as_deref(), self.cert.as_deref().zip(self.key.as_deref()))?;
+        endpoint.tls_config(tls).map_err(|error| {
+            anyhow!(
+                "cannot set up TLS: {}; check --ca-cert, --cert and --key",
+                anyhow!(error).root_cause()
+            )
+        })
+    }
+}
+
+fn not_an_address(address: &str) -> anyhow::Error {
+    Usage(format!("{address} is not an agent's address; write unix:PATH or https://HOST:PORT"))
+        .into()
+}
+
+fn socket(address: &str) -> Result<Endpoint> {
+    let path = match address.strip_prefix("unix:") {
+        Some(path) => path.strip_prefix("//").unwrap_or(path),
+        None if address.contains(':') => return Err(not_an_address(address)),
+        None => address,
+    };
+    // The transport's own errors do not tell these causes apart.
+    UnixStream::connect(path).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => anyhow!("you may not open {path}; run with sudo, or join the group that owns it"),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+            anyhow!("no agent is serving {path}; start one with `systemctl start profiler-agent`, or use `profctl record`, which needs none")
+        }
+        _ => anyhow!("cannot connect to {path}: {error}; check --agent"),
+    })?;
+    Ok(Endpoint::from_shared(format!("unix:{path}"))?)
 }
 
 fn failed(status: tonic::Status) -> anyhow::Error {
@@ -68,10 +131,16 @@ fn failed(status: tonic::Status) -> anyhow::Error {
         tonic::Code::Aborted | tonic::Code::ResourceExhausted | tonic::Code::FailedPrecondition => {
             anyhow!("{}", status.message())
         }
-        _ => anyhow!(
-            "the agent did not answer: {}; see `systemctl status profiler-agent`",
-            status.message()
-        ),
+        tonic::Code::Unauthenticated => {
+            anyhow!("the agent refused: {} with --token-file", status.message())
+        }
+        _ => {
+            let cause = std::iter::successors(status.source(), |cause| (*cause).source()).last();
+            let cause = cause.map_or(status.message().into(), ToString::to_string);
+            anyhow!(
+                "the agent did not answer: {cause}; check --agent and any certificates, and see `systemctl status profiler-agent`"
+            )
+        }
     }
 }
 

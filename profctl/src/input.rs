@@ -68,7 +68,7 @@ impl Input {
             _ if coverage.range.is_some() && selection.looks_at_stacks() => {
                 Ok("no stack that was chosen passes --focus and --ignore; loosen them".into())
             }
-            Self::Agent(agent) => require_live_pids(selection)
+            Self::Agent(agent) => require_live_pids(agent, selection)
                 .and_then(|()| why_agent_is_empty(agent, selection, coverage)),
             Self::File(file) => Ok(match file.start().filter(|_| coverage.range.is_none()) {
                 Some(start) => format!(
@@ -86,8 +86,9 @@ impl Input {
 }
 
 /// Call this only when the pids have no samples. A process that has ended may well have some.
-pub fn require_live_pids(selection: &Selection) -> Result<()> {
+pub fn require_live_pids(agent: &Agent, selection: &Selection) -> Result<()> {
     match selection.pids[..] {
+        _ if !agent.is_local => Ok(()),
         [pid] if !host::exists(pid) => bail!(
             "there is no process {pid}, and no sample of one in this range; check the pid, or widen --since"
         ),

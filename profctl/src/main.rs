@@ -67,6 +67,10 @@ enum Command {
     Status(commands::status::Flags),
     /// Say what this kernel and these privileges allow, and how to fix the rest
     Doctor(commands::doctor::Flags),
+    /// Print the completion script for a shell
+    Completions(commands::manual::CompletionFlags),
+    #[command(hide = true)]
+    ManualPages(commands::manual::PageFlags),
 }
 
 /// An error in how the command was called.
@@ -119,6 +123,8 @@ fn run(Cli { command, agent, .. }: Cli) -> Result<ExitCode> {
         Command::Record(flags) => return record::run(&flags),
         Command::Doctor(flags) => return commands::doctor::run(&flags, &agent),
         Command::Branches(flags) => commands::branches::run(&flags, &agent),
+        Command::Completions(flags) => commands::manual::completions(&flags),
+        Command::ManualPages(flags) => commands::manual::pages(&flags),
         Command::Slow(flags) => commands::slow::run(&flags, &agent),
         Command::Funcslower(flags) => func::slower::run(&flags),
         Command::Functrace(flags) => func::trace::run(&flags),

@@ -18,6 +18,7 @@ pub mod perf_data;
 pub mod pipeline;
 pub mod probes;
 pub mod processes;
+pub mod push;
 pub mod runtimes;
 pub mod serve;
 pub mod symbols;

@@ -1,71 +1,10 @@
-//! The daemon's command line.
+//! The daemon.
 
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Parser;
-use profiler_agent::config::{Config, DEFAULT_PATH};
-use profiler_agent::logging::{self, LogLevel};
-
-/// Samples every process's stacks in BPF, and serves them to profctl and other gRPC clients.
-///
-/// Flags override the config file.
-#[derive(Parser)]
-#[command(version)]
-struct Flags {
-    /// The YAML config [default: /etc/profiler/agent.yaml, if it exists]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Check the config and exit
-    #[arg(long)]
-    check_config: bool,
-    /// The Unix socket to serve [default: /run/profiler/agent.sock]
-    #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
-    /// Where to keep the history [default: /var/lib/profiler]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    /// Samples a second on each CPU [default: 99]
-    #[arg(short = 'F', long, value_name = "HZ")]
-    frequency: Option<u32>,
-    /// Profile only this process, with all of its threads. Can be repeated
-    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
-    pids: Vec<u32>,
-    /// Also profile the descendants of each --pid
-    #[arg(long)]
-    children: bool,
-    /// Profile only this cgroup and those below it. Can be repeated
-    #[arg(long = "cgroup", value_name = "PATH")]
-    cgroups: Vec<PathBuf>,
-    /// [default: info]
-    #[arg(long, value_name = "LEVEL", ignore_case = true)]
-    log_level: Option<LogLevel>,
-    /// Run on a kernel whose version has the bug by which sampling freezes the host
-    #[arg(long)]
-    allow_unsafe_kernel: bool,
-}
-
-impl Flags {
-    /// Also returns the file's unknown keys.
-    fn config(&self) -> Result<(Config, Vec<String>)> {
-        let default = Some(Path::new(DEFAULT_PATH)).filter(|path| path.exists());
-        let (mut config, unknown) =
-            self.config.as_deref().or(default).map(Config::read).transpose()?.unwrap_or_default();
-        config.socket = self.socket.clone().unwrap_or(config.socket);
-        config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
-        config.frequency = self.frequency.unwrap_or(config.frequency);
-        config.log_level = self.log_level.unwrap_or(config.log_level);
-        config.allow_unsafe_kernel |= self.allow_unsafe_kernel;
-        if !self.pids.is_empty() || !self.cgroups.is_empty() {
-            (config.pids, config.cgroups, config.children) =
-                (self.pids.clone(), self.cgroups.clone(), false);
-        }
-        config.children |= self.children;
-        config.validate()?;
-        Ok((config, unknown))
-    }
-}
+use profiler_agent::daemon::{self, Flags};
 
 fn main() -> ExitCode {
     profiler_agent::become_worker_if_asked();
@@ -79,22 +18,14 @@ fn main() -> ExitCode {
 }
 
 fn run(flags: &Flags) -> Result<()> {
-    let (config, unknown) = flags.config()?;
-    if flags.check_config {
-        ensure!(
-            unknown.is_empty(),
-            "the config has unknown keys: {}; correct or remove them",
-            unknown.join(", ")
-        );
-        println!(
-            "The config is valid. It samples {} at {} Hz.",
-            config.options().scope,
-            config.frequency
-        );
-        return Ok(());
+    if !flags.check_config {
+        return daemon::run(flags);
     }
-    logging::start(config.log_level, config.log_format);
-    // Not an error, so that going back to an older version does not stop the service.
-    unknown.iter().for_each(|key| tracing::warn!(key, "ignoring an unknown config key"));
-    profiler_agent::daemon::run(&config)
+    let config = daemon::check_config(flags)?;
+    println!(
+        "The config is valid. It samples {} at {} Hz.",
+        config.options().scope,
+        config.frequency
+    );
+    Ok(())
 }

@@ -12,5 +12,13 @@ pub mod pprof {
     include!(concat!(env!("OUT_DIR"), "/perftools.profiles.rs"));
 }
 
+pub mod otlp {
+    include!(concat!(env!("OUT_DIR"), "/opentelemetry.proto.collector.profiles.v1development.rs"));
+}
+
+pub mod pyroscope {
+    include!(concat!(env!("OUT_DIR"), "/push.v1.rs"));
+}
+
 /// An encoded `FileDescriptorSet`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -32,6 +32,8 @@ step() {
     timeout 240 sh -e "/steps/$1" >/tmp/stdout 2>/tmp/stderr
     status=$?
     { printf '\036%s\037%s\037' "$1" $status; cat /tmp/stdout; printf '\037'; cat /tmp/stderr; } >/dev/ttyS1
+    # The steps after one that hangs would mostly hang too.
+    [ $status != 143 ] || poweroff -f
 }
 "#;
 
@@ -153,7 +155,7 @@ impl<'a> Guest<'a> {
             .write("/etc/systemd/system/basic.target", "[Unit]\n");
         self.write(
             "/etc/systemd/system/steps.service",
-            "[Service]\nWorkingDirectory=/work\nExecStart=/bin/sh /run-steps\n",
+            "[Service]\nWorkingDirectory=/work\nExecStart=/bin/sh /run-steps\nExecStopPost=/bin/poweroff -f\n",
         )
     }
 

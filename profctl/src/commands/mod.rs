@@ -5,5 +5,6 @@ pub mod diff;
 pub mod doctor;
 pub mod export;
 pub mod heatmap;
+pub mod manual;
 pub mod slow;
 pub mod status;

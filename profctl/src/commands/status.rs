@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use profiler_model::Outcome;
 use profiler_model::time::{UnixNanos, format_duration};
-use profiler_proto::v1::{History, Status, Tier};
+use profiler_proto::v1::{History, Push, Status, Tier};
 use serde_json::{Value, json};
 
 use crate::client;
@@ -47,6 +47,10 @@ fn as_json(status: &Status) -> Value {
         "kernel_table_limit_bytes": status.kernel_table_limit_bytes,
         "wait_threshold_ns": status.wait_threshold_ns,
         "rules": Vec::from_iter(status.rules.iter().map(|rule| json!({"functions": rule.functions, "threshold_ns": rule.threshold_ns, "attached": rule.attached, "error": rule.error}))),
+        "listeners": status.listeners,
+        "pushes": Vec::from_iter(status.pushes.iter().map(push_as_json)),
+        "reloads": status.reloads,
+        "config_error": status.config_error,
         "oldest": time(status.oldest_unix_ns),
         "history": status.history.as_ref().map(history_as_json),
     })
@@ -74,6 +78,31 @@ fn history_as_json(history: &History) -> Value {
         "samples_not_stored": history.samples_not_stored,
         "problems": history.problems,
     })
+}
+
+fn push_as_json(push: &Push) -> Value {
+    json!({
+        "url": push.url,
+        "samples_sent": push.samples_sent,
+        "samples_dropped": push.samples_dropped,
+        "until": time(push.until_unix_ns),
+        "error": push.error,
+    })
+}
+
+fn remote_lines(status: &Status) -> impl Iterator<Item = (&'static str, String)> {
+    let push = |Push { url, samples_sent, samples_dropped, error, .. }: &Push| {
+        let failing = if error.is_empty() { String::new() } else { format!("; failing: {error}") };
+        ("Push", format!("{url}: {samples_sent} samples sent, {samples_dropped} dropped{failing}"))
+    };
+    let stale = (!status.config_error.is_empty())
+        .then(|| ("Problem", format!("the config was not reloaded: {}", status.config_error)));
+    status
+        .listeners
+        .iter()
+        .map(|listener| ("Listener", listener.clone()))
+        .chain(status.pushes.iter().map(push))
+        .chain(stale)
 }
 
 fn age(unix_ns: i64) -> String {
@@ -187,5 +216,10 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
         ),
         ("Waits", waits),
     ];
-    lines.into_iter().chain(rules).chain(status.history.iter().flat_map(history_lines)).collect()
+    lines
+        .into_iter()
+        .chain(rules)
+        .chain(status.history.iter().flat_map(history_lines))
+        .chain(remote_lines(status))
+        .collect()
 }

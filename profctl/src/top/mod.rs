@@ -47,9 +47,11 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     }
     // An idle process may get busy while the view is open. One that does not exist will not.
     let is_live = matches!(input, Input::Agent(_));
-    if is_live && !selection.pids.is_empty() && input.totals(&selection, Detail::Labels)?.is_empty()
+    if let Input::Agent(agent) = &input
+        && !selection.pids.is_empty()
+        && input.totals(&selection, Detail::Labels)?.is_empty()
     {
-        input::require_live_pids(&selection)?;
+        input::require_live_pids(agent, &selection)?;
     }
     let selection_flags = flags.selection.clone();
     let view = live::View::new(

@@ -24,7 +24,8 @@ const MIGRATIONS: [&str; 1] = ["
         number INTEGER PRIMARY KEY,
         from_ns INTEGER NOT NULL, until_ns INTEGER NOT NULL, waits_from_ns INTEGER NOT NULL,
         covered_ns INTEGER NOT NULL, period_ns INTEGER NOT NULL, lost BLOB NOT NULL,
-        additions BLOB NOT NULL, calls BLOB NOT NULL, waits BLOB NOT NULL, cpu BLOB NOT NULL);
+        additions BLOB NOT NULL, cpu_by_stack BLOB NOT NULL,
+        calls BLOB NOT NULL, waits BLOB NOT NULL, cpu BLOB NOT NULL);
 "];
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
 
@@ -147,17 +148,19 @@ impl Database {
         committed
     }
 
-    /// `rows` are in the order of [`Kind::ALL`].
+    /// `rows` are in the order of [`Kind::ALL`]. `cpu_by_stack` may repeat the first without its labels.
     pub fn add(
         &mut self,
         Header { span, coverage }: &Header,
         tables: &Tables,
         rows: [Rows; 3],
+        cpu_by_stack: Rows,
     ) -> Result<()> {
         let additions = self.pack(&tables.additions()?)?;
+        let cpu_by_stack = self.pack(&cpu_by_stack.encode()?)?;
         let [cpu, waits, calls] = rows.map(|rows| self.pack(&rows.encode()?));
         self.connection
-            .prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
             .execute(params![
                 span.last as i64,
                 span.range.start.0,
@@ -167,6 +170,7 @@ impl Database {
                 coverage.period_ns as i64,
                 postcard::to_stdvec(&coverage.lost)?,
                 additions,
+                cpu_by_stack,
                 calls?,
                 waits?,
                 cpu?,
@@ -214,8 +218,18 @@ impl Database {
         Ok(tables)
     }
 
-    pub fn rows(&mut self, Header { span, .. }: &Header, kind: Kind) -> Result<Rows> {
-        let column = ["cpu", "waits", "calls"][kind as usize];
+    pub fn rows(
+        &mut self,
+        Header { span, .. }: &Header,
+        kind: Kind,
+        needs_labels: bool,
+    ) -> Result<Rows> {
+        let column = match kind {
+            Kind::Cpu if needs_labels => "cpu",
+            Kind::Cpu => "iif(length(cpu_by_stack) > 0, cpu_by_stack, cpu)",
+            Kind::OffCpu => "waits",
+            Kind::Call => "calls",
+        };
         let mut statement = self
             .connection
             .prepare_cached(&format!("SELECT {column} FROM blocks WHERE number = ?"))?;

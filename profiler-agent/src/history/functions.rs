@@ -44,6 +44,7 @@ struct Tallies<'a> {
     of_text: Vec<[u32; 2]>,
     tallies: Vec<Tally>,
     names: Vec<(String, bool)>,
+    /// For the names that are no text of the file.
     by_name: HashMap<(String, bool), u32>,
 }
 
@@ -69,7 +70,7 @@ impl<'a> Functions<'a> {
     pub fn read_file(&mut self, step: &Step) -> Result<()> {
         let (mut scan, tables) = Scan::open(step, self.selection, &mut self.filter)?;
         let mut own = vec![[0u64; 2]; ROOTS as usize + tables.counts()[3]];
-        while let Some(block) = scan.next_block(&self.filter)? {
+        while let Some(block) = scan.next_block(&self.filter, false)? {
             self.table.coverage.add(&block.coverage);
             block.rows().try_for_each(|row| add(&mut own, row.stack, row.weight))?;
         }
@@ -108,6 +109,7 @@ impl<'a> Functions<'a> {
             }
             tallies.add_totals(&nodes, node.first_callee)?;
         }
+        self.tallies.reserve(tallies.names.len().saturating_sub(self.tallies.len()));
         for (name, tally) in tallies.names.into_iter().zip(tallies.tallies) {
             let [own, total] = self.tallies.entry(name).or_default();
             *own += tally.own;
@@ -129,6 +131,8 @@ fn add(own: &mut [[u64; 2]], stack: u32, weight: Weight) -> Result<()> {
 fn grow_tree(own: &[[u64; 2]], tallies: &mut Tallies) -> Result<Vec<Node>> {
     let mut nodes = vec![Node::default(); ROOTS as usize];
     let mut positions = vec![0u32; own.len()];
+    // Untouched pages cost nothing, and growing would copy the list again and again.
+    nodes.reserve(own.len());
     // A caller has a lower number than its callees, so each total is complete when its turn comes.
     for (stack, &[count, nanos]) in own.iter().enumerate().rev() {
         let weight = Weight { count, nanos };
@@ -177,11 +181,16 @@ impl<'a> Tallies<'a> {
         }
     }
 
+    fn add(&mut self, name: (String, bool)) -> u32 {
+        self.names.push(name);
+        self.tallies.push(Tally::default());
+        self.tallies.len() as u32 - 1
+    }
+
     fn named(&mut self, name: (String, bool)) -> u32 {
-        *self.by_name.entry(name).or_insert_with_key(|name| {
-            self.names.push(name.clone());
-            self.tallies.push(Tally::default());
-            self.tallies.len() as u32 - 1
+        self.by_name.get(&name).copied().unwrap_or_else(|| {
+            let position = self.add(name.clone());
+            *self.by_name.entry(name).or_insert(position)
         })
     }
 
@@ -198,9 +207,13 @@ impl<'a> Tallies<'a> {
         let frame: StoredFrame = self.tables.frames.decode(number)?;
         let (start, in_kernel) = (self.listed.len(), frame.kind == FrameKind::Kernel as u8);
         for &[text, ..] in &frame.lines {
-            let name = self.tables.texts.get(text)?;
-            if self.of_text[text as usize][usize::from(in_kernel)] == 0 {
-                let position = self.named((String::from_utf8_lossy(name).into(), in_kernel));
+            if self
+                .of_text
+                .get(text as usize)
+                .is_none_or(|known| known[usize::from(in_kernel)] == 0)
+            {
+                let position =
+                    self.add((str::from_utf8(self.tables.texts.get(text)?)?.into(), in_kernel));
                 self.of_text[text as usize][usize::from(in_kernel)] = position + 1;
             }
             self.listed.push(self.of_text[text as usize][usize::from(in_kernel)] - 1);

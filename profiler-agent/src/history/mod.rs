@@ -4,6 +4,7 @@
 
 mod catalog;
 mod convert;
+mod cursors;
 mod database;
 mod functions;
 mod plan;
@@ -28,6 +29,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use anyhow::{Result, anyhow, bail};
 use catalog::Catalog;
 pub use catalog::{Retention, Tier};
+use cursors::Cursors;
 use functions::Functions;
 use profiler_model::time::UnixNanos;
 use profiler_model::views::top::Table;
@@ -40,6 +42,7 @@ pub struct History {
     pub directory: PathBuf,
     state: Mutex<State>,
     has_changed: Condvar,
+    cursors: Mutex<Cursors>,
     /// The kernel frees it however the agent ends.
     _lock: Option<File>,
 }
@@ -111,6 +114,7 @@ impl History {
             directory: directory.into(),
             state: state.into(),
             has_changed: Condvar::new(),
+            cursors: Cursors::read(directory).into(),
             _lock: lock,
         });
         Ok((Arc::clone(&history), Writer::new(history)))
@@ -178,6 +182,39 @@ impl History {
     /// Of the newest block that is complete. A cursor is such a number.
     pub fn last_number(&self) -> u64 {
         self.lock().recent.next_number - 1
+    }
+
+    pub fn cursors(&self) -> MutexGuard<'_, Cursors> {
+        self.cursors.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives a number to what has come since the last block.
+    pub fn end_block(&self) {
+        self.lock().recent.seal();
+        self.has_changed.notify_all();
+    }
+
+    /// The end of what has come.
+    pub fn newest(&self) -> Option<UnixNanos> {
+        self.lock().recent.newest
+    }
+
+    /// Up to `most` of the next blocks that are still there. Files that end before `since` are passed over.
+    pub fn blocks_after(
+        &self,
+        cursor: u64,
+        since: UnixNanos,
+        most: u64,
+    ) -> Option<RangeInclusive<u64>> {
+        let state = self.lock();
+        let mut spans = state
+            .catalog
+            .spans(Tier::Samples)
+            .map(|(_, span)| span)
+            .chain(state.recent.sealed.iter().map(|block| &block.header.span));
+        let first =
+            spans.find(|span| span.last > cursor && span.range.end > since)?.first.max(cursor + 1);
+        Some(first..=(first + most).min(state.recent.next_number) - 1)
     }
 
     /// The samples of these blocks, as far as they are still there.

@@ -59,7 +59,10 @@ impl<'a> Query<'a> {
     pub fn read_file(&mut self, step: &Step) -> Result<()> {
         let (mut scan, source) = Scan::open(step, self.selection, &mut self.filter)?;
         let (mut exporter, mut translator) = (Exporter::new(&source), None);
-        while let Some(block) = scan.next_block(&self.filter)? {
+        while let Some(block) = scan.next_block(
+            &self.filter,
+            self.keep.is_none_or(|(_, labels)| labels != KeepLabels::None),
+        )? {
             let Some(keep) = self.keep else {
                 self.send(block.rows(), &mut exporter, block.coverage.clone())?;
                 continue;

@@ -26,17 +26,19 @@ pub struct Recent {
     pub sealed: VecDeque<Sealed>,
     pub open: Vec<Arc<Block>>,
     pub next_number: u64,
+    pub newest: Option<UnixNanos>,
     /// Samples that left memory without having been written.
     pub not_stored: u64,
 }
 
 impl Recent {
     pub fn new(next_number: u64) -> Self {
-        Self { sealed: VecDeque::new(), open: Vec::new(), next_number, not_stored: 0 }
+        Self { sealed: VecDeque::new(), open: Vec::new(), next_number, newest: None, not_stored: 0 }
     }
 
     pub fn add(&mut self, mut block: Block) {
         while let Some(range) = block.coverage.range.clone() {
+            self.newest = Some(range.end);
             // The clock has been set, or sampling has stopped for a while or changed its rate.
             let follows = |last: &Arc<Block>| {
                 last.coverage.period_ns == block.coverage.period_ns

@@ -1,7 +1,7 @@
 //! Adds up a closed file of samples, by the minute or by the hour.
 
 use anyhow::Result;
-use profiler_model::Kind;
+use profiler_model::{Kind, Weight};
 
 use super::catalog::Tier;
 use super::database::{Database, Header, Span};
@@ -47,7 +47,7 @@ impl Samples {
             let is_done = |bucket: &mut Bucket| {
                 period(&bucket.header) != period(header) || bucket.sums.iter().any(Sums::is_full)
             };
-            open.take_if(is_done).map_or(Ok(()), |bucket| bucket.write(target, tables))?;
+            open.take_if(is_done).map_or(Ok(()), |bucket| bucket.write(tier, target, tables))?;
             if let Some(bucket) = &mut open {
                 bucket.header.span.extend(&header.span);
                 bucket.header.coverage.add(&header.coverage);
@@ -58,12 +58,12 @@ impl Samples {
                 sums: Default::default(),
             });
             let mut add = |kind| {
-                let rows = self.database.rows(header, kind)?;
+                let rows = self.database.rows(header, kind, true)?;
                 rows.events().try_for_each(|row| bucket.add(kind, row, &mut translator, tables))
             };
             Kind::ALL.into_iter().try_for_each(&mut add).map_err(Unreadable)?;
         }
-        open.map_or(Ok(()), |bucket| bucket.write(target, tables))?;
+        open.map_or(Ok(()), |bucket| bucket.write(tier, target, tables))?;
         Ok(self.span.clone())
     }
 }
@@ -110,11 +110,23 @@ impl Bucket {
         Ok(())
     }
 
-    fn write(mut self, target: &mut Database, tables: &mut Tables) -> Result<()> {
-        for (rows, sums) in self.rows.iter_mut().zip(&mut self.sums) {
-            sums.take().for_each(|row| rows.push(row));
+    fn write(mut self, tier: Tier, target: &mut Database, tables: &mut Tables) -> Result<()> {
+        // A long range is mostly asked for without labels, and is then a third of the rows.
+        let (mut by_stack, mut last) = (Rows::new(Kind::Cpu, &self.header.coverage), None::<Row>);
+        for ((kind, rows), sums) in Kind::ALL.into_iter().zip(&mut self.rows).zip(&mut self.sums) {
+            for row in sums.take() {
+                rows.push(row);
+                if (tier, kind) == (Tier::Hours, Kind::Cpu) {
+                    last.take_if(|last| last.stack != row.stack)
+                        .into_iter()
+                        .for_each(|last| by_stack.push(last));
+                    last.get_or_insert(Row { labels: 0, weight: Weight::default(), ..row })
+                        .weight += row.weight;
+                }
+            }
         }
-        target.add(&self.header, tables, self.rows)?;
+        last.into_iter().for_each(|last| by_stack.push(last));
+        target.add(&self.header, tables, self.rows, by_stack)?;
         tables.mark_stored();
         Ok(())
     }

@@ -51,9 +51,18 @@ impl<'a> Scan<'a> {
         ))
     }
 
-    pub fn next_block(&mut self, filter: &Filter) -> Result<Option<Scanned<'_>>> {
+    /// Unless labels are needed, those of the rows may be wrong.
+    pub fn next_block(
+        &mut self,
+        filter: &Filter,
+        needs_labels: bool,
+    ) -> Result<Option<Scanned<'_>>> {
         let Some(header) = self.headers.next() else { return Ok(None) };
-        let rows = self.database.rows(&header, self.selection.kind)?;
+        let rows = self.database.rows(
+            &header,
+            self.selection.kind,
+            needs_labels || self.selection.looks_at_labels(),
+        )?;
         let coverage =
             filter.coverage(&Coverage { resolution_ns: self.resolution_ns, ..header.coverage });
         Ok(Some(Scanned {

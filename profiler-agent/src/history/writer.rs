@@ -166,9 +166,9 @@ impl Writer {
         }
         let mut span = open.span.clone().unwrap_or(header.span.clone());
         span.extend(&header.span);
-        let committed = open
-            .database
-            .commit(|database| database.add(header, &open.tables, rows).map(|()| span));
+        let committed = open.database.commit(|database| {
+            database.add(header, &open.tables, rows, Rows::default()).map(|()| span)
+        });
         let Ok(span) = committed else {
             // The next attempt starts a new file, in case this one is at fault.
             self.open = None;

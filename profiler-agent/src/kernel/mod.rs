@@ -14,6 +14,7 @@ pub mod perf;
 pub mod probes;
 mod programs;
 pub mod sandbox;
+pub mod usage;
 mod version;
 pub mod waits;
 

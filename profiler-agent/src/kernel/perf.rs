@@ -25,6 +25,8 @@ pub const BRANCH_SAMPLE_FIELDS: u32 = abi::PERF_SAMPLE_IP
 pub struct CpuEvent {
     file: File,
     ring: MmapRaw,
+    /// As last read.
+    enabled_ns: u64,
 }
 
 /// The program to run, and the nanoseconds of CPU time between its runs.
@@ -48,6 +50,7 @@ fn attributes(period_ns: Option<u64>) -> perf_event_attr {
         config: clock.into(),
         // So each record ends with its time.
         sample_type: abi::PERF_SAMPLE_TIME.into(),
+        read_format: abi::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
         clockid: libc::CLOCK_MONOTONIC,
         ..Default::default()
     };
@@ -117,7 +120,16 @@ impl CpuEvent {
         }
         // SAFETY: the descriptor is an open perf event.
         checked(unsafe { ioctls::ENABLE(file.as_raw_fd(), 0) })?;
-        Ok(Self { file, ring })
+        Ok(Self { file, ring, enabled_ns: 0 })
+    }
+
+    /// Since the last call.
+    pub fn has_run(&mut self) -> bool {
+        let mut count_and_time = [0u64; 2];
+        let read =
+            io::Read::read_exact(&mut self.file, bytemuck::bytes_of_mut(&mut count_and_time));
+        read.is_ok()
+            && std::mem::replace(&mut self.enabled_ns, count_and_time[1]) != count_and_time[1]
     }
 
     pub fn disable(&self) {

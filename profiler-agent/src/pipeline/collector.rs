@@ -17,7 +17,7 @@ use super::walk::Walker;
 use super::{drain, queue, walk};
 use crate::binaries::Binaries;
 use crate::kernel::waits::{Switches, Waits};
-use crate::kernel::{Programs, Targets, checks};
+use crate::kernel::{Monotonic, Programs, Targets, checks};
 use crate::probes::Tracer;
 use crate::processes::Processes;
 use crate::processes::host::Proc;
@@ -109,6 +109,7 @@ impl Prepared {
             stop: Arc::clone(&stop),
             threads: Vec::new(),
         };
+        collector.statistics.update(|statistics| statistics.drained_at = Monotonic::now());
         let (to_walker, drained) = queue::new();
         let (to_namer, walked) = queue::new::<walk::Batch>();
         let statistics = collector.statistics.clone();
@@ -179,5 +180,6 @@ fn walk_all(
             send(walker.take())?;
         }
     }
-    send(walker.take())
+    // A batch that nothing was fed to has no range.
+    if walker.is_empty() { Ok(()) } else { send(walker.take()) }
 }

@@ -132,6 +132,25 @@ impl Drain {
         Ok(())
     }
 
+    /// The kernel stops an event for good when its CPU goes offline.
+    fn notice_hotplug(&mut self, now: Monotonic) {
+        if self.cpus.is_empty() {
+            return;
+        }
+        let mut alive = self.cpus.len();
+        let stopped = Vec::from_iter(self.cpus.extract_if(.., |_, event| !event.has_run()));
+        alive -= stopped.len();
+        // It fails for a CPU that is just coming or going, and the next attempt is soon.
+        if let Err(error) = self.follow_cpus() {
+            tracing::debug!("{error:#}");
+        }
+        if self.cpus.is_empty() {
+            self.cpus.extend(stopped);
+        } else if self.cpus.len() > alive {
+            self.merger.push(Event { time: now, what: What::Gap });
+        }
+    }
+
     fn open_cpu(&self, cpu: u32) -> Result<CpuEvent> {
         let sampler =
             self.sampler.as_ref().map(|(program, period_ns)| (program.as_fd(), *period_ns));
@@ -163,7 +182,7 @@ impl Drain {
             }
             if let Some(dead) = dead {
                 self.scope.forget(dead);
-
+                self.notice_hotplug(now);
                 kept_up = now;
             }
         }
@@ -265,10 +284,11 @@ impl Drain {
 
         let mut lost = self.lost_in_kernel()?;
         statistics.update(|statistics| {
-            statistics.taken = self.counters.iter().map(|counters| counters.taken).sum()
-        });
-        statistics.update(|statistics| {
-            statistics.started.extend(self.started.iter_mut().flat_map(|started| started.drain(..)))
+            statistics.drained_at = range.end;
+            statistics.taken = self.counters.iter().map(|counters| counters.taken).sum();
+            statistics
+                .started
+                .extend(self.started.iter_mut().flat_map(|started| started.drain(..)));
         });
         if out.is_full() {
             events.retain(|event| {

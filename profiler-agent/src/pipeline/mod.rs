@@ -15,4 +15,4 @@ pub use collector::{Collector, Prepared};
 pub use options::{MAX_FREQUENCY_HZ, Options, UnwindMode, WaitOptions};
 pub use replay::Replay;
 pub use scope_filter::check_pids;
-pub use statistics::{Shared, Statistics};
+pub use statistics::{LOSS_REASONS, Shared, Statistics};

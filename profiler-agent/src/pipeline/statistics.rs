@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use profiler_model::Outcome;
 
+use crate::kernel::Monotonic;
+
 /// Samples by [`profiler_model::Kind::loss_key`].
 pub type Losses = BTreeMap<String, u64>;
 
@@ -18,6 +20,8 @@ pub const NESTED: &str = "nested";
 /// A later stage was too far behind.
 pub const QUEUE_FULL: &str = "queue_full";
 
+pub const LOSS_REASONS: [&str; 4] = [RING_FULL, RATE_LIMIT, NESTED, QUEUE_FULL];
+
 pub fn add_loss(losses: &mut Losses, reason: &str, count: u64) {
     if count > 0 {
         *losses.entry(reason.into()).or_default() += count;
@@ -26,6 +30,8 @@ pub fn add_loss(losses: &mut Losses, reason: &str, count: u64) {
 
 #[derive(Clone, Debug, Default)]
 pub struct Statistics {
+    /// When the rings were last read.
+    pub drained_at: Monotonic,
     pub taken: u64,
     pub lost: Losses,
     /// Of the reported samples.
@@ -38,6 +44,19 @@ pub struct Statistics {
 }
 
 impl Statistics {
+    /// With the counts of a pipeline that ran before.
+    pub fn after(mut self, earlier: &Self) -> Self {
+        self.taken += earlier.taken;
+        self.walks_in_kernel += earlier.walks_in_kernel;
+        self.walks_in_agent += earlier.walks_in_agent;
+        earlier.lost.iter().for_each(|(reason, count)| add_loss(&mut self.lost, reason, *count));
+        earlier
+            .outcomes
+            .iter()
+            .for_each(|(outcome, count)| *self.outcomes.entry(*outcome).or_default() += count);
+        self
+    }
+
     pub fn reported(&self) -> u64 {
         self.outcomes.values().sum()
     }

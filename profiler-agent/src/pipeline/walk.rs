@@ -114,6 +114,10 @@ impl Walker {
         self.batch.range.end.since(self.batch.range.start)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.batch.range.end == Monotonic(0)
+    }
+
     pub fn take(&mut self) -> Batch {
         let kernel_table_bytes =
             self.unwinder.publisher.as_ref().map_or(0, |publisher| publisher.table_bytes());

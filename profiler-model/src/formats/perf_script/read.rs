@@ -76,7 +76,9 @@ impl Reader<'_, '_> {
         match (Place::parse(&line).filter(|_| !is_heading), heading) {
             (Some(place), _) => self.add_frame(&place, bytes)?,
             (_, Some(heading))
-                if line.starts_with('#') && (line.starts_with("# ") || heading.ids.is_none() && !heading.is_certain()) =>
+                if line.starts_with('#')
+                    && (line.starts_with("# ")
+                        || heading.ids.is_none() && !heading.is_certain()) =>
             {
                 self.comment(&line)
             }

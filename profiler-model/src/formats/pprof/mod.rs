@@ -4,7 +4,7 @@ mod read;
 mod write;
 
 pub use read::read;
-pub use write::write;
+pub use write::{write, write_measured};
 
 /// The name of a kind's sample type.
 fn type_name(kind: crate::Kind) -> String {

@@ -15,10 +15,16 @@ use crate::{
 };
 
 pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
-    let mut gzip = GzEncoder::new(out, Compression::fast());
-    gzip.write_all(&encode(totals).encode_to_vec())?;
+    write_measured(totals, out).map(drop)
+}
+
+/// Returns its size before it was gzipped.
+pub fn write_measured(totals: &Totals, out: &mut dyn Write) -> Result<usize> {
+    let (mut gzip, bytes) =
+        (GzEncoder::new(out, Compression::fast()), encode(totals).encode_to_vec());
+    gzip.write_all(&bytes)?;
     gzip.finish()?;
-    Ok(())
+    Ok(bytes.len())
 }
 
 fn encode(totals: &Totals) -> pprof::Profile {

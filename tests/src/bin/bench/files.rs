@@ -54,13 +54,13 @@ pub fn run() {
     perf.wait();
     drop((load, server));
 
-    let [ours, theirs] = alternate(3, |contender| {
+    let [ours, theirs, without_inlined] = alternate(3, |contender| {
         seconds(|| match contender {
             0 => drop(scratch.run("profctl export -i perf.data -o ours.svg").finish().ok()),
             _ => {
-                // With inlined frames, as ours has them, this perf takes minutes.
+                let flag = if contender == 1 { "" } else { "--no-inline" };
                 let mut script = scratch
-                    .run("perf script -i perf.data --no-inline")
+                    .run(&format!("perf script -i perf.data {flag}"))
                     .stdout(std::process::Stdio::piped())
                     .start();
                 let folded = collapse(script.0.stdout.take().unwrap());
@@ -78,6 +78,11 @@ pub fn run() {
         "Seconds from {} MB of perf.data to a flame graph: ours {ours}, perf and inferno {theirs}. Ratio: {:.3}",
         megabytes("perf.data"),
         ours.median() / theirs.median()
+    );
+
+    println!(
+        "The same, with perf leaving out inlined frames, which ours has: {without_inlined}. Ratio: {:.3}",
+        ours.median() / without_inlined.median()
     );
 
     scratch.shell("perf script -i perf.data --no-inline >once; for copy in $(seq 10); do cat once; done >tenfold");

@@ -126,8 +126,8 @@ fn report(what: &str, rounds: usize, mut measure: impl FnMut() -> (f64, f64)) {
     );
 }
 
-fn any_minute(random: &mut Random, end: UnixNanos, days: u64) -> UnixNanos {
-    end.minus((60 + random.below(days * DAY_SECONDS - 60)) * SECOND)
+fn any_minute(random: &mut Random, end: UnixNanos) -> UnixNanos {
+    end.minus((60 + random.below(DAY_SECONDS - 60)) * SECOND)
 }
 
 fn last_whole_second() -> UnixNanos {
@@ -137,11 +137,11 @@ fn last_whole_second() -> UnixNanos {
 pub fn day() {
     let (scratches, end, mut random) =
         ([Scratch::default(), Scratch::default()], last_whole_second(), Random(2));
-    let ([one, ten], days) = (&scratches, [1, 10]);
+    let [one, ten] = &scratches;
     let idle = one.run("sleep 1d").start();
     generated::write(&one.path("data"), Config::default().retention(), end, DAY_SECONDS);
     let agent = serve(one, &idle, end);
-    report("a minute", 41, || top(one, &agent, any_minute(&mut random, end, 1), 60));
+    report("a minute", 41, || top(one, &agent, any_minute(&mut random, end), 60));
     // It starts and ends inside an hour, as a range that someone types does.
     report("the day", 7, || {
         top(one, &agent, end.minus((DAY_SECONDS - 1) * SECOND), DAY_SECONDS - 2)
@@ -153,8 +153,12 @@ pub fn day() {
     (0..10).for_each(|days_back| copy_day(one, ten, days_back));
     one.shell("sync");
     let agents = [one, ten].map(|scratch| serve(scratch, &idle, end));
-    let [one, ten] = alternate(41, |index| {
-        top(&scratches[index], &agents[index], any_minute(&mut random, end, days[index]), 60).0
+    // A minute costs more late in its file, so both get the same times of day.
+    let mut randoms = [Random(3), Random(3)];
+    let [one, ten] = alternate(61, |index| {
+        let (minute, days_back) =
+            (any_minute(&mut randoms[index], end), index as u64 * random.below(10));
+        top(&scratches[index], &agents[index], minute.minus(days_back * DAY_SECONDS * SECOND), 60).0
     });
     println!(
         "Milliseconds for a minute: of ten days {ten}, of one day {one}. Ratio: {:.2}",

@@ -1,5 +1,7 @@
 //! The YAML file. All use of `serde_yaml` is in here.
 
+mod remote;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use profiler_model::time::parse_duration;
+pub use remote::{Address, Protocol, Push, Tls, client_tls, read_credential, read_token};
 use serde::Deserialize;
 
 use crate::history::Retention;
@@ -21,6 +24,7 @@ pub const DEFAULT_SOCKET: &str = "/run/profiler/agent.sock";
 pub const DEFAULT_GROUP: &str = "profiler";
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_PER_SECOND: u32 = 100_000;
+const MAX_RECEIVERS: usize = 8;
 const CALLS_PER_SECOND: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -39,6 +43,12 @@ pub struct Config {
     pub allow_unsafe_kernel: bool,
     pub off_cpu: OffCpu,
     pub slow_calls: Vec<SlowCalls>,
+    pub grpc: Option<Address>,
+    pub http: Option<Address>,
+    pub tls: Option<Tls>,
+    pub token_file: Option<PathBuf>,
+    pub allow_insecure_listeners: bool,
+    pub push: Vec<Push>,
     pub log_level: LogLevel,
     pub log_format: LogFormat,
 }
@@ -109,6 +119,12 @@ impl Default for Config {
             allow_unsafe_kernel: false,
             off_cpu: OffCpu::default(),
             slow_calls: Vec::new(),
+            grpc: None,
+            http: None,
+            tls: None,
+            token_file: None,
+            allow_insecure_listeners: false,
+            push: Vec::new(),
             log_level: LogLevel::Info,
             log_format: LogFormat::Text,
         }
@@ -181,7 +197,45 @@ impl Config {
                 "max_per_second is {rate}; choose 1 to {MAX_PER_SECOND}"
             );
         }
+        self.validate_remote()
+    }
+
+    fn validate_remote(&self) -> Result<()> {
+        let is_guarded = self
+            .tls
+            .as_ref()
+            .is_some_and(|tls| tls.client_ca_file.is_some() || self.token_file.is_some());
+        for Address(address) in [self.grpc, self.http].into_iter().flatten() {
+            ensure!(
+                address.ip().is_loopback() || is_guarded || self.allow_insecure_listeners,
+                "{address} is beyond loopback; set tls, and token_file or tls.client_ca_file, or else allow_insecure_listeners"
+            );
+        }
+        ensure!(
+            self.push.len() <= MAX_RECEIVERS,
+            "push has over {MAX_RECEIVERS} receivers; let a collector pass the profiles on"
+        );
+        for (index, push) in self.push.iter().enumerate() {
+            push.validate()?;
+            ensure!(
+                self.push[..index].iter().all(|other| other.url != push.url),
+                "push has {} twice; keep one",
+                push.url
+            );
+        }
         Ok(())
+    }
+
+    /// Of those that only a restart applies.
+    pub fn fixed_keys_that_differ(&self, other: &Self) -> impl Iterator<Item = &'static str> {
+        let keys = [
+            ("socket", self.socket != other.socket),
+            ("socket_group", self.socket_group != other.socket_group),
+            ("data_dir", self.data_dir != other.data_dir),
+            ("log_level", self.log_level != other.log_level),
+            ("log_format", self.log_format != other.log_format),
+        ];
+        keys.into_iter().filter_map(|(key, differs)| differs.then_some(key))
     }
 
     pub fn retention(&self) -> Retention {
@@ -235,7 +289,7 @@ mod tests {
 
     #[test]
     fn the_shipped_file_states_the_defaults() {
-        let shipped = include_str!("../../deploy/agent.yaml");
+        let shipped = include_str!("../../../deploy/agent.yaml");
         // Its settings are commented out, with no space after the sign.
         let settings = shipped
             .lines()

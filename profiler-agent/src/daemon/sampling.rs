@@ -1,0 +1,109 @@
+//! The daemon's pipeline. New options take a new one, which takes over with no gap and no overlap.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use profiler_model::Block;
+use profiler_model::time::{UnixNanos, nanos};
+use profiler_proto::v1;
+
+use crate::history::History;
+use crate::kernel::waits;
+use crate::pipeline::{Collector, Options, Prepared, Statistics};
+use crate::probes::RuleState;
+
+/// Between a pipeline and the history.
+struct Gate {
+    history: Arc<History>,
+    /// Until the gate opens.
+    held: Option<Vec<Block>>,
+    /// What is before this has come from the pipeline before.
+    from: Option<UnixNanos>,
+    until: Option<UnixNanos>,
+}
+
+impl Gate {
+    fn pass(&mut self, mut block: Block) {
+        if let Some(held) = &mut self.held {
+            return held.push(block);
+        }
+        if let Some(from) = self.from {
+            let Some(coverage) = block.coverage.within(&(from..UnixNanos(i64::MAX))) else {
+                return;
+            };
+            block.samples.retain(|sample| sample.time >= Some(from));
+            (block.coverage, self.from) = (coverage, None);
+        }
+        self.until = block.coverage.range.as_ref().map(|range| range.end).or(self.until);
+        self.history.add(block);
+    }
+}
+
+pub struct Sampling {
+    pub collector: Collector,
+    /// As they were asked for.
+    pub options: Options,
+    gate: Arc<Mutex<Gate>>,
+}
+
+fn lock(gate: &Mutex<Gate>) -> MutexGuard<'_, Gate> {
+    gate.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Sampling {
+    /// Its samples are held back until [`Self::take_over`].
+    pub fn start(options: Options, history: Arc<History>) -> Result<Self> {
+        let gate =
+            Arc::new(Mutex::new(Gate { history, held: Some(Vec::new()), from: None, until: None }));
+        let sink = Arc::clone(&gate);
+        let collector = prepare(options.clone())?.start(move |block| lock(&sink).pass(block))?;
+        Ok(Self { collector, options, gate })
+    }
+
+    /// Goes on exactly where the one before ends, and returns what that one has counted.
+    pub fn take_over(&self, before: Option<Self>) -> Result<Statistics> {
+        let (counted, from) = match before {
+            Some(mut before) => (before.collector.stop(), lock(&before.gate).until),
+            None => (Ok(Statistics::default()), None),
+        };
+        let mut gate = lock(&self.gate);
+        // If the clock has just been set back, there is nothing to leave out.
+        gate.from = from.filter(|from| *from <= UnixNanos::now().plus(1_000_000_000));
+        gate.held.take().into_iter().flatten().for_each(|block| gate.pass(block));
+        counted
+    }
+
+    pub fn rules(&self) -> Vec<v1::Rule> {
+        let rule = |state: &RuleState| v1::Rule {
+            functions: state.rule.functions.clone(),
+            threshold_ns: nanos(state.rule.threshold),
+            attached: *state.attached.as_ref().unwrap_or(&0) as u32,
+            error: state.attached.clone().err().unwrap_or_default(),
+        };
+        self.collector.tracer.iter().flat_map(|tracer| &tracer.rules).map(rule).collect()
+    }
+}
+
+/// CPU samples are worth having even where waits or some rules are not to be had.
+fn prepare(mut options: Options) -> Result<Prepared> {
+    if options.waits.take_if(|_| !waits::can_record()).is_some() {
+        tracing::warn!("{}; {}", waits::CANNOT_RECORD, waits::KERNEL_FOR_WAITS);
+    }
+    let prepared = Prepared::new(&options)?;
+    for RuleState { rule, attached, refused, .. } in
+        prepared.tracer.iter().flat_map(|tracer| &tracer.rules)
+    {
+        match attached {
+            Ok(attached) => tracing::info!(
+                functions = rule.functions,
+                attached,
+                refused = refused.len(),
+                "tracing slow calls"
+            ),
+            Err(error) => {
+                tracing::warn!(functions = rule.functions, error, "a rule is not in force")
+            }
+        }
+    }
+    Ok(prepared)
+}

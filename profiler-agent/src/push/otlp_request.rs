@@ -1,0 +1,182 @@
+//! Samples as an OTLP request, with a resource for each service.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use hashbrown::DefaultHashBuilder;
+use indexmap::{IndexMap, IndexSet};
+use profiler_model::{Block, Frame, FrameKind, Interned, Line, Module, Sample, Stack};
+use profiler_proto::otlp::{self, value::Kind};
+use rustc_hash::FxHashMap;
+
+use super::services;
+
+const LABELS: [&str; 4] = ["service.name", "host.name", "container.id", "k8s.pod.uid"];
+
+/// Entry 0 is the zero value.
+struct Table<T>(IndexSet<T, DefaultHashBuilder>);
+
+impl<T: Default + Eq + Hash> Default for Table<T> {
+    fn default() -> Self {
+        Self(IndexSet::from_iter([T::default()]))
+    }
+}
+
+impl<T: Eq + Hash> Table<T> {
+    fn index(&mut self, entry: T) -> i32 {
+        self.0.insert_full(entry).0 as i32
+    }
+
+    fn into_vec(self) -> Vec<T> {
+        self.0.into_iter().collect()
+    }
+}
+
+#[derive(Default)]
+struct Tables {
+    strings: Table<String>,
+    attributes: Table<otlp::Attribute>,
+    mappings: Table<otlp::Mapping>,
+    functions: Table<otlp::Function>,
+    stacks: Table<otlp::Stack>,
+    /// From index 1 on.
+    locations: Vec<otlp::Location>,
+    of_frames: FxHashMap<Interned<Frame>, i32>,
+    incomplete: Option<i32>,
+}
+
+fn value(kind: Kind) -> Option<otlp::Value> {
+    Some(otlp::Value { kind: Some(kind) })
+}
+
+pub fn encode(block: &Block, labels: &BTreeMap<String, String>) -> otlp::Request {
+    let mut tables = Tables::default();
+    let resource_profiles =
+        services::split(&block.samples).into_iter().map(|(service, samples)| {
+            let attribute = |(key, text)| otlp::KeyValue { key, value: value(Kind::Text(text)) };
+            let scope = otlp::Scope {
+                name: "profiler-agent".into(),
+                version: env!("CARGO_PKG_VERSION").into(),
+            };
+            otlp::ResourceProfiles {
+                resource: Some(otlp::Resource {
+                    attributes: service.labels(LABELS, labels).into_iter().map(attribute).collect(),
+                }),
+                scope_profiles: vec![otlp::ScopeProfiles {
+                    scope: Some(scope),
+                    profiles: vec![tables.profile(block, &samples)],
+                }],
+            }
+        });
+    let resource_profiles = resource_profiles.collect();
+    let dictionary = otlp::Dictionary {
+        mappings: tables.mappings.into_vec(),
+        locations: [otlp::Location::default()].into_iter().chain(tables.locations).collect(),
+        functions: tables.functions.into_vec(),
+        links: vec![otlp::Link {}],
+        strings: tables.strings.into_vec(),
+        attributes: tables.attributes.into_vec(),
+        stacks: tables.stacks.into_vec(),
+    };
+    otlp::Request { resource_profiles, dictionary: Some(dictionary) }
+}
+
+impl Tables {
+    fn string(&mut self, text: &str) -> i32 {
+        self.strings.index(text.into())
+    }
+
+    fn attribute(&mut self, key: &str, kind: Kind) -> i32 {
+        let key_index = self.string(key);
+        self.attributes.index(otlp::Attribute { key_index, value: value(kind) })
+    }
+
+    fn profile(&mut self, block: &Block, samples: &[&Sample]) -> otlp::Profile {
+        let mut times = IndexMap::<_, Vec<u64>, DefaultHashBuilder>::default();
+        for sample in samples {
+            times
+                .entry((&sample.labels, &sample.stack))
+                .or_default()
+                .extend(sample.time.map(|time| time.0 as u64));
+        }
+        let samples =
+            times.into_iter().map(|((labels, stack), timestamps_unix_nano)| otlp::Sample {
+                stack_index: self.stack(stack),
+                attribute_indices: vec![
+                    self.attribute("thread.name", Kind::Text(labels.comm.to_string())),
+                    self.attribute("thread.id", Kind::Number(labels.tid.into())),
+                    self.attribute("process.pid", Kind::Number(labels.pid.into())),
+                ],
+                timestamps_unix_nano,
+            });
+        let (samples, range) = (samples.collect(), block.coverage.range.as_ref());
+        let mut value_type = |name, unit| {
+            Some(otlp::ValueType { type_index: self.string(name), unit_index: self.string(unit) })
+        };
+        otlp::Profile {
+            sample_type: value_type("samples", "count"),
+            period_type: value_type("cpu", "nanoseconds"),
+            period: block.coverage.period_ns as i64,
+            time_unix_nano: range.map_or(0, |range| range.start.0 as u64),
+            duration_nano: range.map_or(0, |range| range.end.since(range.start)),
+            samples,
+        }
+    }
+
+    fn stack(&mut self, stack: &Stack) -> i32 {
+        let mut location_indices =
+            Vec::from_iter(stack.frames.iter().map(|frame| match self.of_frames.get(frame) {
+                Some(index) => *index,
+                None => {
+                    let index = self.location(frame);
+                    *self.of_frames.entry(frame.clone()).or_insert(index)
+                }
+            }));
+        if stack.outcome.is_incomplete() {
+            let lines = [Line { function: Stack::INCOMPLETE.into(), ..Line::default() }].into();
+            let index = self.incomplete.unwrap_or_else(|| {
+                self.location(&Frame { kind: FrameKind::Native, module: None, address: 0, lines })
+            });
+            location_indices.push(*self.incomplete.insert(index));
+        }
+        self.stacks.index(otlp::Stack { location_indices })
+    }
+
+    fn location(&mut self, frame: &Frame) -> i32 {
+        let lines = frame.names().enumerate().map(|(depth, name)| {
+            let (file, line) =
+                frame.lines.get(depth).map_or(("", 0), |line| (&line.file, line.line));
+            let function =
+                otlp::Function { name_index: self.string(&name), file_index: self.string(file) };
+            otlp::Line { function_index: self.functions.index(function), line: line.into() }
+        });
+        let lines = lines.collect();
+        let kind = match (frame.kind, frame.module.as_ref().map(|module| &*module.path)) {
+            (FrameKind::Kernel, _) => "kernel",
+            (_, Some("[python]")) => "cpython",
+            (_, Some("[java]")) => "jvm",
+            (_, Some("[node]")) => "v8js",
+            _ => "native",
+        };
+        let attribute_indices = vec![self.attribute("profile.frame.type", Kind::Text(kind.into()))];
+        let mapping_index = frame.module.as_ref().map_or(0, |module| self.mapping(module));
+        self.locations.push(otlp::Location {
+            mapping_index,
+            address: frame.address,
+            lines,
+            attribute_indices,
+        });
+        self.locations.len() as i32
+    }
+
+    fn mapping(&mut self, Module { path, build_id }: &Module) -> i32 {
+        let id = (!build_id.is_empty()).then(|| {
+            self.attribute("process.executable.build_id.gnu", Kind::Text(build_id.to_string()))
+        });
+        let mapping = otlp::Mapping {
+            file_index: self.string(path),
+            attribute_indices: id.into_iter().collect(),
+        };
+        self.mappings.index(mapping)
+    }
+}

@@ -1,0 +1,134 @@
+//! Pyroscope's push API: a pprof profile for each service, over Connect.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use profiler_model::formats::pprof;
+use profiler_model::{Block, Dictionary, Labels, Sample, Totals};
+use profiler_proto::pyroscope::{Label, PushRequest, RawSample, Series};
+use prost::Message;
+use ureq::http::{HeaderMap, StatusCode, header};
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
+
+use super::receiver::{self, Failure, MAX_REQUEST_BYTES, Receiver, TIME_LIMIT};
+use super::services;
+use crate::config::{Push, read_credential};
+
+const PATH: &str = "/push.v1.PusherService/Push";
+const LABELS: [&str; 4] = ["service_name", "hostname", "container_id", "pod_uid"];
+
+pub struct Pyroscope {
+    client: ureq::Agent,
+    url: String,
+    headers: HeaderMap,
+    labels: BTreeMap<String, String>,
+}
+
+fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
+    let pem = read_credential(path)?;
+    let certificate = |item| {
+        if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
+    };
+    let found = Vec::from_iter(ureq::tls::parse_pem(&pem).filter_map(certificate));
+    ensure!(!found.is_empty(), "{} holds no certificate; give one in PEM", path.display());
+    Ok(found)
+}
+
+impl Pyroscope {
+    pub fn new(config: &Push) -> Result<Self> {
+        let roots = config
+            .ca_file
+            .as_deref()
+            .map(certificates)
+            .transpose()?
+            .map_or(RootCerts::PlatformVerifier, RootCerts::from);
+        let identity =
+            config.cert_file.as_ref().zip(config.key_file.as_ref()).map(|(chain, key)| {
+                let key = PrivateKey::from_pem(&read_credential(key)?)
+                    .map_err(|_| anyhow!("{} holds no key; give one in PEM", key.display()))?;
+                anyhow::Ok(ClientCert::new_with_certs(&certificates(chain)?, key))
+            });
+        let tls = TlsConfig::builder().root_certs(roots).client_cert(identity.transpose()?).build();
+        // A redirect would take the profiles and the token elsewhere.
+        let client = ureq::Agent::config_builder()
+            .tls_config(tls)
+            .timeout_global(Some(TIME_LIMIT))
+            .http_status_as_error(false)
+            .max_redirects(0);
+        let mut labels = config.labels.clone();
+        labels.insert("__name__".into(), "process_cpu".into());
+        let url = format!("{}{PATH}", config.url.trim_end_matches('/').trim_end_matches(PATH));
+        Ok(Self { client: client.build().into(), url, headers: receiver::headers(config)?, labels })
+    }
+
+    fn request(&self, block: &Block) -> Result<Vec<u8>, Failure> {
+        let (mut request, mut dictionary) = (PushRequest::default(), Dictionary::default());
+        for (service, samples) in services::split(&block.samples) {
+            // Each label of a sample makes another series, so ids stay out.
+            let mut relabel = |sample: &Sample| Sample {
+                labels: dictionary
+                    .labels(Labels { comm: sample.labels.comm.clone(), ..Labels::default() }),
+                ..sample.clone()
+            };
+            let totals = Totals::from_iter([Block {
+                samples: samples.into_iter().map(&mut relabel).collect(),
+                coverage: block.coverage.clone(),
+            }]);
+            let mut raw_profile = Vec::new();
+            // Its limit is on the unpacked size.
+            if pprof::write_measured(&totals, &mut raw_profile)
+                .map_err(|error| Failure::Refused(error.to_string()))?
+                > MAX_REQUEST_BYTES
+            {
+                return Err(Failure::TooLarge);
+            }
+            let labels = service
+                .labels(LABELS, &self.labels)
+                .into_iter()
+                .map(|(name, value)| Label { name, value })
+                .collect();
+            request.series.push(Series { labels, samples: vec![RawSample { raw_profile }] });
+        }
+        Some(request.encode_to_vec())
+            .filter(|body| body.len() <= MAX_REQUEST_BYTES)
+            .ok_or(Failure::TooLarge)
+    }
+}
+
+impl Receiver for Pyroscope {
+    fn send(&mut self, block: &Block) -> Result<(), Failure> {
+        let request = self
+            .client
+            .post(&self.url)
+            .content_type("application/proto")
+            .header("connect-protocol-version", "1");
+        let request =
+            self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let mut response = request
+            .send(&self.request(block)?[..])
+            .map_err(|error| Failure::Later(error.to_string(), None))?;
+        let status = response.status();
+        // A body that is read to its end lets the connection be used again.
+        let why = format!(
+            "{status} {}",
+            response.body_mut().with_config().limit(64 << 10).read_to_string().unwrap_or_default()
+        );
+        let asked = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        match status {
+            _ if status.is_success() => Ok(()),
+            StatusCode::PAYLOAD_TOO_LARGE => Err(Failure::TooLarge),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
+                Err(Failure::Later(why, asked.map(Duration::from_secs)))
+            }
+            _ if status.is_server_error() => {
+                Err(Failure::Later(why, asked.map(Duration::from_secs)))
+            }
+            _ => Err(Failure::Refused(why)),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Accepts connections on the socket and on TCP, within limits, and lets in those who may.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Router;
+use axum::http::{Request, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::serve::ListenerExt;
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::timeout;
+
+use super::{Service, Socket, grpc, http};
+
+/// For each listener. Further ones wait in the kernel.
+const MAX_CONNECTIONS: usize = 128;
+const MAX_STREAMS: u32 = 32;
+const MAX_HEADER_BYTES: usize = 32 << 10;
+/// A connection that has made no admitted request by then is closed, so strangers cannot hold them all.
+const TIME_TO_PROVE: Duration = Duration::from_secs(10);
+const KEEP_ALIVE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Grpc,
+    Http,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        ["grpc", "http"][self as usize]
+    }
+}
+
+/// Serves on a thread of its own, so that nothing else the agent does holds up an answer.
+pub struct Server {
+    runtime: Handle,
+    service: Arc<Service>,
+    /// By [`Protocol`].
+    routers: [Router; 2],
+    _stop: oneshot::Sender<()>,
+}
+
+/// Dropping it closes the listener and its connections.
+pub struct Listening(AbortHandle);
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+#[derive(Clone)]
+struct Door {
+    router: Router,
+    /// `None` for the Unix socket, which its permissions guard.
+    guard: Option<(Arc<Service>, Protocol)>,
+}
+
+impl Server {
+    pub fn start(service: Arc<Service>) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let routers = [
+            runtime.block_on(grpc::router(Arc::clone(&service)))?,
+            http::router(Arc::clone(&service)),
+        ];
+        let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
+        std::thread::Builder::new().name("serve".into()).spawn(move || {
+            let _ = runtime.block_on(stopped);
+            // A query that is still running has nothing to save.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { runtime: handle, service, routers, _stop: stop })
+    }
+
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    pub fn on_socket(&self, socket: &Socket) -> Result<Listening> {
+        let (listener, _entered) = (socket.listener.try_clone()?, self.runtime.enter());
+        listener.set_nonblocking(true)?;
+        let (listener, door) = (
+            UnixListener::from_std(listener)?,
+            Door { router: self.routers[Protocol::Grpc as usize].clone(), guard: None },
+        );
+        Ok(Listening(self.runtime.spawn(accept(listener, door)).abort_handle()))
+    }
+
+    /// Nobody is served until [`Self::on_tcp`].
+    pub fn bind(&self, address: SocketAddr) -> std::io::Result<TcpListener> {
+        self.runtime.block_on(TcpListener::bind(address))
+    }
+
+    pub fn on_tcp(&self, listener: TcpListener, protocol: Protocol) -> Listening {
+        let door = Door {
+            router: self.routers[protocol as usize].clone(),
+            guard: Some((Arc::clone(&self.service), protocol)),
+        };
+        // Small frames must not wait for each other.
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        Listening(self.runtime.spawn(accept(listener, door)).abort_handle())
+    }
+}
+
+async fn accept(mut listener: impl axum::serve::Listener, door: Door) {
+    let (places, mut connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
+    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+        let ((stream, _), door) = (listener.accept().await, door.clone());
+        while connections.try_join_next().is_some() {}
+        connections.spawn(async move {
+            let (_place, proven) = (place, Arc::new(Notify::new()));
+            let is_trusted = door.guard.is_none();
+            let stays_unproven =
+                async { !is_trusted && timeout(TIME_TO_PROVE, proven.notified()).await.is_err() };
+            tokio::select! {
+                () = door.secure(stream, Arc::clone(&proven)) => {}
+                true = stays_unproven => {}
+            }
+        });
+    }
+}
+
+impl Door {
+    async fn secure(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        proven: Arc<Notify>,
+    ) {
+        match self.guard.as_ref().and_then(|(service, _)| service.running().access.tls.clone()) {
+            Some(tls) => match tls.accept(stream).await {
+                Ok(stream) => self.serve(stream, proven).await,
+                Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
+            },
+            None => self.serve(stream, proven).await,
+        }
+    }
+
+    async fn serve(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        proven: Arc<Notify>,
+    ) {
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder
+            .http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(KEEP_ALIVE)
+            .max_buf_size(MAX_HEADER_BYTES);
+        builder
+            .http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(KEEP_ALIVE)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEADER_BYTES as u32);
+        let answer = move |request: Request<Incoming>| {
+            let (refusal, mut router) = (self.refusal(&request, &proven), self.router.clone());
+            async move {
+                match refusal {
+                    Some(refusal) => Ok::<_, Infallible>(refusal),
+                    None => tonic::codegen::Service::call(&mut router, request).await,
+                }
+            }
+        };
+        if let Err(error) =
+            builder.serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer)).await
+        {
+            tracing::debug!("a connection failed: {error}");
+        }
+    }
+
+    fn refusal(&self, request: &Request<Incoming>, proven: &Notify) -> Option<Response> {
+        let (service, protocol) = self.guard.as_ref()?;
+        match (service.running().access.admits(request), protocol) {
+            (Ok(()), _) => proven.notify_one(),
+            // Health probes have no credentials, and it says only whether sampling is up.
+            (Err(_), Protocol::Http) if request.uri().path() == http::HEALTH => {}
+            (Err(why), Protocol::Http) => {
+                return Some(
+                    (
+                        StatusCode::UNAUTHORIZED,
+                        [(header::WWW_AUTHENTICATE, "Bearer")],
+                        format!("{why}\n"),
+                    )
+                        .into_response(),
+                );
+            }
+            (Err(why), Protocol::Grpc) => {
+                return Some(tonic::Status::unauthenticated(why).into_http());
+            }
+        }
+        None
+    }
+}
