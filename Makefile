@@ -24,11 +24,15 @@ lint:
 	@scripts/setup.sh test
 	scripts/lint.sh
 
-# The system tests count samples against CPU time, so they run one at a time.
+# Tests that measure time, or boot a guest, run one at a time. These others mostly wait, and run together.
+TOGETHER := clients:: daemon:: debug_files:: history:: perf_text:: push:: remote::
+CARGO_TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='$(subst ",,$(AS_ROOT))' \
+	cargo test --release --locked --no-fail-fast --
+
 # Choose some with, for example, `make test ONLY=stacks::`.
 test: lint build
-	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='$(subst ",,$(AS_ROOT))' \
-		cargo test --release --locked --no-fail-fast -- --test-threads=1 $(ONLY)
+	$(if $(ONLY),,$(CARGO_TEST) --test-threads=3 $(TOGETHER))
+	$(CARGO_TEST) --test-threads=1 $(or $(ONLY),$(addprefix --skip ,$(TOGETHER)))
 
 bench: build
 	@scripts/setup.sh bench

@@ -65,7 +65,7 @@ fn with_dpkg<'a>(scratch: &'a Scratch, series: &str) -> Guest<'a> {
 fn the_package_works_on(series: &str) {
     let scratch = Scratch::with("stacks");
     let mut guest = with_dpkg(&scratch, series);
-    guest.step("install", "dpkg -i profiler.deb; systemctl is-enabled profiler-agent; ls /usr/share/man/man1 /usr/share/bash-completion/completions");
+    guest.step("install", "/usr/bin/dpkg -i profiler.deb; systemctl is-enabled profiler-agent; ls /usr/share/man/man1 /usr/share/bash-completion/completions");
     guest
         .step("top", TOP)
         .step("status", "profctl status --format json")
@@ -82,14 +82,14 @@ fn the_package_works_on(series: &str) {
     guest.step(
         "upgrade",
         &format!(
-            "dpkg -i profiler.deb >&2; grep -q do_nanosleep /etc/profiler/agent.yaml{HISTORY}"
+            "/usr/bin/dpkg -i profiler.deb >&2; grep -q do_nanosleep /etc/profiler/agent.yaml{HISTORY}"
         ),
     );
     guest.step(
         "remove",
-        "dpkg -r profiler >&2; systemctl show -P ActiveState,Result profiler-agent",
+        "/usr/bin/dpkg -r profiler >&2; systemctl show -P ActiveState,Result profiler-agent",
     );
-    let results = guest.step("again", &format!("dpkg -i profiler.deb >&2{HISTORY}")).run();
+    let results = guest.step("again", &format!("/usr/bin/dpkg -i profiler.deb >&2{HISTORY}")).run();
 
     for file in ["enabled\n", "profctl-top.1.gz", "profiler-agent.1.gz", "\nprofctl\n"] {
         assert!(results["install"].ok().stdout.contains(file), "{:?}", results["install"]);

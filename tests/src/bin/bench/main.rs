@@ -2,6 +2,7 @@
 
 mod bpf_time;
 mod calls;
+mod cost;
 mod files;
 mod history;
 mod series;
@@ -9,8 +10,9 @@ mod waits;
 mod walk;
 mod whole;
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("walk", walk::run),
+    ("cost", cost::run),
     ("whole", whole::run),
     ("waits", waits::run),
     ("user-call", calls::user_function),
