@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind, Read, Seek};
+use std::io::{self, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
@@ -133,7 +133,12 @@ impl ProfileFile {
         }
         let content = detect::content(&first)?;
         if is_gzip && content == Content::PerfData {
-            (path, copy) = from(&mut Unpacked::new(File::open(&path)?))?;
+            let mut unpacked = Unpacked::new(File::open(&path)?);
+            // Its reader finds a cut by itself, and gives what is there.
+            (path, copy) = copy_of(|copy| match io::copy(&mut unpacked, copy) {
+                Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
+                _ => Ok(()),
+            })?;
             is_gzip = false;
         }
         Ok(Self {
@@ -202,9 +207,8 @@ impl ProfileFile {
     }
 
     fn read_into(&self, intake: &mut Intake) -> Result<()> {
-        let mut file = File::open(&self.path)?;
-        let size = file.metadata()?.len();
-        file.rewind()?;
+        let file = File::open(&self.path)?;
+        let (size, written) = (file.metadata()?.len(), file.metadata()?.modified()?);
         let is_long = size * if self.is_gzip { 16 } else { 1 } >= SHOW_PROGRESS_FROM_BYTES;
         let bar = if is_long { ProgressBar::new(size) } else { ProgressBar::hidden() };
         let file = bar
@@ -216,7 +220,9 @@ impl ProfileFile {
             BufReader::with_capacity(256 << 10, input)
         };
         match self.content {
-            Content::PerfData => perf_data::read(file, self.flags.symfs.as_deref(), intake),
+            Content::PerfData => {
+                perf_data::read(file, self.flags.symfs.as_deref(), written, intake)
+            }
             Content::Capture => capture::read(&mut buffered(file), intake),
             Content::PerfScript => perf_script::read(&mut buffered(file), intake),
             Content::Folded => folded::read(&mut buffered(file), intake),

@@ -19,6 +19,7 @@ const DWARF_NUMBERS: [Option<usize>; 24] = {
     numbers
 };
 const INSTRUCTION_POINTER: usize = 8;
+const SEGMENT_REGISTERS: u64 = 0xf000;
 
 /// Reads a record's fields in their order.
 #[derive(Clone, Copy)]
@@ -144,7 +145,10 @@ impl Layout {
         } else {
             Vec::new()
         };
-        let rest = self.stack_copy(&mut fields)?.filter(|_| is_x86_64);
+        // Other machines' registers include those that x86-64 leaves out.
+        let rest = self
+            .stack_copy(&mut fields)?
+            .filter(|_| is_x86_64 && self.user_registers & SEGMENT_REGISTERS == 0);
         if stacks[usize::from(!in_kernel)].is_empty() {
             stacks[usize::from(!in_kernel)].extend(address);
         }
@@ -156,7 +160,7 @@ impl Layout {
             version: u64::MAX,
             code_addresses,
             // perf does not say how its own walk ended.
-            stop: Stop::Root,
+            stop: if self.has(PERF_SAMPLE_STACK_USER) { Stop::Unsupported } else { Stop::Root },
             python: Vec::new(),
             python_is_cut: false,
             rest,

@@ -36,6 +36,10 @@ impl Cursors {
         Some(self.by_name.get(name)?.number)
     }
 
+    pub(super) fn furthest(&self) -> u64 {
+        self.by_name.values().map(|cursor| cursor.number).max().unwrap_or(0)
+    }
+
     /// Forgets those with this prefix that have not been used since then, and counts the rest.
     pub fn count(&mut self, prefix: &str, used_since: UnixNanos) -> usize {
         self.by_name.retain(|name, cursor| {

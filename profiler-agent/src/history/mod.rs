@@ -99,7 +99,8 @@ impl History {
         let catalog =
             lock.as_ref().map(|_| Catalog::scan(directory)).transpose()?.unwrap_or_default();
         // Numbers go on rising even after all files are gone, since a cursor may outlive those.
-        let floor = UnixNanos::now().since(UnixNanos(0)) / 1_000_000;
+        let cursors = Cursors::read(directory);
+        let floor = cursors.furthest().max(UnixNanos::now().since(UnixNanos(0)) / 1_000_000);
         let last =
             Tier::ALL.into_iter().map(|tier| catalog.last_number(tier)).fold(floor, Ord::max);
         let state = State {
@@ -114,7 +115,7 @@ impl History {
             directory: directory.into(),
             state: state.into(),
             has_changed: Condvar::new(),
-            cursors: Cursors::read(directory).into(),
+            cursors: cursors.into(),
             _lock: lock,
         });
         Ok((Arc::clone(&history), Writer::new(history)))

@@ -12,7 +12,8 @@ use super::database::{Header, Span};
 const BLOCK_NS: i64 = 5_000_000_000;
 /// While nothing can be written, this much stays, counted as if no two samples shared a stack.
 const MAX_BYTES: usize = 48 << 20;
-const MAX_BLOCKS: usize = 720;
+/// Some hour of them.
+const MAX_PIECES: usize = 8000;
 
 /// A numbered block, in the pieces in which it came.
 #[derive(Clone)]
@@ -93,7 +94,7 @@ impl Recent {
             self.sealed.front().is_some_and(|block| Some(block.header.span.last) == in_hand),
         );
         while self.sealed.len() > oldest + 2
-            && (self.sealed.len() > MAX_BLOCKS
+            && (self.sealed.iter().map(|block| block.pieces.len()).sum::<usize>() > MAX_PIECES
                 || self.sealed.iter().map(|block| block.bytes).sum::<usize>() > MAX_BYTES)
             && let Some(dropped) = self.sealed.remove(oldest)
         {

@@ -184,9 +184,18 @@ impl Writer {
         Ok(())
     }
 
+    /// A file that could not be read may have the usual name, and must stay as it is.
+    fn new_path(&self, tier: Tier, first: &Span) -> PathBuf {
+        let mut path = self.history.directory.join(tier.file_name(first));
+        while path.exists() {
+            path.set_extension("new.db");
+        }
+        path
+    }
+
     fn create(&self, first: &Span) -> Result<Open> {
         super::create_directory(&self.history.directory)?;
-        let path = self.history.directory.join(Tier::Samples.file_name(first));
+        let path = self.new_path(Tier::Samples, first);
         let database = Database::for_writing(&path).inspect_err(|_| remove(&path))?;
         let open = Open {
             path,
@@ -212,7 +221,12 @@ impl Writer {
             match self.roll_up(&path, &span).map_err(anyhow::Error::downcast) {
                 Ok(()) => {}
                 Err(Ok(Unreadable(error))) => {
-                    drop(self.history.lock().catalog.failed(&path, &error))
+                    let catalog = &mut self.history.lock().catalog;
+                    catalog.failed(&path, &error);
+                    // If it is neither damaged nor gone, it is tried again before any later one.
+                    if catalog.get(&path).is_some() {
+                        return Err(error);
+                    }
                 }
                 Err(Err(error)) => return Err(error),
             }
@@ -230,9 +244,9 @@ impl Writer {
             if span.last <= done {
                 continue;
             }
-            let (path, mut tables) = self.latest(tier, span).unwrap_or_else(|| {
-                (self.history.directory.join(tier.file_name(span)), Tables::default())
-            });
+            let (path, mut tables) = self
+                .latest(tier, span)
+                .unwrap_or_else(|| (self.new_path(tier, span), Tables::default()));
             let committed = Database::for_writing(&path).and_then(|mut database| {
                 database.commit(|database| samples.roll_up(tier, database, &mut tables))
             });

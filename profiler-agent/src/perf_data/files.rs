@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::binaries::reach::Handle;
 use crate::binaries::worker::Worker;
@@ -23,6 +24,7 @@ pub struct Recorded {
 pub struct Files {
     pub binaries: Arc<Binaries>,
     root: Option<PathBuf>,
+    written: SystemTime,
     worker: Worker<Resolver>,
     known: HashMap<Recorded, Arc<Binary>>,
     /// Files that are here under the recorded path, and were not used.
@@ -38,10 +40,11 @@ pub fn is_same_build(recorded: &[u8], found: &[u8]) -> bool {
 }
 
 impl Files {
-    pub fn new(root: Option<&Path>) -> Self {
+    pub fn new(root: Option<&Path>, written: SystemTime) -> Self {
         Self {
             binaries: Arc::default(),
             root: root.map(Into::into),
+            written,
             worker: Worker::default(),
             known: HashMap::new(),
             other_builds: BTreeSet::new(),
@@ -91,13 +94,15 @@ impl Files {
                 }),
             // With no build id, whoever names a directory vouches for it.
             None => here.clone().filter(|here| {
-                let has_inode = |inode| here.metadata().is_ok_and(|file| file.ino() == inode);
-                self.root.is_some() || recorded.inode.map_or(is_from_this_host, has_inode)
+                // A file that is written anew may keep its inode.
+                let is_it = |file: std::fs::Metadata| {
+                    recorded.inode.map_or(is_from_this_host, |inode| file.ino() == inode)
+                        && file.modified().is_ok_and(|modified| modified <= self.written)
+                };
+                self.root.is_some() || here.metadata().is_ok_and(is_it)
             }),
         };
-        self.other_builds.extend(
-            here.filter(|here| found.is_none() && recorded.build_id.is_some() && here.is_file()),
-        );
+        self.other_builds.extend(here.filter(|here| found.is_none() && here.is_file()));
         self.binaries.recorded(path, found, root)
     }
 
@@ -107,7 +112,7 @@ impl Files {
             .filter(|count| *count > 0)
             .map_or(String::new(), |count| format!(" and {count} more files"));
         Some(format!(
-            "is of another build than {first}{others}, so those frames have no names; put the right files under --symfs"
+            "may be of another build than {first}{others}, so those frames have no names; put the right files under --symfs"
         ))
     }
 }

@@ -3,18 +3,22 @@
 mod container;
 mod files;
 mod header;
+mod stages;
 mod tasks;
 
 use std::io::{Read, Seek};
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use container::{Container, Record};
 use files::{Files, Recorded};
 use header::Header;
 use perf_event_open_sys::bindings as abi;
+use profiler_model::Block;
 use profiler_model::formats::intake::{Intake, is_clock};
 use profiler_model::time::UnixNanos;
+use stages::Stages;
 use tasks::Tasks;
 
 use crate::events::perf_samples::Fields;
@@ -33,7 +37,8 @@ struct Reader<'a, 'b> {
     tasks: Tasks,
     /// Until the first samples are named.
     kernel: RecordedKernel,
-    replay: Option<Replay>,
+    kernel_build_id: Option<Vec<u8>>,
+    stages: Option<Stages>,
     events: Vec<Event>,
     bytes: usize,
     /// Of the last record that had one.
@@ -42,15 +47,21 @@ struct Reader<'a, 'b> {
     unreadable: u64,
 }
 
-/// `root` is the directory under which the recording's binaries are.
-pub fn read(input: impl Read + Seek, root: Option<&Path>, intake: &mut Intake) -> Result<()> {
+/// `root` is the directory under which the recording's binaries are, and `written` is when it ended.
+pub fn read(
+    input: impl Read + Seek,
+    root: Option<&Path>,
+    written: SystemTime,
+    intake: &mut Intake,
+) -> Result<()> {
     let mut container = Container::open(input)?;
     let mut reader = Reader {
         intake,
-        files: Files::new(root),
+        files: Files::new(root, written),
         tasks: Tasks::default(),
         kernel: RecordedKernel::default(),
-        replay: None,
+        kernel_build_id: None,
+        stages: None,
         events: Vec::new(),
         bytes: 0,
         time: 0,
@@ -61,6 +72,8 @@ pub fn read(input: impl Read + Seek, root: Option<&Path>, intake: &mut Intake) -
         reader.take(&record, &container.header)?;
     }
     reader.flush(&container.header)?;
+    let rest = reader.stages.take().map_or(Ok(Vec::new()), Stages::finish)?;
+    reader.pass_on(rest)?;
     let notes = [
         container.is_cut.then(|| "is cut short, so its end is missing".into()),
         (reader.unreadable > 0)
@@ -164,17 +177,6 @@ impl Reader<'_, '_> {
             None
         };
         let (path, addresses) = (fields.text(), start..start.saturating_add(length));
-        if flags & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL {
-            // The offset is then the address of the symbol at which the kernel's text starts.
-            let is_kernel = path.starts_with(KERNEL);
-            self.kernel.text_start = if is_kernel { file_offset } else { self.kernel.text_start };
-            let (name, base) = if is_kernel { (KERNEL, file_offset) } else { (path, start) };
-            self.kernel.mappings.push((addresses, base, String::from_utf8_lossy(name).into()));
-            return None;
-        }
-        if flags & abi::PERF_RECORD_MISC_MMAP_DATA != 0 {
-            return None;
-        }
         let (build_id, inode) = match identity {
             Some(id) if flags & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 => {
                 (id.get(4..4 + usize::from(id[0])).map(Vec::from), None)
@@ -184,6 +186,19 @@ impl Reader<'_, '_> {
                 identity.and_then(|identity| Fields(&identity[8..]).u64()),
             ),
         };
+        if flags & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL {
+            // The offset is then the address of the symbol at which the kernel's text starts.
+            let is_kernel = path.starts_with(KERNEL);
+            if is_kernel {
+                (self.kernel.text_start, self.kernel_build_id) = (file_offset, build_id);
+            }
+            let (name, base) = if is_kernel { (KERNEL, file_offset) } else { (path, start) };
+            self.kernel.mappings.push((addresses, base, String::from_utf8_lossy(name).into()));
+            return None;
+        }
+        if flags & abi::PERF_RECORD_MISC_MMAP_DATA != 0 {
+            return None;
+        }
         let binary = self
             .files
             .find(Recorded { path: path.into(), build_id, inode }, is_from_this_host(header));
@@ -193,23 +208,29 @@ impl Reader<'_, '_> {
         Some(What::Map { pid, region: Region { addresses, file_offset, binary } })
     }
 
+    fn start_stages(&mut self, header: &Header) -> Result<Stages> {
+        let (binaries, host) = (self.files.binaries.clone(), Box::new(self.tasks.ended.clone()));
+        let mut replay = Replay::new(binaries, host, header.epoch.unwrap_or(UnixNanos(0)), 0);
+        let recorded_id = self.kernel_build_id.as_ref().or(header.build_ids.get(KERNEL));
+        let is_same_build = recorded_id
+            .map(|id| files::kernel_build_id().is_some_and(|here| files::is_same_build(id, &here)));
+        let is_same_build = is_same_build.or((!is_from_this_host(header)).then_some(false));
+        replay.set_kernel(RecordedKernel { is_same_build, ..std::mem::take(&mut self.kernel) });
+        Stages::start(replay)
+    }
+
     fn flush(&mut self, header: &Header) -> Result<()> {
+        let stages = self.stages.take().map_or_else(|| self.start_stages(header), Ok)?;
         let events = std::mem::take(&mut self.events);
-        self.bytes = 0;
-        let replay = self.replay.get_or_insert_with(|| {
-            let (binaries, host) =
-                (self.files.binaries.clone(), Box::new(self.tasks.ended.clone()));
-            let mut replay = Replay::new(binaries, host, header.epoch.unwrap_or(UnixNanos(0)), 0);
-            let is_same_build = header.build_ids.get(KERNEL).map(|id| {
-                files::kernel_build_id().is_some_and(|here| files::is_same_build(id, &here))
-            });
-            let is_same_build = is_same_build.or((!is_from_this_host(header)).then_some(false));
-            replay.set_kernel(RecordedKernel { is_same_build, ..std::mem::take(&mut self.kernel) });
-            replay
-        });
         let range = events.first().map_or(Monotonic(self.time), |first| first.time)
             ..Monotonic(self.time.saturating_add(1));
-        for mut sample in replay.feed(events, range).samples {
+        let ready = self.stages.insert(stages).feed(events, range)?;
+        self.bytes = 0;
+        self.pass_on(ready)
+    }
+
+    fn pass_on(&mut self, blocks: Vec<Block>) -> Result<()> {
+        for mut sample in blocks.into_iter().flat_map(|block| block.samples) {
             sample.time.take_if(|_| !self.has_times);
             self.intake.push(sample)?;
         }

@@ -39,7 +39,7 @@ impl Replay {
 
     /// Before the first kernel frame.
     pub fn set_kernel(&mut self, kernel: RecordedKernel) {
-        self.namer.frames.kernel.recorded = Some(kernel);
+        self.namer.frames.kernel.use_recorded(kernel);
     }
 
     /// The events are in order, and inside the range.

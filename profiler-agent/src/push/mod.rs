@@ -8,6 +8,7 @@ mod receiver;
 mod services;
 
 use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -24,10 +25,10 @@ use crate::history::History;
 
 /// After an outage, a minute at a time.
 const MAX_BLOCKS: u64 = 12;
+const MAX_SAMPLES_IN_HAND: usize = 100_000;
 /// Pyroscope's default limit for one profile.
 const MAX_SAMPLES: usize = 16_000;
-const BACK_OFF: std::ops::RangeInclusive<Duration> =
-    Duration::from_secs(1)..=Duration::from_secs(30);
+const BACK_OFF: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30);
 const MAX_ASKED_DELAY: Duration = Duration::from_mins(10);
 /// Pyroscope refuses what is over an hour old.
 const PYROSCOPE_MAX_AGE: Duration = Duration::from_mins(55);
@@ -117,29 +118,49 @@ impl Task {
         UnixNanos::now().minus(nanos(max_age))
     }
 
-    fn catch_up(&mut self) -> Option<()> {
-        while let Some(numbers) =
-            self.history.blocks_after(self.cursor, self.oldest_wanted(), MAX_BLOCKS)
-        {
-            let (mut all, selection) = (
-                Block::default(),
-                Selection { since: Some(self.oldest_wanted()), ..Selection::default() },
-            );
-            let read = self.history.read_blocks(
-                numbers.clone(),
-                &selection,
-                Detail::Times,
-                &mut |block| {
-                    all.coverage.add(&block.coverage);
-                    all.samples.extend(block.samples);
-                    Ok(())
-                },
-            );
-            if let Err(error) = read {
-                self.report(format!("{error:#}"));
-                break;
+    /// A block for each sampling period, since a request states only one. `None` if there is too much.
+    fn read(&self, numbers: RangeInclusive<u64>) -> Result<Option<Vec<Block>>> {
+        let selection = Selection { since: Some(self.oldest_wanted()), ..Selection::default() };
+        let (mut blocks, mut count, can_halve) =
+            (Vec::<Block>::new(), 0, numbers.start() < numbers.end());
+        let read = self.history.read_blocks(numbers, &selection, Detail::Times, &mut |block| {
+            count += block.samples.len();
+            anyhow::ensure!(!can_halve || count <= MAX_SAMPLES_IN_HAND);
+            match blocks
+                .last_mut()
+                .filter(|last| last.coverage.period_ns == block.coverage.period_ns)
+            {
+                Some(last) => {
+                    last.coverage.add(&block.coverage);
+                    last.samples.extend(block.samples);
+                }
+                None => blocks.push(block),
             }
-            for part in split(all, MAX_SAMPLES) {
+            Ok(())
+        });
+        if can_halve && count > MAX_SAMPLES_IN_HAND {
+            Ok(None)
+        } else {
+            read.map(|()| Some(blocks))
+        }
+    }
+
+    fn catch_up(&mut self) -> Option<()> {
+        let mut most = MAX_BLOCKS;
+        while let Some(numbers) = self.history.blocks_after(self.cursor, self.oldest_wanted(), most)
+        {
+            let blocks = match self.read(numbers.clone()) {
+                Ok(Some(blocks)) => blocks,
+                Ok(None) => {
+                    most /= 2;
+                    continue;
+                }
+                Err(error) => {
+                    self.report(format!("{error:#}"));
+                    break;
+                }
+            };
+            for part in blocks.into_iter().flat_map(|block| split(block, MAX_SAMPLES)) {
                 self.deliver(part)?;
             }
             self.cursor = *numbers.end();

@@ -20,6 +20,8 @@ use crate::config::{Config, Tls, read_credential, read_token};
 #[derive(Default)]
 pub struct Access {
     pub(super) tls: Option<TlsAcceptor>,
+    /// Whom TLS lets in: `None` without TLS, else the authority for clients, which may be empty.
+    pub(super) trust: Option<Vec<u8>>,
     token: Option<String>,
     /// With no TLS and no token, a page in a browser on this host could point a name of its own here.
     checks_host: bool,
@@ -78,7 +80,10 @@ impl Access {
             config.tls.as_ref().map(acceptor).transpose()?,
             config.token_file.as_deref().map(read_token).transpose()?,
         );
+        let authority =
+            |tls: &Tls| tls.client_ca_file.as_deref().map_or(Ok(Vec::new()), read_credential);
         Ok(Self {
+            trust: config.tls.as_ref().map(authority).transpose()?,
             checks_host: tls.is_none() && token.is_none() && !config.allow_insecure_listeners,
             tls,
             token,

@@ -20,7 +20,7 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
-use super::{Service, Socket, grpc, http};
+use super::{Access, Service, Socket, grpc, http};
 
 /// For each listener. Further ones wait in the kernel.
 const MAX_CONNECTIONS: usize = 128;
@@ -137,12 +137,28 @@ impl Door {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         proven: Arc<Notify>,
     ) {
-        match self.guard.as_ref().and_then(|(service, _)| service.running().access.tls.clone()) {
-            Some(tls) => match tls.accept(stream).await {
-                Ok(stream) => self.serve(stream, proven).await,
-                Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
-            },
-            None => self.serve(stream, proven).await,
+        let Some((service, _)) = self.guard.clone() else {
+            return self.serve(stream, proven, None).await;
+        };
+        let access = Arc::clone(&service.running().access);
+        let served = async {
+            match &access.tls {
+                Some(tls) => match tls.accept(stream).await {
+                    Ok(stream) => self.serve(stream, proven, Some(Arc::clone(&access))).await,
+                    Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
+                },
+                None => self.serve(stream, proven, Some(Arc::clone(&access))).await,
+            }
+        };
+        // A reload may have taken away the trust under which it was let in.
+        let distrusted = async {
+            while service.running().access.trust == access.trust {
+                tokio::time::sleep(TIME_TO_PROVE).await;
+            }
+        };
+        tokio::select! {
+            () = served => {}
+            () = distrusted => {}
         }
     }
 
@@ -150,6 +166,7 @@ impl Door {
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         proven: Arc<Notify>,
+        accepted_under: Option<Arc<Access>>,
     ) {
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder
@@ -164,7 +181,10 @@ impl Door {
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES as u32);
         let answer = move |request: Request<Incoming>| {
-            let (refusal, mut router) = (self.refusal(&request, &proven), self.router.clone());
+            let (refusal, mut router) = (
+                accepted_under.as_ref().and_then(|access| self.refusal(&request, access, &proven)),
+                self.router.clone(),
+            );
             async move {
                 match refusal {
                     Some(refusal) => Ok::<_, Infallible>(refusal),
@@ -179,9 +199,20 @@ impl Door {
         }
     }
 
-    fn refusal(&self, request: &Request<Incoming>, proven: &Notify) -> Option<Response> {
+    fn refusal(
+        &self,
+        request: &Request<Incoming>,
+        accepted_under: &Access,
+        proven: &Notify,
+    ) -> Option<Response> {
         let (service, protocol) = self.guard.as_ref()?;
-        match (service.running().access.admits(request), protocol) {
+        let access = &service.running().access;
+        let verdict = if access.trust == accepted_under.trust {
+            access.admits(request)
+        } else {
+            Err("the agent's TLS has changed; connect again")
+        };
+        match (verdict, protocol) {
             (Ok(()), _) => proven.notify_one(),
             // Health probes have no credentials, and it says only whether sampling is up.
             (Err(_), Protocol::Http) if request.uri().path() == http::HEALTH => {}

@@ -22,8 +22,8 @@ const CURSOR_PREFIX: &str = "scrape ";
 const MAX_CURSORS: usize = 64;
 const MAX_CURSOR_BYTES: usize = 64;
 const CURSOR_LIFE: Duration = Duration::from_hours(24);
-/// A cursor that is far behind catches up by some ten minutes a scrape.
-const MAX_BLOCKS: u64 = 128;
+/// Ten minutes of the shortest blocks, which frequent scrapes make, and two hours of the longest.
+const MAX_BLOCKS: u64 = 1500;
 
 pub struct Scrape {
     selection: Selection,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use std::ops::Range;
+use std::thread::{self, JoinHandle};
 
 use crate::events::KernelCode;
 use crate::kernel::kallsyms::{self, Symbol};
@@ -34,7 +35,8 @@ pub struct RecordedKernel {
 
 #[derive(Default)]
 pub struct KernelSymbols {
-    pub recorded: Option<RecordedKernel>,
+    recorded: Option<RecordedKernel>,
+    reading: Option<JoinHandle<Kallsyms>>,
     /// Read when the first kernel frame needs it.
     listed: Option<Kallsyms>,
     modules_are_checked: bool,
@@ -42,6 +44,14 @@ pub struct KernelSymbols {
 }
 
 impl KernelSymbols {
+    /// The kernel takes long to list its symbols, so that starts now, beside the other work.
+    pub fn use_recorded(&mut self, kernel: RecordedKernel) {
+        self.reading = (kernel.is_same_build != Some(false))
+            .then(|| thread::Builder::new().spawn(Kallsyms::read).ok())
+            .flatten();
+        self.recorded = Some(kernel);
+    }
+
     pub fn announce(&mut self, code: KernelCode) {
         while let Some((&start, old)) = self.announced.range(..code.addresses.end).next_back()
             && old.addresses.end > code.addresses.start
@@ -71,6 +81,9 @@ impl KernelSymbols {
             });
         }
         if let Some(recorded) = &self.recorded {
+            if let Some(reading) = self.reading.take() {
+                self.listed = reading.join().ok();
+            }
             return recorded.find(address, &mut self.listed);
         }
         let listed = self.listed.get_or_insert_with(Kallsyms::read);

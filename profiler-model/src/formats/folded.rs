@@ -37,7 +37,10 @@ pub fn read(input: &mut dyn BufRead, intake: &mut Intake) -> Result<()> {
         if line.is_empty() || line == "#" || line.starts_with("# ") {
             return Ok(());
         }
-        let Some((stack, count)) = split(&line) else {
+        // A small fraction must not vanish without a word.
+        let Some((stack, count)) =
+            split(&line).filter(|(_, count)| *count > 0 || line.ends_with(" 0"))
+        else {
             intake.skip(number, bytes);
             return Ok(());
         };

@@ -61,6 +61,12 @@ impl<'a> Intake<'a> {
 
     /// Counts a sample of the event, and says whether to read it.
     pub fn wants(&mut self, event: &str) -> Result<bool> {
+        // A CPU with two kinds of core has each event twice, as in `cpu_atom/cycles/P`.
+        let hybrid = ["cpu_core/", "cpu_atom/"]
+            .iter()
+            .find_map(|cores| event.strip_prefix(cores)?.split_once('/'));
+        let joined = hybrid.map(|(name, modifiers)| [name, modifiers].join(":"));
+        let event = joined.as_deref().map_or(event, |joined| joined.trim_end_matches(':'));
         let is_chosen =
             |index: &usize| self.events.get_index(*index).is_some_and(|(name, _)| name == event);
         let known = self.chosen.filter(is_chosen).or_else(|| self.events.get_index_of(event));
@@ -141,7 +147,14 @@ impl<'a> Intake<'a> {
                 "has no samples{}; record it again",
                 String::from_iter(self.notes.iter().map(|note| format!(", and {note}")))
             ),
-            (None, Some(chosen)) if self.events.len() > 1 => {
+            (wanted, Some(chosen))
+                if self
+                    .events
+                    .keys()
+                    .filter(|event| wanted.is_none_or(|wanted| is_called(event, wanted)))
+                    .count()
+                    > 1 =>
+            {
                 let name = self.events.keys().nth(chosen).map_or("", String::as_str);
                 self.notes.push(format!(
                     "is read for its event {name}; choose another with --event: {}",

@@ -100,6 +100,7 @@ fn perf_script_text_in_any_of_its_forms_has_every_sample_with_exact_names() {
         ("-G -F comm,tid,ip,sym,dso", true),
         ("-F ip,sym", false),
         ("-G -F time,ip,sym", false),
+        ("-G -F comm,tid,period,event,ip,sym", true),
         ("| expand", true),
     ] {
         scratch.shell(&format!("perf script -i perf.data {script} >text"));

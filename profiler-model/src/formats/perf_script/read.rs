@@ -32,6 +32,8 @@ struct Reader<'a, 'b> {
     no_stack: Interned<Stack>,
     state: State,
     frames: Vec<Interned<Frame>>,
+    /// From the heading. If a call chain follows, it was the address of some data.
+    sole_frame: Option<Interned<Frame>>,
     /// A line that is a heading only if frames follow, with its number.
     doubtful: Option<(u64, String)>,
     /// From perf's header, for samples that state none.
@@ -47,6 +49,7 @@ pub fn read(input: &mut dyn BufRead, intake: &mut Intake) -> Result<()> {
         no_stack: Interned::alone(Stack::from_names(&mut Vec::new())),
         state: State::Between,
         frames: Vec::new(),
+        sole_frame: None,
         doubtful: None,
         period: None,
         labels: Interned::alone(Labels::default()),
@@ -71,7 +74,10 @@ impl Reader<'_, '_> {
         let is_between = matches!(self.state, State::Between) && self.doubtful.is_none();
         // Editors turn tabs into spaces, and some tools drop them.
         let is_heading = heading.as_ref().is_some_and(|heading| {
-            is_between || heading.time.is_some() || heading.event.is_some() && heading.ids.is_some()
+            is_between
+                || self.sole_frame.is_some()
+                || heading.time.is_some()
+                || heading.event.is_some() && heading.ids.is_some()
         });
         match (Place::parse(&line).filter(|_| !is_heading), heading) {
             (Some(place), _) => self.add_frame(&place, bytes)?,
@@ -150,7 +156,8 @@ impl Reader<'_, '_> {
             .find(|kind| *kind != Kind::Cpu && kind.name() == event)
             .unwrap_or_default();
         if kind == Kind::Cpu && !self.intake.wants(event)? {
-            self.state = if heading.frame.is_some() { State::Between } else { State::Skipping };
+            self.state = State::Skipping;
+
             return Ok(());
         }
         let period = heading.period.or(self.period.filter(|_| is_clock(event)));
@@ -172,10 +179,8 @@ impl Reader<'_, '_> {
             kind,
             ..Sample::new(self.labels.clone(), self.no_stack.clone(), weight)
         });
-        let Some(place) = heading.frame.and_then(Place::parse) else { return Ok(()) };
-        let frame = self.frame(&place);
-        self.frames.push(frame);
-        self.end_sample()
+        self.sole_frame = heading.frame.and_then(Place::parse).map(|place| self.frame(&place));
+        Ok(())
     }
 
     fn end_sample(&mut self) -> Result<()> {
@@ -186,6 +191,7 @@ impl Reader<'_, '_> {
                 false => self.intake.skip(number, line.as_bytes()),
             }
         }
+        self.frames.extend(self.sole_frame.take().filter(|_| self.frames.is_empty()));
         let stack = Stack::from_names(&mut self.frames);
         let State::Reading(sample) = std::mem::take(&mut self.state) else { return Ok(()) };
         let stack = self.dictionary.stack(stack);

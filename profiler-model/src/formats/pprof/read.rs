@@ -54,6 +54,12 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
         profile.period_type.is_some_and(|period| &*reader.text(period.unit) == "nanoseconds");
     intake.coverage.period_ns = if period_is_time { profile.period.max(0) as u64 } else { 0 };
 
+    // With no column of counts, a flame graph must still be in proportion.
+    let period = if columns[0].scale == 1 && intake.coverage.event.is_empty() {
+        intake.coverage.period_ns.max(1)
+    } else {
+        1
+    };
     for sample in &profile.sample {
         let value = |index: usize| sample.value.get(index).map_or(0, |value| *value.max(&0) as u64);
         let frame = |id| {
@@ -68,7 +74,7 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
         for Column { index, kind, scale } in columns.iter().filter(|column| value(column.index) > 0)
         {
             let weight = Weight {
-                count: counts.map_or(1, value),
+                count: counts.map_or_else(|| value(*index).div_ceil(period), value),
                 nanos: value(*index).saturating_mul(*scale),
             };
             intake.push(Sample {

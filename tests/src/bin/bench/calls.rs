@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use system_tests::guest::{Guest, SERIES, TRACED, bpftrace_until};
+use system_tests::guest::{Guest, Results, SERIES, TRACED, bpftrace_until};
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
 
@@ -26,6 +26,16 @@ fn print(what: &str, [ours, theirs]: [&Series; 2]) {
 
 fn elapsed_ns(printed: &str) -> f64 {
     printed.trim().trim_end_matches(" ns").parse().unwrap()
+}
+
+/// Of steps that are named `CONTENDER-ROUND`.
+fn from_steps(results: &Results, measure: impl Fn(&str) -> f64) -> [Series; 2] {
+    [0, 1].map(|contender| {
+        let mut series = Series::default();
+        let steps = results.iter().filter(|(name, _)| name.starts_with(&format!("{contender}-")));
+        steps.for_each(|(_, finished)| series.push(measure(&finished.ok().stdout)));
+        series
+    })
 }
 
 fn with_bpftrace<'a>(scratch: &'a Scratch, series: &str) -> Guest<'a> {
@@ -91,14 +101,7 @@ pub fn kernel_function() {
                 ),
             );
         }
-        let results = guest.run();
-        let mut round = [0; 2];
-        let [ours, theirs] = alternate(3, |contender| {
-            round[contender] += 1;
-            elapsed_ns(&results[&format!("{contender}-{}", round[contender] - 1)].ok().stdout)
-                / CALLS
-                / 1e3
-        });
+        let [ours, theirs] = from_steps(&guest.run(), |printed| elapsed_ns(printed) / CALLS / 1e3);
         print(
             &format!(
                 "Linux {series}, emulated microseconds per call of a kernel function under the threshold"
@@ -116,29 +119,27 @@ pub fn wide_glob() {
             "env BPFTRACE_MAX_PROBES=2000 BPFTRACE_MAX_BPF_PROGS=2000 bpftrace -e 'kprobe:ext4* {{ @[func] = count(); }} {}'",
             bpftrace_until("$held")
         );
-        for (name, tracer) in
-            [("ours", "profctl funccount -p $held 'ext4*'"), ("bpftrace", &bpftrace)]
+        let (tracers, now) =
+            (["profctl funccount -p $held 'ext4*'", &bpftrace], "cut -d ' ' -f 1 /proc/uptime");
+        for (round, contender) in
+            (0..3).flat_map(|round| [(round, round % 2), (round, 1 - round % 2)])
         {
-            let now = "cut -d ' ' -f 1 /proc/uptime";
-            guest.step(
-                name,
-                &format!(
-                    "{TRACED}hold calls quick; {now}; tracer t {tracer}; {now}; release; {now}"
-                ),
+            let script = format!(
+                "{TRACED}hold calls quick; {now}; tracer t {}; {now}; release; {now}",
+                tracers[contender]
             );
+            guest.step(&format!("{contender}-{round}"), &script);
         }
         let results = guest.run();
-        let [ours, theirs] = ["ours", "bpftrace"].map(|name| {
-            let times = Vec::from_iter(
-                results[name].ok().stdout.lines().map(|line| line.parse::<f64>().unwrap()),
-            );
-            [times[1] - times[0], times[2] - times[1]]
-        });
         for (index, phase) in ["start", "stop"].into_iter().enumerate() {
-            let (ours, theirs) = (ours[index], theirs[index]);
-            println!(
-                "Linux {series}, emulated seconds to {phase} 'ext4*': ours {ours:.1}, bpftrace {theirs:.1}. Ratio: {:.2}",
-                ours / theirs
+            let [ours, theirs] = from_steps(&results, |printed| {
+                let times =
+                    Vec::from_iter(printed.lines().map(|line| line.parse::<f64>().unwrap()));
+                times[index + 1] - times[index]
+            });
+            print(
+                &format!("Linux {series}, emulated seconds to {phase} 'ext4*'"),
+                [&ours, &theirs],
             );
         }
     }

@@ -54,7 +54,7 @@ pub fn run() {
     perf.wait();
     drop((load, server));
 
-    let [ours, theirs, without_inlined] = alternate(3, |contender| {
+    let [ours, theirs, without_inlined] = alternate(9, |contender| {
         seconds(|| match contender {
             0 => drop(scratch.run("profctl export -i perf.data -o ours.svg").finish().ok()),
             _ => {
