@@ -34,6 +34,9 @@ pub fn content(head: &[u8]) -> Result<Content> {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => bail!("is text in UTF-16; save it as UTF-8"),
         // A protobuf's field numbers and lengths are mostly such bytes.
         _ if head.iter().take(256).any(|byte| *byte < b'\t') => return Ok(Content::Pprof),
+        _ if text.trim_ascii().contains(&b'\r') && !text.contains(&b'\n') => {
+            bail!("ends its lines with CR alone; save it with LF or CRLF")
+        }
         _ => {}
     }
     let text = String::from_utf8_lossy(text);

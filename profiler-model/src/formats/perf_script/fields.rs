@@ -55,7 +55,8 @@ fn is_hex(text: &str) -> bool {
 }
 
 fn time(text: &str) -> Option<UnixNanos> {
-    let (seconds, fraction) = text.strip_suffix(':')?.split_once('.')?;
+    let (seconds, fraction) =
+        text.strip_suffix(':')?.split_once('.').filter(|(_, fraction)| fraction.len() >= 6)?;
     let scale = 10i64.pow(9u32.checked_sub(fraction.len() as u32)?);
     let [seconds, fraction] =
         [seconds, fraction].map(|digits| digits.parse::<u32>().ok().map(i64::from));
@@ -90,11 +91,14 @@ impl<'a> Heading<'a> {
             words.truncate(at);
         }
         let follows_a_field = |at: usize| {
-            at == 0
-                || time_at.is_some()
-                || ids(words[at - 1].text).is_some()
-                || is_cpu(words[at - 1].text)
+            let before = words[..at].last();
+            time_at.is_some()
                 || at + 1 == words.len()
+                || before.is_some_and(|word| {
+                    ids(word.text).is_some()
+                        || is_cpu(word.text)
+                        || word.text.parse::<u64>().is_ok()
+                })
         };
         let event_at = (time_at.map_or(0, |at| at + 1)..words.len())
             .find(|at| words[*at].text.ends_with(':') && follows_a_field(*at));

@@ -5,14 +5,16 @@ mod calls;
 mod cost;
 mod files;
 mod history;
+mod replay;
 mod series;
 mod waits;
 mod walk;
 mod whole;
 
-const BENCHMARKS: [(&str, fn()); 10] = [
+const BENCHMARKS: [(&str, fn()); 11] = [
     ("walk", walk::run),
     ("cost", cost::run),
+    ("replay", replay::run),
     ("whole", whole::run),
     ("waits", waits::run),
     ("user-call", calls::user_function),
