@@ -1,7 +1,7 @@
 //! `top` by function, straight from the stored tree of callers.
 //!
 //! It gives what the model's view gives. That one visits each frame of each stack, and this one
-//! each node of the tree once, which on a busy host is ten times quicker.
+//! each node of the tree once, which on a busy host is several times quicker.
 
 use std::sync::Arc;
 

@@ -56,7 +56,7 @@ fn compare(name: &str, scratch: &Scratch, target: &Running, has_children: bool) 
             in_bpf + outside
         );
     };
-    let agent = Agent::start(scratch, "", &format!("--pid {pid} --children"));
+    let agent = Agent::start(scratch, "data_dir: history", &format!("--pid {pid} --children"));
     print("ours", watch(&agent.process.pid(), &pid));
     agent.stop();
     // It can be held to one process, and no more.
