@@ -31,6 +31,9 @@
 # auto walks stacks in the kernel where it can. copy always walks them in the agent.
 #unwind: auto
 
+# The cap on the memory that collecting takes, at least 128 MiB. Most hosts need a small part of it.
+#max_memory: 512 MiB
+
 # The cap on unwind tables in the kernel.
 #kernel_table_memory: 8 MiB
 

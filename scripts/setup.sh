@@ -120,8 +120,8 @@ test_tools() {
 bench_tools() {
     packages time
     if [[ ! -x $tools/bin/probee ]]; then
-        say "building profile-bee, to compare with (about ten minutes)"
-        cargo install -q profile-bee --version 0.3.13 --locked --root "$tools"
+        say "building profile-bee, to compare with (a few minutes)"
+        cargo install -q profile-bee --version 0.3.13 --locked --no-default-features --root "$tools"
     fi
 }
 

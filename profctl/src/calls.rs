@@ -3,11 +3,18 @@
 use std::io::{self, Write};
 
 use profiler_agent::kernel::Monotonic;
-use profiler_model::formats::folded::KERNEL_SUFFIX;
+use profiler_model::formats::folded::marked;
 use profiler_model::text::printable;
 use profiler_model::time::UnixNanos;
 use profiler_model::{FrameKind, Sample, Stack};
 use serde_json::{Value, json};
+
+/// For the commands that print an event a line.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum EventFormat {
+    Table,
+    Json,
+}
 
 pub fn function(sample: &Sample) -> &str {
     sample.call.as_ref().map_or("", |call| &call.function)
@@ -39,10 +46,10 @@ impl Uptime {
 
 /// Leaf first.
 fn names(stack: &Stack) -> Vec<String> {
-    let frames = stack.frames.iter().flat_map(|frame| {
-        let suffix = if frame.kind == FrameKind::Kernel { KERNEL_SUFFIX } else { "" };
-        frame.names().map(move |name| format!("{name}{suffix}"))
-    });
+    let frames = stack
+        .frames
+        .iter()
+        .flat_map(|frame| frame.names().map(|name| marked(&name, frame.kind == FrameKind::Kernel)));
     frames.chain(stack.outcome.is_incomplete().then(|| Stack::INCOMPLETE.into())).collect()
 }
 

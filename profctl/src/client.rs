@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use profiler_agent::config::{DEFAULT_SOCKET, client_tls, read_token};
+use profiler_agent::config::DEFAULT_SOCKET;
+use profiler_agent::credentials::{client_tls, read_token};
 use profiler_model::formats::wire::{self, Decoder};
 use profiler_model::views::top::{Order, Table};
 use profiler_model::{Detail, Selection, Sink, Source};

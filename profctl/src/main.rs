@@ -6,10 +6,12 @@ mod commands;
 mod file;
 mod func;
 mod input;
+mod notes;
 mod output;
 mod record;
 mod selection;
 mod signals;
+mod sudo;
 mod table;
 mod top;
 mod web;
@@ -26,7 +28,7 @@ use profiler_model::text::printable;
 
 /// Shows where processes spend their time, now or in the past.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, propagate_version = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -2,15 +2,15 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use profiler_model::formats::Format;
 
-use crate::Usage;
-use crate::record::sudo_caller;
+use crate::{Usage, sudo};
 
 pub struct Output {
     path: PathBuf,
@@ -22,6 +22,15 @@ pub struct Output {
 
 pub fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
+}
+
+pub fn require_distinct(output: &Path, input: &Path) -> Result<()> {
+    let inode = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    ensure!(
+        inode(input).is_none() || inode(input) != inode(output),
+        Usage(format!("{} is also the input; choose another path with -o", output.display()))
+    );
+    Ok(())
 }
 
 pub fn format_of(path: &Path, given: Option<Format>) -> Result<Format> {
@@ -57,7 +66,7 @@ impl Output {
             _ => Err(error),
         });
         let file = opened.map_err(|error| cannot_write(path, &error))?;
-        if let Some(owner) = sudo_caller().filter(|_| output.is_placeholder) {
+        if let Some(owner) = sudo::caller().filter(|_| output.is_placeholder) {
             // Some file systems have no owners, and the profile is still worth having.
             let _ = std::os::unix::fs::fchown(
                 &file,

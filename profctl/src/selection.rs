@@ -1,15 +1,14 @@
 //! The flags that choose samples.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use profiler_model::time::{nanos, parse_duration, parse_time};
 use profiler_model::{Kind, Selection};
 
 use crate::input::Input;
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::{Usage, client, file, one_of};
 
 #[derive(clap::Args, Clone)]
@@ -43,7 +42,7 @@ pub struct Flags {
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     until: Option<String>,
     /// Around this time
-    #[arg(long, value_name = "TIME", conflicts_with_all = ["since", "until"])]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, conflicts_with_all = ["since", "until"])]
     at: Option<String>,
     /// The length of the range whose middle is --at [default: 10s]
     #[arg(long, value_name = "DURATION", requires = "at", value_parser = parse_duration)]
@@ -72,17 +71,7 @@ impl Flags {
     }
 
     pub fn output(&self, path: &Path) -> Result<Output> {
-        let inode = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let is_input = self
-            .file
-            .input
-            .as_deref()
-            .and_then(inode)
-            .is_some_and(|input| inode(path) == Some(input));
-        ensure!(
-            !is_input,
-            Usage(format!("{} is also the input; choose another path with -o", path.display()))
-        );
+        self.file.input.iter().try_for_each(|input| output::require_distinct(path, input))?;
         Output::open(path)
     }
 
@@ -103,16 +92,12 @@ impl Flags {
             self.clone();
         let now = jiff::ZonedDateTime::now();
         let parse = |text: &str| {
-            match text.trim().strip_prefix('+') {
-            Some(offset) => Ok(input.start()
-                .with_context(|| {
-                    format!(
-                        "{text} counts from the start of a file that has times; give one with -i, or write a time like 5m"
-                    )
-                })?
-                .plus(nanos(parse_duration(offset)?))),
-            None => parse_time(text, &now),
-        }
+            let Some(offset) = text.trim().strip_prefix('+') else { return parse_time(text, &now) };
+            let remedy = "give one with -i, or write a time like 5m";
+            let start = input.start().with_context(|| {
+                format!("{text} counts from the start of a file that has times; {remedy}")
+            })?;
+            Ok(start.plus(nanos(parse_duration(offset)?)))
         };
         let kind = kind.unwrap_or_default();
         let time = |text: &Option<String>| text.as_deref().map(parse).transpose();

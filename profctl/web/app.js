@@ -63,14 +63,19 @@ async function ask(url) {
 }
 
 /**
- * Asks again only when the question has changed.
+ * Asks again only when the question has changed, or was not answered.
  * @template T
  * @returns {(url: string) => Promise<T>}
  */
 function remembering() {
   /** @type {{url: string, answer: Promise<T>} | undefined} */
   let last;
-  return (url) => (last = last?.url === url ? last : { url, answer: ask(url).then((response) => response.json()) }).answer;
+  return (url) => {
+    if (last?.url === url) return last.answer;
+    const asked = (last = { url, answer: ask(url).then((response) => response.json()) });
+    asked.answer.catch(() => (last = last === asked ? undefined : last));
+    return asked.answer;
+  };
 }
 
 /** @type {(url: string) => Promise<Timeline>} */

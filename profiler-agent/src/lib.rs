@@ -7,7 +7,9 @@
 #![doc(hidden)]
 
 pub mod binaries;
+pub mod budget;
 pub mod config;
+pub mod credentials;
 pub mod daemon;
 pub mod events;
 pub mod history;
@@ -24,7 +26,14 @@ pub mod serve;
 pub mod symbols;
 pub mod unwind;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use binaries::worker;
+
+/// A thread that has panicked must not take the others with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Files are parsed by child processes that run this same program. So a program that starts a
 /// pipeline calls this first, and in such a child it does not return.

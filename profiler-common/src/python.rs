@@ -1,4 +1,4 @@
-//! Reads CPython's frames from a process. The same code runs in BPF and in host unit tests.
+//! Reads CPython's frames from a process. It runs in BPF.
 //!
 //! Only addresses are collected here. The agent reads the names that they lead to.
 

@@ -1,12 +1,14 @@
 //! Keeps one copy of each distinct string, frame, stack and label set.
 
+use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use hashbrown::HashTable;
 
-use crate::{Frame, Labels, Module, Stack};
+use crate::{Frame, Labels, Module, Outcome, Stack};
 
 pub type Text = Arc<str>;
 
@@ -55,8 +57,7 @@ pub struct Dictionary {
     texts: HashSet<Text>,
     modules: HashSet<Arc<Module>>,
     frames: HashSet<Arc<Frame>>,
-    /// A stack hashes as addresses, which no profiled program can choose, so a quick hash is safe.
-    stacks: rustc_hash::FxHashSet<Arc<Stack>>,
+    stacks: HashTable<Arc<Stack>>,
     labels: HashSet<Arc<Labels>>,
 }
 
@@ -79,11 +80,32 @@ impl Dictionary {
     }
 
     pub fn stack(&mut self, stack: Stack) -> Interned<Stack> {
-        intern(&mut self.stacks, stack)
+        self.stack_of(&stack.frames, stack.outcome)
+    }
+
+    /// It copies the frames only if the stack is new.
+    pub fn stack_of(
+        &mut self,
+        frames: &[impl Borrow<Interned<Frame>>],
+        outcome: Outcome,
+    ) -> Interned<Stack> {
+        let wanted = || frames.iter().map(Borrow::borrow);
+        let entry = self.stacks.entry(
+            hash_frames(frames),
+            |known| known.outcome == outcome && known.frames.iter().eq(wanted()),
+            |known| hash_frames(&known.frames),
+        );
+        let new = || Arc::new(Stack { frames: wanted().cloned().collect(), outcome });
+        Interned(Arc::clone(entry.or_insert_with(new).get()))
     }
 
     pub fn labels(&mut self, labels: Labels) -> Interned<Labels> {
         intern(&mut self.labels, labels)
+    }
+
+    /// How many frames, stacks and label sets it holds.
+    pub fn size(&self) -> usize {
+        self.frames.len() + self.stacks.len() + self.labels.len()
     }
 
     /// Frees what only the dictionary still holds. Containers go before what they contain.
@@ -92,11 +114,18 @@ impl Dictionary {
             set.retain(|value| Arc::strong_count(value) > 1);
         }
         sweep(&mut self.labels);
-        sweep(&mut self.stacks);
+        self.stacks.retain(|stack| Arc::strong_count(stack) > 1);
         sweep(&mut self.frames);
         sweep(&mut self.modules);
         sweep(&mut self.texts);
     }
+}
+
+/// Frames hash as addresses, which no profiled program can choose, so a quick hash is safe.
+fn hash_frames(frames: &[impl Borrow<Interned<Frame>>]) -> u64 {
+    let mut hasher = rustc_hash::FxHasher::default();
+    frames.iter().for_each(|frame| frame.borrow().hash(&mut hasher));
+    hasher.finish()
 }
 
 fn intern<T: Eq + Hash>(

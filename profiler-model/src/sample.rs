@@ -178,6 +178,11 @@ impl Coverage {
     /// The event of a file whose samples have no weights.
     pub const SAMPLES: &str = "samples";
 
+    /// `None` when the weights are time.
+    pub fn event_name(&self) -> Option<&str> {
+        Some(&*self.event).filter(|event| !event.is_empty())
+    }
+
     /// A weight, in the unit that suits.
     pub fn amount(&self, weight: u64) -> String {
         if self.event.is_empty() { format_duration(weight) } else { weight.to_string() }

@@ -74,6 +74,9 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// The name of one of which nothing is known.
+    pub const UNKNOWN: &str = "[unknown]";
+
     /// At least one name, innermost first.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
         let unnamed = self.lines.is_empty().then(|| self.placeholder());
@@ -88,7 +91,7 @@ impl Frame {
             .filter(|_| matches!(self.kind, FrameKind::Native | FrameKind::Kernel))
         {
             Some(module) => format!("{}+{:#x}", module.file_name(), self.address).into(),
-            None => "[unknown]".into(),
+            None => Self::UNKNOWN.into(),
         }
     }
 }

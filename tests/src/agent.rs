@@ -81,3 +81,10 @@ pub fn share_in_kernel(before: &Value, after: &Value) -> f64 {
     let walks = |key: &str| after[key].as_f64().unwrap() - before[key].as_f64().unwrap();
     walks("walks_in_kernel") / (walks("walks_in_kernel") + walks("walks_in_agent"))
 }
+
+/// A workload, and an agent that samples it.
+pub fn busy<'a>(scratch: &'a Scratch, config: &str) -> (Running, Agent<'a>) {
+    let program = scratch.build("gcc -o split", "split.c").run("./split").start();
+    let agent = Agent::start(scratch, config, &format!("--pid {}", program.pid()));
+    (program, agent)
+}

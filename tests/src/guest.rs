@@ -70,7 +70,6 @@ pub struct Guest<'a> {
     scratch: &'a Scratch,
     kernel: PathBuf,
     steps: Vec<String>,
-    qemu_flags: String,
     under_systemd: bool,
 }
 
@@ -83,13 +82,7 @@ impl<'a> Guest<'a> {
         let kernel = project().join(format!("target/tools/linux-{series}"));
         assert!(kernel.exists(), "the {series} guest kernel is missing; run `make test`");
         let _ = fs::remove_dir_all(scratch.path("root"));
-        let mut guest = Self {
-            scratch,
-            kernel,
-            steps: Vec::new(),
-            qemu_flags: String::new(),
-            under_systemd: false,
-        };
+        let mut guest = Self { scratch, kernel, steps: Vec::new(), under_systemd: false };
         guest
             .copy("/bin/busybox", "/bin/busybox")
             .program(built("profctl"))
@@ -140,11 +133,6 @@ impl<'a> Guest<'a> {
         self.write(&format!("/modules/{name}.ko"), bytes)
     }
 
-    pub fn qemu(&mut self, flags: &str) -> &mut Self {
-        self.qemu_flags += &format!(" {flags}");
-        self
-    }
-
     /// Makes systemd the first process, and runs the steps as a service.
     pub fn under_systemd(&mut self) -> &mut Self {
         self.under_systemd = true;
@@ -181,9 +169,8 @@ impl<'a> Guest<'a> {
             .ok();
         let machine = "-accel tcg,thread=multi -cpu max -smp 2 -m 2048 -display none -no-reboot -nic none -initrd initrd";
         let ports = "-serial file:console -serial file:results";
-        let mut qemu = self
-            .scratch
-            .run(&format!("timeout 900 qemu-system-x86_64 {machine} {ports}{}", self.qemu_flags));
+        let mut qemu =
+            self.scratch.run(&format!("timeout 900 qemu-system-x86_64 {machine} {ports}"));
         qemu.arg("-kernel")
             .arg(self.kernel.join("vmlinuz"))
             .args(["-append", "console=ttyS0 quiet panic=-1"]);

@@ -1,11 +1,15 @@
 //! What the system tests and the benchmarks share. They run the built programs, as users do.
 
 pub mod agent;
+pub mod certificates;
+pub mod cgroup;
 pub mod folded;
 pub mod generated;
 pub mod guest;
+pub mod held;
 pub mod pprof;
 pub mod process;
+pub mod query;
 pub mod redis;
 pub mod scratch;
 pub mod servers;
@@ -83,6 +87,16 @@ impl Steal {
     pub fn from_now() -> Self {
         let stat = std::fs::read_to_string("/proc/stat").unwrap();
         Self(stat.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / 100.0)
+    }
+
+    /// A measured time is in `expected`, or above it by no more than was stolen.
+    #[track_caller]
+    pub fn assert_milliseconds(&self, what: &str, actual: f64, expected: std::ops::Range<f64>) {
+        let stolen = 1000.0 * (Self::from_now().0 - self.0);
+        assert!(
+            (expected.start..expected.end + stolen).contains(&actual),
+            "{what} took {actual} ms, not {expected:?}, and {stolen:.0} ms were stolen"
+        );
     }
 
     /// At 999 Hz: within 5% of the CPU time, to which what was stolen may have added.

@@ -9,7 +9,7 @@ use crate::{built, wait_for};
 
 /// Both end when this is dropped. The load also ends by itself, after ten minutes.
 pub struct Loaded {
-    _load: Running,
+    pub load: Running,
     pub server: Running,
 }
 
@@ -22,7 +22,7 @@ fn http(scratch: &Scratch, address: &str, command: &str) -> Loaded {
     let server = scratch.run(&command.replace("ADDRESS", address)).start();
     wait_for("the server", || TcpStream::connect(address).ok());
     Loaded {
-        _load: scratch
+        load: scratch
             .run(&format!("wrk -t 1 -c 16 -d 600 http://{address}/"))
             .stdout(Stdio::null())
             .start(),
@@ -72,5 +72,5 @@ pub fn postgresql(scratch: &Scratch) -> Loaded {
         (as_postgres(format!("pgbench -h {data} -i")).finish().status == Some(0)).then_some(())
     });
     let mut load = as_postgres(format!("pgbench -h {data} -c 4 -T 600"));
-    Loaded { _load: load.stdout(Stdio::null()).stderr(Stdio::null()).start(), server }
+    Loaded { load: load.stdout(Stdio::null()).stderr(Stdio::null()).start(), server }
 }

@@ -147,6 +147,7 @@ int main(int argc, char **argv) {
     if (!strcmp(name, "stalls")) in_threads(dozes, count, stall_often);
     if (!strcmp(name, "strings")) use_strings(count);
     if (!strcmp(name, "files")) make_files(count);
+    while (!strcmp(name, "forever")) quick(getppid());
     if (!strcmp(name, "quick"))
         for (int round = 0; round < count; round = quick(round)) continue;
     if (!strcmp(name, "umask"))

@@ -1,7 +1,15 @@
-/* Spins under a stack of 40 frames, each of another function, until it is killed. */
+/* Spins under a stack of 40 frames, each of another function, until it is killed. It keeps the
+ * number of its rounds in the file `progress`. */
 #include "spin.h"
 
-FRAME void level0(void) { COUNT_TO(1L << 62); }
+#include <fcntl.h>
+#include <sys/mman.h>
+
+static volatile long *rounds;
+
+FRAME void level0(void) {
+    for (; *rounds >= 0; *rounds += 1) COUNT_TO(100000);
+}
 
 #define LEVEL(name, callee) \
     FRAME void name(void) { \
@@ -23,6 +31,9 @@ FIVE(level35, level30)
 
 /* With libc's two and _start, this makes 40. */
 int main(void) {
+    int file = open("progress", O_RDWR | O_CREAT, 0644);
+    if (ftruncate(file, sizeof *rounds)) return 1;
+    rounds = mmap(NULL, sizeof *rounds, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     level35();
     return 0;
 }

@@ -1,7 +1,8 @@
-/* Preloaded into profile-bee, which samples the whole host until it has set its own pid filter.
- * This ties its CPU clocks to the process CONFINE_TO, so that it never sees another. */
+/* Preloaded into profile-bee, which has no way to sample less than the whole host. This ties its
+ * CPU clocks to the cgroup directory CONFINE_TO, so that it never sees another process. */
 #define _GNU_SOURCE 1
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/perf_event.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -10,9 +11,9 @@ long syscall(long number, long a, long b, long c, long d, long e, long f) {
     long (*real)(long, ...) = dlsym(RTLD_NEXT, "syscall");
     const struct perf_event_attr *event = (const void *)a;
     if (number == SYS_perf_event_open && event && event->type == PERF_TYPE_SOFTWARE) {
-        const char *pid = getenv("CONFINE_TO");
-        if (!pid) abort();
-        b = atol(pid);
+        const char *cgroup = getenv("CONFINE_TO");
+        if (!cgroup || (b = open(cgroup, O_RDONLY | O_CLOEXEC)) < 0) abort();
+        e |= PERF_FLAG_PID_CGROUP;
     }
     return real(number, a, b, c, d, e, f);
 }

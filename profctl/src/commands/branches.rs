@@ -51,7 +51,11 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
 fn write_sample(sample: &Sample, format: Format, out: &mut dyn Write) -> io::Result<()> {
     let (labels, sampled) = (
         &sample.labels,
-        sample.stack.frames.first().map_or("[unknown]".into(), |leaf| function(leaf)),
+        sample
+            .stack
+            .frames
+            .first()
+            .map_or(profiler_model::Frame::UNKNOWN.into(), |leaf| function(leaf)),
     );
     if format == Format::Json {
         let branch = |Branch { from, to, mispredicted, cycles }: &Branch| json!({"from": function(from), "to": function(to), "mispredicted": mispredicted, "cycles": cycles});

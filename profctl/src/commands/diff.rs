@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use profiler_model::formats::folded::KERNEL_SUFFIX;
+use profiler_model::formats::folded::marked;
 use profiler_model::formats::svg;
 use profiler_model::time::format_duration;
 use profiler_model::views::diff::{Change, Normalization, changes};
@@ -13,7 +13,7 @@ use profiler_model::{Coverage, Detail, Totals};
 use serde_json::json;
 
 use crate::table::{self, Align, Format};
-use crate::{client, input, one_of, selection};
+use crate::{client, notes, one_of, output, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -61,17 +61,21 @@ impl Flags {
         selection.pids = pid.map_or(selection.pids, |pid| vec![pid]);
         input
             .some_totals(&selection, Detail::Folded)
-            .inspect(|totals| input::note_gaps(&selection, &totals.coverage))
+            .inspect(|totals| notes::gaps(&input, &selection, &totals.coverage))
     }
 }
 
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
-    let output = flags.output.as_deref().map(|path| flags.selection.output(path)).transpose()?;
+    let open = |path| {
+        [&flags.before, &flags.after]
+            .iter()
+            .try_for_each(|side| output::require_distinct(path, side.as_ref()))?;
+        flags.selection.output(path)
+    };
+    let output = flags.output.as_deref().map(open).transpose()?;
     let before = flags.side(&flags.before, flags.before_pid, agent).context("BEFORE")?;
     let after = flags.side(&flags.after, flags.after_pid, agent).context("AFTER")?;
-    let [was, is] = [&before, &after].map(|side| {
-        Some(&*side.coverage.event).filter(|event| !event.is_empty()).unwrap_or("time")
-    });
+    let [was, is] = [&before, &after].map(|side| side.coverage.event_name().unwrap_or("time"));
     anyhow::ensure!(
         was == is,
         "BEFORE counts {was} and AFTER counts {is}; export both as folded stacks, and compare those"
@@ -94,7 +98,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
             )
         })?;
     }
-    if flags.output.as_deref().is_some_and(crate::output::is_standard) {
+    if flags.output.as_deref().is_some_and(output::is_standard) {
         return Ok(());
     }
     let mut rows = changes([&before, &after], scale, flags.sort);
@@ -113,7 +117,7 @@ fn print(
             let [before, after] = sides.map(|side| json!({"samples": side.sum().count, "total_ns": side.sum().nanos, "covered_ns": side.coverage.covered_ns, "resolution_ns": side.coverage.resolution_ns}));
             let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "before_self_ns": row.own[0], "after_self_ns": row.own[1], "before_total_ns": row.total[0], "after_total_ns": row.total[1]});
             table::print_json(
-                &json!({"before": before, "after": after, "scale": scale, "event": Some(&*sides[1].coverage.event).filter(|event| !event.is_empty()), "rows": Vec::from_iter(rows.iter().map(row))}),
+                &json!({"before": before, "after": after, "scale": scale, "event": sides[1].coverage.event_name(), "rows": Vec::from_iter(rows.iter().map(row))}),
             )
         }
         Format::Csv => {
@@ -135,8 +139,9 @@ fn print(
             )
         }
         Format::Table => {
-            let [before, after] = sides.map(|side| {
-                format!("{} in {}", side.describe(), format_duration(side.coverage.covered_ns))
+            let [before, after] = sides.map(|side| match side.coverage.covered_ns {
+                0 => side.describe(),
+                covered => format!("{} in {}", side.describe(), format_duration(covered)),
             });
             let (how, measure) = (normalization.name(), flags.sort.name());
             writeln!(
@@ -172,6 +177,6 @@ fn cells(row: &Change, order: Order, coverage: &Coverage) -> [String; 5] {
         coverage.amount(after),
         change,
         ratio,
-        format!("{}{}", row.name, if row.in_kernel { KERNEL_SUFFIX } else { "" }),
+        marked(&row.name, row.in_kernel),
     ]
 }

@@ -7,7 +7,8 @@ use profiler_model::formats::{Format, TimedFormat};
 use profiler_model::views::top::{Grouping, Order, rows};
 use profiler_model::{Coverage, Detail, Selection, Sink, Source};
 
-use crate::input::{self, Input};
+use crate::input::Input;
+use crate::notes;
 use crate::output;
 use crate::{client, one_of, selection};
 
@@ -42,8 +43,8 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         [only] => only.name.clone(),
         several => format!("{} processes", several.len()),
     };
-    input::note_gaps(&selection, &totals.coverage);
-    input::advise(&totals);
+    notes::gaps(&input, &selection, &totals.coverage);
+    notes::advice(&totals);
     output.write_as(format, |out| totals_format.write(&totals, &title, out))
 }
 
@@ -80,6 +81,6 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
             },
         )?;
     }
-    input::note_gaps(selection, &coverage);
+    notes::gaps(input, selection, &coverage);
     if count == 0 { Err(input.why_empty(selection, &coverage)) } else { Ok(()) }
 }

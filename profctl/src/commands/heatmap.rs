@@ -7,7 +7,7 @@ use profiler_model::formats::heatmap_svg;
 use profiler_model::views::heatmap::Heatmap;
 use profiler_model::{Detail, Source};
 
-use crate::{client, input, selection};
+use crate::{client, notes, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -26,6 +26,6 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     if map.most() == 0 {
         return Err(input.why_empty(&selection, &map.coverage));
     }
-    input::note_gaps(&selection, &map.coverage);
+    notes::gaps(&input, &selection, &map.coverage);
     output.write(|out| heatmap_svg::write(&map, selection.kind, out))
 }

@@ -2,14 +2,14 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use profiler_model::text::printable;
 use profiler_model::time::format_duration;
 use profiler_model::{Coverage, Detail, Kind, Sample, Selection, Source};
 
-use crate::func::EventFormat;
+use crate::calls::EventFormat;
 use crate::table::json_line;
-use crate::{calls, client, selection};
+use crate::{Usage, calls, client, notes, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -23,6 +23,10 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
+    ensure!(
+        !flags.selection.names_a_kind(),
+        Usage("slow shows only calls; leave out --kind".into())
+    );
     let (input, selection) = flags.selection.open(agent)?;
     let selection = Selection { kind: Kind::Call, ..selection };
     let mut out = BufWriter::new(io::stdout());
@@ -41,6 +45,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         Ok(())
     })?;
     out.flush()?;
+    notes::gaps(&input, &selection, &coverage);
     if count == 0 {
         eprintln!(
             "No slow calls in the {} that were covered; widen --since, or see the rules in `profctl status`.",

@@ -40,13 +40,6 @@ pub struct Flags {
     allow_unsafe_kernel: bool,
 }
 
-/// For the commands that print an event a line.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum EventFormat {
-    Table,
-    Json,
-}
-
 fn parse_interval(text: &str) -> anyhow::Result<Duration> {
     let interval = parse_duration(text)?;
     anyhow::ensure!(interval >= Duration::from_millis(10), "an interval must be at least 10ms");

@@ -9,9 +9,8 @@ use profiler_model::Sample;
 use profiler_model::text::printable;
 use profiler_model::time::parse_duration;
 
-use super::EventFormat;
 use super::session::Session;
-use crate::calls::{self, Uptime};
+use crate::calls::{self, EventFormat, Uptime};
 use crate::table::json_line;
 
 #[derive(clap::Args)]

@@ -8,9 +8,8 @@ use profiler_agent::probes::Mode;
 use profiler_model::text::printable;
 use profiler_model::{FrameKind, Sample};
 
-use super::EventFormat;
 use super::session::Session;
-use crate::calls::{self, Uptime};
+use crate::calls::{self, EventFormat, Uptime};
 use crate::table::json_line;
 
 const HEADING: &str = "\
@@ -55,6 +54,6 @@ fn caller(sample: &Sample) -> String {
     frames
         .get(usize::from(in_kernel))
         .and_then(|frame| frame.names().next())
-        .unwrap_or("[unknown]".into())
+        .unwrap_or(profiler_model::Frame::UNKNOWN.into())
         .into_owned()
 }

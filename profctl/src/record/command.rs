@@ -1,6 +1,5 @@
 //! Runs the command that is recorded, as if the profiler were not in between.
 
-use std::ffi::CString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
@@ -8,21 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Gid, Pid, Uid, User, getgrouplist};
+use nix::unistd::{Pid, User};
 use profiler_agent::kernel::launch::{self, Account};
 use profiler_agent::pipeline::Collector;
 
 use crate::signals::Signals;
 
 pub const ALSO_CAUGHT: [Signal; 3] = [Signal::SIGCHLD, Signal::SIGUSR1, Signal::SIGUSR2];
-
-/// The user who ran `sudo profctl`, if one did.
-pub fn sudo_caller() -> Option<Account> {
-    let id = |name| std::env::var(name).ok()?.parse().ok();
-    let (uid, gid) = (Uid::from_raw(id("SUDO_UID")?), Gid::from_raw(id("SUDO_GID")?));
-    let groups = || getgrouplist(&CString::new(User::from_uid(uid).ok()??.name).ok()?, gid).ok();
-    Uid::effective().is_root().then(|| Account { uid, gid, groups: groups().unwrap_or(vec![gid]) })
-}
 
 /// If the command cannot be run, this says why, and gives the status that a shell would.
 pub fn spawn(

@@ -3,8 +3,6 @@
 mod command;
 mod runtime_flags;
 
-pub use command::sudo_caller;
-
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -148,7 +146,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     } else {
         let mut command = std::process::Command::new(&flags.command[0]);
         runtime_flags = (!flags.no_runtime_flags).then(|| RuntimeFlags::add_to(&mut command));
-        match command::spawn(command.args(&flags.command[1..]), &collector, sudo_caller()) {
+        match command::spawn(command.args(&flags.command[1..]), &collector, crate::sudo::caller()) {
             Ok(child) => command::supervise(child, &signals, deadline)?,
             Err(status) => return Ok(status.into()),
         }
@@ -175,7 +173,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         return Ok(status.into());
     }
     eprintln!("{}", summary(&totals, &statistics));
-    crate::input::advise(&totals);
+    crate::notes::advice(&totals);
     // One output that fails must not cost the others.
     let written: Vec<_> = outputs
         .into_iter()

@@ -61,14 +61,31 @@ impl View {
         }
     }
 
-    /// `query` runs on another thread, so keys work while the agent is slow.
     pub fn run(
         mut self,
         is_live: bool,
         query: impl Fn(Detail) -> Result<Totals> + Send + 'static,
     ) -> Result<()> {
+        // A file is read before the screen is taken, so that its progress and warnings are seen.
+        if !is_live {
+            self.show(Ok(query(self.grouping.needs())?));
+        }
         let signals = Signals::catch(STOPPING)?;
         let (sender, results) = mpsc::sync_channel(0);
+        if is_live {
+            self.keep_asking(query, sender);
+        }
+        let result = self.interact(&mut ratatui::try_init()?, &results, &signals);
+        ratatui::restore();
+        result
+    }
+
+    /// On another thread, so that keys work while the agent is slow.
+    fn keep_asking(
+        &mut self,
+        query: impl Fn(Detail) -> Result<Totals> + Send + 'static,
+        sender: mpsc::SyncSender<Result<Totals>>,
+    ) {
         let (regrouped, groupings) = mpsc::channel();
         let mut grouping = self.grouping;
         self.regrouped = Some(regrouped);
@@ -78,15 +95,12 @@ impl View {
                 let result = query(grouping.needs());
                 // A view of a whole day must not keep the agent busy.
                 let pause = REFRESH.max(10 * started.elapsed());
-                if sender.send(result).is_err() || !is_live {
+                if sender.send(result).is_err() {
                     break;
                 }
                 grouping = groupings.recv_timeout(pause).unwrap_or(grouping);
             }
         });
-        let result = self.interact(&mut ratatui::try_init()?, &results, &signals);
-        ratatui::restore();
-        result
     }
 
     fn interact(
@@ -99,12 +113,7 @@ impl View {
             if !self.paused
                 && let Ok(result) = results.try_recv()
             {
-                self.problem = result
-                    .map(|totals| self.totals = totals)
-                    .err()
-                    .map(|error| format!("{error:#}"));
-                self.advice = profiler_agent::runtimes::jit::advice(&self.totals).pop_first();
-                self.rebuild();
+                self.show(result);
             }
             terminal.draw(|frame| self.draw(frame))?;
             if event::poll(POLL)?
@@ -115,6 +124,13 @@ impl View {
             }
         }
         Ok(())
+    }
+
+    fn show(&mut self, result: Result<Totals>) {
+        self.problem =
+            result.map(|totals| self.totals = totals).err().map(|error| format!("{error:#}"));
+        self.advice = profiler_agent::runtimes::jit::advice(&self.totals).pop_first();
+        self.rebuild();
     }
 
     /// The cursor stays on its row as the ranks change.

@@ -12,7 +12,7 @@ use profiler_model::{Detail, Kind, Selection, Source};
 
 use crate::input::{self, Input};
 use crate::table::{self, Format};
-use crate::{client, one_of, selection};
+use crate::{client, notes, one_of, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -42,7 +42,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         flags.sort.unwrap_or(if selection.kind == Kind::Cpu { Order::Own } else { Order::Total });
     if flags.once || format != Format::Table || !std::io::stdout().is_terminal() {
         let table = ranked(&input, &selection, flags.by, order, flags.table.row_limit(flags.rows))?;
-        input::note_gaps(&selection, &table.coverage);
+        notes::gaps(&input, &selection, &table.coverage);
         return report::Report { table, kind: selection.kind, grouping: flags.by }.print(format);
     }
     // An idle process may get busy while the view is open. One that does not exist will not.
@@ -79,12 +79,14 @@ fn ranked(
             return Err(input.why_empty(selection, &table.coverage));
         }
         // Only the stacks tell whose code has no names.
-        if !selection.is_long() && table.rows.iter().any(|row| row.name == "[unknown]") {
-            input::advise(&input.totals(selection, Detail::Totals)?);
+        if !selection.is_long()
+            && table.rows.iter().any(|row| row.name == profiler_model::Frame::UNKNOWN)
+        {
+            notes::advice(&input.totals(selection, Detail::Totals)?);
         }
         return Ok(table);
     }
     let totals = input.some_totals(selection, grouping.needs())?;
-    input::advise(&totals);
+    notes::advice(&totals);
     Ok(Table::new(&totals, grouping).ranked(order, most))
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use profiler_model::formats::folded::KERNEL_SUFFIX;
+use profiler_model::formats::folded::marked;
 use profiler_model::time::{UnixNanos, format_duration};
 use profiler_model::views::top::{Grouping, Row, Table};
 use profiler_model::{Kind, Weight};
@@ -36,7 +36,7 @@ impl Report {
                 &format!(" in {}{load}, {from} to {until}", format_duration(coverage.covered_ns));
         }
         if coverage.is_coarse() {
-            text += &format!(", from {}", crate::input::totals_by(coverage));
+            text += &format!(", from {}", crate::notes::totals_by(coverage));
         }
         text + &format!(". {} incomplete, {} lost.", self.table.incomplete, coverage.total_lost())
     }
@@ -47,14 +47,13 @@ impl Report {
 
     pub fn cells(&self, row: &Row) -> [String; 5] {
         let share = |weight: Weight| percent(weight.nanos, self.table.sum.nanos);
-        let suffix = if row.in_kernel { KERNEL_SUFFIX } else { "" };
         let [own, total] = [row.own, row.total];
         [
             share(own),
             self.table.coverage.amount(own.nanos),
             share(total),
             self.table.coverage.amount(total.nanos),
-            format!("{}{suffix}", row.name),
+            marked(&row.name, row.in_kernel),
         ]
     }
 
@@ -109,7 +108,7 @@ impl Report {
         let range = self.table.coverage.range.as_ref();
         json!({
             "kind": self.kind.name(),
-            "event": Some(&*self.table.coverage.event).filter(|event| !event.is_empty()),
+            "event": self.table.coverage.event_name(),
             "from": range.map(|range| range.start),
             "until": range.map(|range| range.end),
             "covered_ns": self.table.coverage.covered_ns,

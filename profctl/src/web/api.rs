@@ -17,7 +17,8 @@ use profiler_model::{Detail, Kind, Selection, Source, Totals};
 use serde_json::{Value, json};
 
 use crate::calls;
-use crate::input::{self, Input};
+use crate::input::Input;
+use crate::notes;
 
 const MAX_ROWS: usize = 200;
 const MAX_CALLS: usize = 500;
@@ -140,7 +141,7 @@ fn summary(totals: &Totals) -> String {
             format!(
                 "{} in the {length} around it, from {}",
                 totals.describe(),
-                input::totals_by(&totals.coverage)
+                notes::totals_by(&totals.coverage)
             )
         }
         None => totals.describe(),

@@ -89,6 +89,10 @@ impl Layout {
         contents.slice(address..contents.range().end)
     }
 
+    pub fn word(&self, file: &[u8], address: u64) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.bytes_from(file, address)?.bytes.first_chunk()?))
+    }
+
     fn containing(&self, address: u64) -> Option<&Segment> {
         self.0.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)
     }

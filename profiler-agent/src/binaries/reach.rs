@@ -1,8 +1,10 @@
 //! Opens the very file that a process has mapped, whatever its path has come to mean.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -120,4 +122,9 @@ pub fn mapped_file(origin: &Origin, described: &Described) -> Option<Handle> {
             .filter(|handle| same_inode(handle) && handle.metadata.dev() == described.device)
     };
     by_mapping(origin.tid).or_else(|| by_mapping(origin.pid)).or_else(by_path).or_else(on_host)
+}
+
+/// The kernel marks the path of a mapped file that has been deleted.
+pub fn former_path(path: &[u8]) -> &Path {
+    OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).as_ref()
 }

@@ -8,13 +8,14 @@ use std::fs::File;
 use std::num::NonZero;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
 use super::reach::{self, Described, Handle, Identity, Origin, Root};
 use crate::kernel::memory;
+use crate::lock;
 
 const MAX_KNOWN: NonZero<usize> = NonZero::new(16 << 10).unwrap();
 const MAX_OPEN: NonZero<usize> = NonZero::new(192).unwrap();
@@ -83,10 +84,6 @@ pub struct Binaries {
     vdso: Arc<Binary>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Default for Binaries {
     fn default() -> Self {
         let copy = memory::vdso_copy().ok().and_then(Handle::of);
@@ -121,9 +118,7 @@ impl Binaries {
             (BinaryId(*last_id), Weak::new())
         });
         let binary = shared.upgrade().unwrap_or_else(|| {
-            let text = described.path.to_string_lossy();
-            let path =
-                text.strip_suffix(" (deleted)").map_or(described.path.clone(), PathBuf::from);
+            let path = reach::former_path(described.path.as_os_str().as_encoded_bytes()).into();
             let source = match key {
                 Key::Opened(identity, _) => {
                     Source::Mapped { described, identity, origin: origin.into() }

@@ -132,8 +132,6 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // Without CAP_KILL the signal can be refused, and then the closed socket ends the child.
-        let _ = self.socket.shutdown(std::net::Shutdown::Both);
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

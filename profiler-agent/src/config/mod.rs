@@ -10,9 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use profiler_model::time::parse_duration;
-pub use remote::{Address, Protocol, Push, Tls, client_tls, read_credential, read_token};
+pub use remote::{Address, Protocol, Push, Tls};
 use serde::Deserialize;
 
+use crate::budget::Budget;
 use crate::history::Retention;
 use crate::kernel::{MAX_RULES, Scope};
 use crate::logging::{LogFormat, LogLevel};
@@ -39,6 +40,7 @@ pub struct Config {
     pub children: bool,
     pub cgroups: Vec<PathBuf>,
     pub unwind: UnwindMode,
+    pub max_memory: ByteSize,
     pub kernel_table_memory: ByteSize,
     pub allow_unsafe_kernel: bool,
     pub off_cpu: OffCpu,
@@ -115,6 +117,7 @@ impl Default for Config {
             children: false,
             cgroups: Vec::new(),
             unwind: options.unwind,
+            max_memory: ByteSize(options.budget.0),
             kernel_table_memory: ByteSize(options.kernel_table_bytes),
             allow_unsafe_kernel: false,
             off_cpu: OffCpu::default(),
@@ -167,6 +170,8 @@ impl Config {
             (ByteSize::kib(64)..=ByteSize::gib(1)).contains(&memory),
             "kernel_table_memory is {memory}; choose 64 KiB to 1 GiB"
         );
+        let (memory, least) = (self.max_memory, ByteSize(Budget::SMALLEST.0));
+        ensure!(memory >= least, "max_memory is {memory}; choose {least} or more");
         ensure!(!self.children || !self.pids.is_empty(), "children is set, but no pid is; add one");
         let HistoryLimits { max_age, max_size } = self.history;
         ensure!(max_age >= Duration::from_mins(1), "history.max_age is below a minute; raise it");
@@ -239,7 +244,11 @@ impl Config {
     }
 
     pub fn retention(&self) -> Retention {
-        Retention { max_age: self.history.max_age, max_bytes: self.history.max_size.as_u64() }
+        Retention {
+            max_age: self.history.max_age,
+            max_bytes: self.history.max_size.as_u64(),
+            budget: Budget(self.max_memory.as_u64()),
+        }
     }
 
     pub fn options(&self) -> Options {
@@ -278,6 +287,8 @@ impl Config {
             names_late: false,
             branches: false,
             kernel_table_bytes: self.kernel_table_memory.as_u64(),
+            budget: Budget(self.max_memory.as_u64()),
+            is_patient: true,
             allow_unsafe_kernel: self.allow_unsafe_kernel,
         }
     }

@@ -5,10 +5,12 @@ mod parts;
 mod sampling;
 
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 pub use flags::Flags;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parts::Parts;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -40,11 +42,19 @@ pub fn run(flags: &Flags) -> Result<()> {
     let (config, unknown) = flags.config()?;
     logging::start(config.log_level, config.log_format);
     warn_of_unknown(&unknown);
+    // Open binaries, connections and a perf event for each CPU can pass the usual 1,024.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let socket = Socket::bind(&config.socket, &config.socket_group)?;
     let (history, writer) = History::open(&config.data_dir, config.retention())?;
     let writer = std::thread::Builder::new().name("history".into()).spawn(|| writer.run())?;
-    let result =
-        collect_and_serve(flags, &config, &socket, Service::new(Arc::clone(&history)).into());
+    let result = collect_and_serve(
+        flags,
+        &config,
+        &socket,
+        Service::new(Arc::clone(&history)).into(),
+        &writer,
+    );
     history.close();
     writer.join().map_err(|_| anyhow!("the history's writer panicked"))?;
     result
@@ -55,6 +65,7 @@ fn collect_and_serve(
     config: &Config,
     socket: &Socket,
     service: Arc<Service>,
+    writer: &JoinHandle<()>,
 ) -> Result<()> {
     let server = Server::start(Arc::clone(&service))?;
     let catch = |kind| server.runtime().block_on(async { signal(kind) });
@@ -69,8 +80,10 @@ fn collect_and_serve(
     tracing::info!(frequency_hz = running.options.frequency_hz, scope = %running.options.scope, socket = ?config.socket, listeners = ?running.listeners, "sampling");
     sd_notify::notify(&[NotifyState::Ready])?;
 
-    while let Some(sampling) =
-        parts.sampling.as_mut().filter(|sampling| !sampling.collector.has_failed())
+    while let Some(sampling) = parts
+        .sampling
+        .as_mut()
+        .filter(|sampling| !sampling.collector.has_failed() && !writer.is_finished())
     {
         sampling.collector.tracer.iter_mut().try_for_each(Tracer::arm)?;
         if service.is_sampling() {

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::sampling::Sampling;
 use crate::config::Config;
+use crate::pipeline::Statistics;
 use crate::push::{self, Pusher};
 use crate::serve::{Access, Listening, Protocol, Server, Service};
 
@@ -33,7 +34,7 @@ impl Parts {
     pub fn apply(&mut self, config: &Config, service: &Service, server: &Server) -> Result<()> {
         let (access, pushes) = credentials(config)?;
         let options = config.options();
-        let is_new = self.sampling.as_ref().is_none_or(|old| old.options != options);
+        let is_new = self.sampling.as_ref().is_none_or(|old| !old.serves(&options));
         let sampling =
             is_new.then(|| Sampling::start(options, Arc::clone(&service.history))).transpose()?;
         let wanted = Vec::from_iter(
@@ -73,8 +74,11 @@ impl Parts {
                 .map(|open| format!("{} {scheme}://{}", open.protocol.name(), open.addresses[1])),
         );
         service.history.set_retention(config.retention());
-        sampling.map_or(Ok(()), |sampling| self.switch_to(sampling, service))?;
+        if let Some(sampling) = sampling {
+            self.switch_to(sampling, service);
+        }
 
+        self.pushers.iter_mut().for_each(Pusher::ask_to_stop);
         let earlier = Vec::from_iter(self.pushers.drain(..).map(|pusher| pusher.progress.clone()));
         for (prepared, push) in pushes.into_iter().zip(&config.push) {
             let progress = earlier
@@ -91,16 +95,25 @@ impl Parts {
         Ok(())
     }
 
-    fn switch_to(&mut self, sampling: Sampling, service: &Service) -> Result<()> {
-        let counted = sampling.take_over(self.sampling.take());
-        let sampling = self.sampling.insert(sampling);
+    fn switch_to(&mut self, sampling: Sampling, service: &Service) {
+        let counted = sampling.take_over(self.sampling.as_mut()).unwrap_or_else(|error| {
+            tracing::error!("the pipeline before this one had failed: {error:#}");
+            Statistics::default()
+        });
         service.change(|running| {
-            running.earlier = counted.as_ref().cloned().unwrap_or_default().after(&running.earlier);
+            running.earlier = counted.after(&running.earlier);
             (running.options, running.rules) =
                 (sampling.collector.options.clone(), sampling.rules());
             running.statistics = sampling.collector.statistics.clone();
         });
+        // Last, because removing the old probes can take a minute.
+        self.sampling = Some(sampling);
         crate::kernel::memory::give_back();
-        counted.map(drop)
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.pushers.iter_mut().for_each(Pusher::ask_to_stop);
     }
 }

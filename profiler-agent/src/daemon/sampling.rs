@@ -1,6 +1,6 @@
 //! The daemon's pipeline. New options take a new one, which takes over with no gap and no overlap.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use profiler_model::Block;
@@ -8,7 +8,9 @@ use profiler_model::time::{UnixNanos, nanos};
 use profiler_proto::v1;
 
 use crate::history::History;
+use crate::kernel::cgroup::Cgroup;
 use crate::kernel::waits;
+use crate::lock;
 use crate::pipeline::{Collector, Options, Prepared, Statistics};
 use crate::probes::RuleState;
 
@@ -42,12 +44,14 @@ impl Gate {
 pub struct Sampling {
     pub collector: Collector,
     /// As they were asked for.
-    pub options: Options,
+    options: Options,
+    /// Of the scope's cgroups, at the start.
+    cgroup_ids: Vec<Option<u64>>,
     gate: Arc<Mutex<Gate>>,
 }
 
-fn lock(gate: &Mutex<Gate>) -> MutexGuard<'_, Gate> {
-    gate.lock().unwrap_or_else(PoisonError::into_inner)
+fn cgroup_ids(options: &Options) -> Vec<Option<u64>> {
+    options.scope.cgroups.iter().map(|path| Some(Cgroup::find(path).ok()?.filter.id)).collect()
 }
 
 impl Sampling {
@@ -57,13 +61,21 @@ impl Sampling {
             Arc::new(Mutex::new(Gate { history, held: Some(Vec::new()), from: None, until: None }));
         let sink = Arc::clone(&gate);
         let collector = prepare(options.clone())?.start(move |block| lock(&sink).pass(block))?;
-        Ok(Self { collector, options, gate })
+        Ok(Self { collector, cgroup_ids: cgroup_ids(&options), options, gate })
+    }
+
+    /// Whether a new start with these options would sample the same. It would not if a cgroup has
+    /// been made anew, and may not if a rule has failed.
+    pub fn serves(&self, options: &Options) -> bool {
+        self.options == *options
+            && self.cgroup_ids == cgroup_ids(options)
+            && self.rules().iter().all(|rule| rule.error.is_empty())
     }
 
     /// Goes on exactly where the one before ends, and returns what that one has counted.
-    pub fn take_over(&self, before: Option<Self>) -> Result<Statistics> {
+    pub fn take_over(&self, before: Option<&mut Self>) -> Result<Statistics> {
         let (counted, from) = match before {
-            Some(mut before) => (before.collector.stop(), lock(&before.gate).until),
+            Some(before) => (before.collector.stop(), lock(&before.gate).until),
             None => (Ok(Statistics::default()), None),
         };
         let mut gate = lock(&self.gate);

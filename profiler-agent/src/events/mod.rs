@@ -55,7 +55,7 @@ pub enum What {
     Gap,
 }
 
-/// Code that the kernel has made or dropped, such as a BPF program.
+/// Code that the kernel has made, such as a BPF program.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelCode {
     pub addresses: Range<u64>,

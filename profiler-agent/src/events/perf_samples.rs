@@ -48,6 +48,12 @@ impl<'a> Fields<'a> {
         )
     }
 
+    /// A record's kind, its flags, and the size of its body.
+    pub fn record_header(&mut self) -> Option<(u32, u16, u64)> {
+        let word = self.u64()?;
+        Some((word as u32, (word >> 32) as u16, (word >> 48).checked_sub(8)?))
+    }
+
     /// Up to its NUL, or to the end.
     pub fn text(self) -> &'a [u8] {
         super::until_nul(self.0)

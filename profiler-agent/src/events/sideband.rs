@@ -21,12 +21,8 @@ pub struct Record<'a> {
 pub fn split(bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
     let mut fields = Fields(bytes);
     std::iter::from_fn(move || {
-        let word = fields.u64()?;
-        Some(Record {
-            kind: word as u32,
-            misc: (word >> 32) as u16,
-            body: fields.bytes((word >> 48).checked_sub(8)?)?,
-        })
+        let (kind, misc, size) = fields.record_header()?;
+        Some(Record { kind, misc, body: fields.bytes(size)? })
     })
 }
 

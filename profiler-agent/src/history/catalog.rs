@@ -11,6 +11,7 @@ use profiler_model::time::{UnixNanos, nanos};
 
 use super::database::{self, Database, Span, VERSION};
 use super::rows::TICK_NS;
+use crate::budget::Budget;
 
 const SET_ASIDE: &str = "damaged";
 
@@ -49,6 +50,8 @@ impl Tier {
 pub struct Retention {
     pub max_age: Duration,
     pub max_bytes: u64,
+    /// For what is in memory.
+    pub budget: Budget,
 }
 
 impl Retention {

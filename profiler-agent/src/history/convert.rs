@@ -12,7 +12,6 @@ const MAX_CACHED_STACKS: usize = 16 << 10;
 const MAX_CACHED_FRAMES: usize = 64 << 10;
 
 /// It belongs to one [`Tables`].
-#[derive(Default)]
 pub struct Importer {
     frames: FxHashMap<Interned<Frame>, u32>,
     stacks: FxHashMap<Interned<Stack>, u32>,
@@ -20,12 +19,26 @@ pub struct Importer {
     path: Vec<(Interned<Frame>, u32)>,
     outcome: u32,
     labels: FxHashMap<Interned<Labels>, u32>,
+    max_labels: usize,
+}
+
+impl Default for Importer {
+    fn default() -> Self {
+        Self::new(MAX_CACHED_STACKS)
+    }
 }
 
 impl Importer {
+    pub fn new(max_labels: usize) -> Self {
+        let (frames, stacks, labels) = Default::default();
+        Self { frames, stacks, labels, path: Vec::new(), outcome: 0, max_labels }
+    }
+
     pub fn row(&mut self, sample: &Sample, into: &mut Tables) -> Row {
-        if self.stacks.len().max(self.labels.len()) > MAX_CACHED_STACKS {
+        if self.stacks.len() > MAX_CACHED_STACKS {
             self.stacks.clear();
+        }
+        if self.labels.len() > self.max_labels {
             self.labels.clear();
         }
         if self.frames.len() > MAX_CACHED_FRAMES {

@@ -122,7 +122,7 @@ impl History {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.state)
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -135,7 +135,8 @@ impl History {
         let (before, in_hand) = (state.recent.next_number, state.in_hand);
         state.recent.add(block);
         if state.recent.next_number != before {
-            state.recent.trim(in_hand);
+            let max_bytes = state.retention.budget.unwritten_bytes();
+            state.recent.trim(in_hand, max_bytes);
             self.has_changed.notify_all();
         }
     }
@@ -172,11 +173,17 @@ impl History {
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let range =
             |tier| if tier == Tier::Samples { samples.clone() } else { state.catalog.range(tier) };
+        let unused = state.catalog.unused.iter().filter(|(path, _)| path.exists());
         Status {
             tiers: Tier::ALL.map(|tier| (tier, range(tier), state.catalog.bytes(tier))),
             retention: state.retention,
             not_stored: state.recent.not_stored,
-            problems: state.problem.iter().chain(state.catalog.unused.values()).cloned().collect(),
+            problems: state
+                .problem
+                .iter()
+                .chain(unused.map(|(_, problem)| problem))
+                .cloned()
+                .collect(),
         }
     }
 
@@ -186,7 +193,7 @@ impl History {
     }
 
     pub fn cursors(&self) -> MutexGuard<'_, Cursors> {
-        self.cursors.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.cursors)
     }
 
     /// Gives a number to what has come since the last block.

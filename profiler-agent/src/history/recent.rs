@@ -10,8 +10,6 @@ use super::database::{Header, Span};
 
 /// A stored block is at most this long, and never crosses a multiple of it. It divides a minute.
 const BLOCK_NS: i64 = 5_000_000_000;
-/// While nothing can be written, this much stays, counted as if no two samples shared a stack.
-const MAX_BYTES: usize = 48 << 20;
 /// Some hour of them.
 const MAX_PIECES: usize = 8000;
 
@@ -89,13 +87,14 @@ impl Recent {
     }
 
     /// Makes room, where the writer cannot keep up. The block that it has in hand stays.
-    pub fn trim(&mut self, in_hand: Option<u64>) {
+    /// Bytes are counted as if no two samples shared a stack.
+    pub fn trim(&mut self, in_hand: Option<u64>, max_bytes: usize) {
         let oldest = usize::from(
             self.sealed.front().is_some_and(|block| Some(block.header.span.last) == in_hand),
         );
         while self.sealed.len() > oldest + 2
             && (self.sealed.iter().map(|block| block.pieces.len()).sum::<usize>() > MAX_PIECES
-                || self.sealed.iter().map(|block| block.bytes).sum::<usize>() > MAX_BYTES)
+                || self.sealed.iter().map(|block| block.bytes).sum::<usize>() > max_bytes)
             && let Some(dropped) = self.sealed.remove(oldest)
         {
             self.not_stored +=

@@ -16,7 +16,11 @@ const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 /// A midnight in 2020.
 const START: UnixNanos = UnixNanos(1_600_041_600_000_000_000);
-const ROOMY: Retention = Retention { max_age: Duration::from_hours(168), max_bytes: 1 << 30 };
+const ROOMY: Retention = Retention {
+    max_age: Duration::from_hours(168),
+    max_bytes: 1 << 30,
+    budget: crate::budget::Budget::DEFAULT,
+};
 
 /// Seven seconds with CPU samples, a wait of up to two hours, and a call.
 fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {

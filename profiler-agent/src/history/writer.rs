@@ -3,10 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use nix::time::{ClockId, clock_gettime};
 use profiler_model::Kind;
 use profiler_model::time::{UnixNanos, nanos};
 
@@ -18,6 +16,7 @@ use super::recent::Sealed;
 use super::rollup::{Samples, Unreadable};
 use super::rows::Rows;
 use super::tables::Tables;
+use crate::kernel::since_boot;
 
 /// A query may have to read a whole file of samples, and a rollup holds all of a file's calls.
 const MAX_SAMPLES: usize = 8_000_000;
@@ -55,10 +54,6 @@ pub struct Writer {
     booted: UnixNanos,
 }
 
-fn uptime_ns() -> u64 {
-    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| nanos(Duration::from(time)))
-}
-
 fn remove(path: &Path) {
     for file in database::files(path) {
         let _ = fs::remove_file(file);
@@ -74,7 +69,7 @@ impl Writer {
             open: None,
             rolled_up,
             rollup_failure: None,
-            booted: UnixNanos::now().minus(uptime_ns()),
+            booted: UnixNanos::now().minus(nanos(since_boot())),
         }
     }
 
@@ -99,7 +94,7 @@ impl Writer {
                 self.roll_up_all().err().map(|error| (now, self.cannot_write(&error)));
         }
         // A clock that leaps ahead must not make everything old.
-        let now = now.min(self.booted.plus(uptime_ns()));
+        let now = now.min(self.booted.plus(nanos(since_boot())));
         let open = self.open.as_ref().map(|open| &*open.path);
         while let Some(path) =
             self.history.update(|state| state.catalog.next_to_remove(state.retention, now, open))
@@ -201,7 +196,7 @@ impl Writer {
             path,
             database,
             tables: Tables::default(),
-            importer: Importer::default(),
+            importer: Importer::new(self.history.lock().retention.budget.label_sets()),
             span: None,
             counts: [0; 3],
         };

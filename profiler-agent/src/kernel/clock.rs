@@ -24,3 +24,8 @@ impl Monotonic {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 }
+
+/// Unlike [`Monotonic`], it goes on while the machine sleeps.
+pub fn since_boot() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux always has this clock").into()
+}

@@ -57,22 +57,42 @@ impl<K: Pod, V: Pod> Map<K, V> {
 
     /// # Safety
     /// `other` must point to what the command reads or writes beside the key.
-    unsafe fn call(&self, command: bpf_cmd, key: Option<&K>, other: usize) -> io::Result<()> {
+    unsafe fn call(
+        &self,
+        command: bpf_cmd,
+        key: Option<&K>,
+        other: usize,
+        flags: u64,
+    ) -> io::Result<()> {
         let key = key.map_or(0, |key| &raw const *key as u64);
         // SAFETY: this is the layout for element commands, and `checked` compared the sizes.
-        unsafe { bpf::call(command, &mut [self.fd.as_raw_fd() as u64, key, other as u64, 0]) }
+        unsafe { bpf::call(command, &mut [self.fd.as_raw_fd() as u64, key, other as u64, flags]) }
             .map(drop)
     }
 
     pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
         // SAFETY: an update reads a value.
-        unsafe { self.call(bpf_cmd::BPF_MAP_UPDATE_ELEM, Some(key), &raw const *value as usize) }
+        unsafe { self.call(bpf_cmd::BPF_MAP_UPDATE_ELEM, Some(key), &raw const *value as usize, 0) }
+    }
+
+    /// It fails if the key is absent.
+    pub fn replace(&self, key: &K, value: &V) -> io::Result<()> {
+        const BPF_EXIST: u64 = 2;
+        // SAFETY: an update reads a value.
+        unsafe {
+            self.call(
+                bpf_cmd::BPF_MAP_UPDATE_ELEM,
+                Some(key),
+                &raw const *value as usize,
+                BPF_EXIST,
+            )
+        }
     }
 
     pub fn get(&self, key: &K) -> Option<V> {
         let mut value = V::zeroed();
         // SAFETY: a lookup writes a value, and any bytes are a valid one.
-        unsafe { self.call(bpf_cmd::BPF_MAP_LOOKUP_ELEM, Some(key), &raw mut value as usize) }
+        unsafe { self.call(bpf_cmd::BPF_MAP_LOOKUP_ELEM, Some(key), &raw mut value as usize, 0) }
             .ok()
             .map(|()| value)
     }
@@ -80,7 +100,7 @@ impl<K: Pod, V: Pod> Map<K, V> {
     /// It is no error if the key is absent.
     pub fn remove(&self, key: &K) {
         // SAFETY: a deletion uses only the key.
-        let _ = unsafe { self.call(bpf_cmd::BPF_MAP_DELETE_ELEM, Some(key), 0) };
+        let _ = unsafe { self.call(bpf_cmd::BPF_MAP_DELETE_ELEM, Some(key), 0, 0) };
     }
 
     /// A key may repeat if entries are removed meanwhile.
@@ -89,7 +109,7 @@ impl<K: Pod, V: Pod> Map<K, V> {
         let mut next = K::zeroed();
         // SAFETY: the command writes a key, and any bytes are a valid one.
         while unsafe {
-            self.call(bpf_cmd::BPF_MAP_GET_NEXT_KEY, keys.last(), &raw mut next as usize)
+            self.call(bpf_cmd::BPF_MAP_GET_NEXT_KEY, keys.last(), &raw mut next as usize, 0)
         }
         .is_ok()
         {
@@ -120,7 +140,12 @@ impl<V: Pod> Sums<V> {
         let mut values = vec![V::zeroed(); self.cpus];
         // SAFETY: a lookup writes a value for each possible CPU.
         unsafe {
-            self.map.call(bpf_cmd::BPF_MAP_LOOKUP_ELEM, Some(&index), values.as_mut_ptr() as usize)
+            self.map.call(
+                bpf_cmd::BPF_MAP_LOOKUP_ELEM,
+                Some(&index),
+                values.as_mut_ptr() as usize,
+                0,
+            )
         }?;
         let mut sum = [V::zeroed()];
         for value in values.chunks(1) {

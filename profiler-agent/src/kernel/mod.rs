@@ -1,4 +1,4 @@
-//! The kernel's interfaces. All raw system calls and all unsafe code are in here.
+//! The kernel's interfaces. BPF, perf events and all unsafe code are in here.
 
 mod bpf;
 pub mod btf;
@@ -19,7 +19,7 @@ mod version;
 pub mod waits;
 
 pub use bpf::Link;
-pub use clock::Monotonic;
+pub use clock::{Monotonic, since_boot};
 pub use loader::{Loader, Role};
 pub use maps::{Map, ProcessMap, Sums, TablePages, Targets};
 pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, Programs, Scope};

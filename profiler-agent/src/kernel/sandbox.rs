@@ -13,7 +13,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use caps::CapSet;
+use caps::{CapSet, Capability};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
@@ -66,7 +66,9 @@ pub fn given_path(file: &impl AsFd) -> PathBuf {
 pub fn enter() -> Result<()> {
     setrlimit(Resource::RLIMIT_DATA, MAX_HEAP_BYTES, MAX_HEAP_BYTES)?;
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
-    if caps::has_cap(None, CapSet::Effective, caps::Capability::CAP_SETUID)? {
+    // Without CAP_KILL, the agent could not end a parser that hangs as another user.
+    let held = caps::read(None, CapSet::Effective)?;
+    if [Capability::CAP_SETUID, Capability::CAP_KILL].iter().all(|needed| held.contains(needed)) {
         setgroups(&[])?;
         setgid(Gid::from_raw(NOBODY))?;
         setuid(Uid::from_raw(NOBODY))?;

@@ -12,6 +12,8 @@ pub struct Usage {
     pub cpu: Duration,
     /// A child counts with its own pages, and not with the files that it maps.
     pub resident_bytes: u64,
+    /// The most that the process itself has had.
+    pub own_peak_bytes: u64,
     pub descriptors: usize,
     pub threads: usize,
     pub map_bytes: u64,
@@ -63,6 +65,7 @@ impl Usage {
             cpu: cpu(pid) + children.clone().map(cpu).sum(),
             resident_bytes: bytes(pid, "VmRSS:")
                 + children.map(|child| bytes(child, "RssAnon:")).sum::<u64>(),
+            own_peak_bytes: bytes(pid, "VmHWM:"),
             descriptors: descriptors.len(),
             threads: threads.len(),
             map_bytes: maps.values().sum(),

@@ -62,10 +62,9 @@ pub struct Container<R> {
 
 /// The kind, the flags and the size of the body.
 fn record_header(bytes: [u8; 8]) -> Result<(u32, u16, usize)> {
-    let word = u64::from_le_bytes(bytes);
-    let size =
-        (word >> 48).checked_sub(8).context("is damaged: a record has no size; record it again")?;
-    Ok((word as u32, (word >> 32) as u16, size as usize))
+    let header = Fields(&bytes).record_header();
+    let (kind, misc, size) = header.context("is damaged: a record has no size; record it again")?;
+    Ok((kind, misc, size as usize))
 }
 
 impl<R: Read + Seek> Container<R> {

@@ -1,8 +1,6 @@
 //! Finds the binaries of a recording on this machine. A file of another build would give wrong names.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -67,9 +65,7 @@ impl Files {
     }
 
     fn search(&mut self, recorded: &Recorded, is_from_this_host: bool) -> Arc<Binary> {
-        let path = Path::new(OsStr::from_bytes(
-            recorded.path.strip_suffix(b" (deleted)").unwrap_or(&recorded.path),
-        ));
+        let path = crate::binaries::reach::former_path(&recorded.path);
         let root = self.root.clone().unwrap_or("/".into());
         let mut has_id = |file: Option<std::fs::File>, id: &[u8]| {
             file.and_then(|file| build_id_of(&mut self.worker, &file))

@@ -112,11 +112,8 @@ impl Header {
     pub fn add_feature(&mut self, number: u64, mut fields: Fields) -> Option<()> {
         match number {
             feature::BUILD_IDS => loop {
-                let word = fields.u64()?;
-                self.add_build_id(
-                    (word >> 32) as u16,
-                    Fields(fields.bytes((word >> 48).checked_sub(8)?)?),
-                );
+                let (_, misc, size) = fields.record_header()?;
+                self.add_build_id(misc, Fields(fields.bytes(size)?));
             },
             feature::HOST_NAME => self.host_name = Some(string(&mut fields)?.into()),
             feature::ARCHITECTURE => self.architecture = Some(string(&mut fields)?.into()),

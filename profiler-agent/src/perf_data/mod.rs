@@ -21,6 +21,7 @@ use profiler_model::time::UnixNanos;
 use stages::Stages;
 use tasks::Tasks;
 
+use crate::budget::Budget;
 use crate::events::perf_samples::Fields;
 use crate::events::{Comm, Event, Region, What, sideband};
 use crate::kernel::Monotonic;
@@ -210,7 +211,8 @@ impl Reader<'_, '_> {
 
     fn start_stages(&mut self, header: &Header) -> Result<Stages> {
         let (binaries, host) = (self.files.binaries.clone(), Box::new(self.tasks.ended.clone()));
-        let mut replay = Replay::new(binaries, host, header.epoch.unwrap_or(UnixNanos(0)), 0);
+        let mut replay =
+            Replay::new(binaries, host, header.epoch.unwrap_or(UnixNanos(0)), 0, Budget::DEFAULT);
         let recorded_id = self.kernel_build_id.as_ref().or(header.build_ids.get(KERNEL));
         let is_same_build = recorded_id
             .map(|id| files::kernel_build_id().is_some_and(|here| files::is_same_build(id, &here)));

@@ -1,6 +1,6 @@
 //! The threads of a recording. Its samples carry no names, and no `/proc` can be asked.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -14,7 +14,7 @@ pub struct Ended(Arc<Mutex<FxHashSet<u32>>>);
 
 impl Ended {
     fn lock(&self) -> MutexGuard<'_, FxHashSet<u32>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.0)
     }
 }
 

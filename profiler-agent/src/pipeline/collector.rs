@@ -22,7 +22,6 @@ use crate::probes::Tracer;
 use crate::processes::Processes;
 use crate::processes::host::Proc;
 use crate::runtimes::SharedJit;
-use crate::symbols::Frames;
 use crate::unwind::{Publisher, Unwinder};
 
 /// How much time a block covers, roughly.
@@ -75,7 +74,7 @@ impl Prepared {
     /// Events are being taken when this returns. `sink` gets them from another thread.
     pub fn start(self, mut sink: impl FnMut(Block) + Send + 'static) -> Result<Collector> {
         let Self { options, programs, waits, mut tracer } = self;
-        let binaries = Arc::new(Binaries::default());
+        let (binaries, budget) = (Arc::new(Binaries::default()), options.budget);
         let publisher = Publisher::new(
             programs.processes.clone(),
             programs.table_pages.clone(),
@@ -84,13 +83,14 @@ impl Prepared {
         let unwinder = Unwinder::new(
             Arc::clone(&binaries),
             (options.unwind == UnwindMode::Auto).then_some(publisher),
+            budget,
         );
         let jit = unwinder.runtimes.jit.clone();
         jit.lock().names_late = options.names_late;
-        let walker = Walker::new(Processes::new(Box::new(Proc(Arc::clone(&binaries)))), unwinder);
+        let walker =
+            Walker::new(Processes::new(Box::new(Proc(Arc::clone(&binaries))), budget), unwinder);
         let functions = tracer.as_ref().map_or(&[][..], |tracer| &tracer.functions);
-        let mut namer =
-            Namer::new(Frames::new(Arc::clone(&binaries)), options.period_ns(), functions);
+        let mut namer = Namer::new(Arc::clone(&binaries), options.period_ns(), functions, budget);
         let (targets, scope) =
             (programs.targets.clone(), ScopeFilter::new(&options.scope, &programs)?);
         if options.waits.as_ref().is_some_and(|waits| waits.with_unfinished) {
@@ -109,9 +109,11 @@ impl Prepared {
             stop: Arc::clone(&stop),
             threads: Vec::new(),
         };
-        collector.statistics.update(|statistics| statistics.drained_at = Monotonic::now());
-        let (to_walker, drained) = queue::new();
-        let (to_namer, walked) = queue::new::<walk::Batch>();
+        collector.statistics.update(|statistics| {
+            [statistics.drained_at, statistics.named_until] = [Monotonic::now(); 2]
+        });
+        let (to_walker, drained) = queue::new(budget.queue_bytes());
+        let (to_namer, walked) = queue::new::<walk::Batch>(budget.queue_bytes());
         let statistics = collector.statistics.clone();
         collector.spawn("name", move || {
             for mut batch in walked {
@@ -176,7 +178,7 @@ fn walk_all(
     };
     for batch in drained {
         walker.feed(batch);
-        if walker.pending() >= BLOCK {
+        if walker.pending() >= BLOCK || walker.sample_count() >= drain::BATCH_EVENTS {
             send(walker.take())?;
         }
     }

@@ -1,13 +1,12 @@
 //! The first thread. It empties the kernel's rings, and waits for nothing else.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
@@ -16,6 +15,8 @@ use profiler_common::record::{Counters, tag};
 use profiler_model::Kind;
 
 use super::Options;
+use super::cpus::Cpus;
+use super::pace::Pace;
 use super::queue::Sender;
 use super::scope_filter::ScopeFilter;
 use super::statistics::{Losses, NESTED, QUEUE_FULL, RATE_LIMIT, RING_FULL, Shared, add_loss};
@@ -26,10 +27,6 @@ use crate::kernel::perf::{self, CpuEvent};
 use crate::kernel::waits::Waits;
 use crate::kernel::{Monotonic, ProcessMap, Programs};
 
-/// How often events are passed on. While the kernel is sending stack copies it is waiting for
-/// tables, and then sooner is cheaper.
-const TICK: Duration = Duration::from_millis(250);
-const URGENT_TICK: Duration = Duration::from_millis(30);
 /// How long after its timestamp an event may still reach its ring.
 const REORDER_WINDOW: Duration = Duration::from_millis(10);
 const UPKEEP: Duration = Duration::from_secs(2);
@@ -41,6 +38,8 @@ const KINDS: [(u8, Kind); 4] = [
     (tag::UNFINISHED_WAIT, Kind::OffCpu),
 ];
 
+/// This many are passed on without waiting for the tick. So few stay in the CPU's caches.
+pub const BATCH_EVENTS: usize = 2048;
 /// In a flood the ring never runs empty. Reading stops here, and the events are passed on.
 const MAX_WAITING: usize = 32 << 10;
 
@@ -58,18 +57,14 @@ pub struct Drain {
     scope: ScopeFilter,
     binaries: Arc<Binaries>,
     waits: Option<Waits>,
-    /// With its period.
-    sampler: Option<(OwnedFd, u64)>,
-    /// The frequency, if branches are sampled instead.
-    branches_hz: Option<u32>,
     epoll: Epoll,
-    cpus: BTreeMap<u32, CpuEvent>,
+    cpus: Cpus,
     decoder: records::Decoder,
     merger: Merger,
     buffer: Vec<u8>,
     /// Everything before this has been passed on.
     watermark: Monotonic,
-    urgent: bool,
+    pace: Pace,
     /// Since the last batch. `None` if nobody asks.
     started: Option<Vec<(u32, PathBuf)>>,
     /// As last read, in the order of `KINDS`.
@@ -85,89 +80,36 @@ impl Drain {
         binaries: Arc<Binaries>,
         options: &Options,
     ) -> Result<Self> {
-        let period_ns = options.period_ns();
         let mut drain = Self {
-            branches_hz: options.branches.then_some(options.frequency_hz),
-            sampler: (period_ns > 0 && !options.branches)
-                .then(|| programs.sampler())
-                .transpose()?
-                .map(|program| (program, period_ns)),
+            cpus: Cpus::new(&programs, options)?,
             programs,
             waits,
             scope,
             binaries,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            cpus: BTreeMap::new(),
-            decoder: records::Decoder::new(period_ns),
+            decoder: records::Decoder::new(options.period_ns()),
             merger: Merger::default(),
             buffer: Vec::new(),
             watermark: Monotonic::now(),
-            urgent: true,
+            pace: Pace::new(options.is_patient, Monotonic::now()),
             started: (options.names_late && options.scope.children).then(Vec::new),
             counters: Default::default(),
         };
-        drain.watch(&drain.programs.records, READABLE)?;
+        watch(&drain.epoll, &drain.programs.records, READABLE)?;
         if options.has_user_frames() {
-            drain.follow_cpus()?;
+            drain.cpus.follow(|event| watch(&drain.epoll, event, READABLE))?;
         }
         drain.waits.iter().try_for_each(|waits| waits.begin(Monotonic::now()))?;
         Ok(drain)
     }
 
-    /// On edges: the sample ring is readable nearly always, and says by itself when to wake.
-    fn watch(&self, fd: impl AsFd, meaning: u64) -> Result<()> {
-        Ok(self
-            .epoll
-            .add(fd, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, meaning))?)
-    }
-
-    fn follow_cpus(&mut self) -> Result<()> {
-        for cpu in perf::online_cpus().context("cannot list the CPUs; mount /sys")? {
-            if !self.cpus.contains_key(&cpu) {
-                let event = self.open_cpu(cpu)?;
-                self.watch(&event, READABLE)?;
-                self.cpus.insert(cpu, event);
-            }
-        }
-        Ok(())
-    }
-
-    /// The kernel stops an event for good when its CPU goes offline.
-    fn notice_hotplug(&mut self, now: Monotonic) {
-        if self.cpus.is_empty() {
-            return;
-        }
-        let mut alive = self.cpus.len();
-        let stopped = Vec::from_iter(self.cpus.extract_if(.., |_, event| !event.has_run()));
-        alive -= stopped.len();
-        // It fails for a CPU that is just coming or going, and the next attempt is soon.
-        if let Err(error) = self.follow_cpus() {
-            tracing::debug!("{error:#}");
-        }
-        if self.cpus.is_empty() {
-            self.cpus.extend(stopped);
-        } else if self.cpus.len() > alive {
-            self.merger.push(Event { time: now, what: What::Gap });
-        }
-    }
-
-    fn open_cpu(&self, cpu: u32) -> Result<CpuEvent> {
-        let sampler =
-            self.sampler.as_ref().map(|(program, period_ns)| (program.as_fd(), *period_ns));
-        match self.branches_hz {
-            Some(frequency_hz) => CpuEvent::open_for_branches(cpu, frequency_hz).map_err(|error| {
-                anyhow!("this CPU gives no branch records ({error}), and virtual machines rarely do; record without --branches")
-            }),
-            None => CpuEvent::open(cpu, sampler).map_err(|error| anyhow!("cannot sample CPU {cpu}: {error}; run `profctl doctor`")),
-        }
-    }
-
     pub fn run(mut self, stop: &EventFd, out: &Sender<Batch>, statistics: &Shared) -> Result<()> {
-        self.watch(stop, STOP)?;
+        watch(&self.epoll, stop, STOP)?;
         let (mut passed_on, mut kept_up) = (Monotonic::now(), Monotonic::now());
         loop {
-            let tick = if self.urgent { URGENT_TICK } else { TICK };
-            if self.wait(tick.saturating_sub(Monotonic::now().since(passed_on)))? {
+            if self
+                .wait(self.pace.tick(passed_on).saturating_sub(Monotonic::now().since(passed_on)))?
+            {
                 break;
             }
             let now = Monotonic::now();
@@ -175,18 +117,22 @@ impl Drain {
             self.read_rings();
             if self.merger.count() >= MAX_WAITING {
                 self.pass_on(Monotonic::now(), out, statistics)?;
-                self.urgent = true;
-            } else if now.since(passed_on) >= tick {
+                self.pace.hurry();
+            } else if now.since(passed_on) >= self.pace.tick(passed_on)
+                || self.merger.count() >= BATCH_EVENTS
+            {
                 self.pass_on(now.minus(REORDER_WINDOW), out, statistics)?;
                 passed_on = now;
             }
             if let Some(dead) = dead {
                 self.scope.forget(dead);
-                self.notice_hotplug(now);
+                if self.cpus.notice_hotplug(|event| watch(&self.epoll, event, READABLE)) {
+                    self.merger.push(Event { time: now, what: What::Gap });
+                }
                 kept_up = now;
             }
         }
-        self.cpus.values().for_each(CpuEvent::disable);
+        self.cpus.events.values().for_each(CpuEvent::disable);
         self.read_rings();
         self.waits.iter().try_for_each(Waits::end)?;
         self.read_rings();
@@ -210,7 +156,7 @@ impl Drain {
 
     fn read_rings(&mut self) {
         self.buffer.clear();
-        self.cpus.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
+        self.cpus.events.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
         let layout = Layout { sample_type: perf::BRANCH_SAMPLE_FIELDS.into(), ..Layout::default() };
         for record in sideband::split(&self.buffer) {
             if let Some((time, sample)) =
@@ -236,8 +182,7 @@ impl Drain {
             {
                 withdraw_mappings(&self.programs.processes, *pid);
             }
-            // New code will need tables soon.
-            self.urgent |= matches!(&event.what, What::Exec { .. } | What::Fork { .. });
+            self.pace.notice(&event);
             self.merger.push(event);
         }
         while self.merger.count() < MAX_WAITING
@@ -279,8 +224,7 @@ impl Drain {
         let range = self.watermark..watermark.max(self.watermark);
         self.watermark = range.end;
         let mut events = self.merger.release(range.end);
-        let copies = events.iter().filter(|event| event.has_stack_copy()).count();
-        self.urgent = copies > 0 && 4 * copies >= events.len();
+        self.pace.passed_on(&events);
 
         let mut lost = self.lost_in_kernel()?;
         statistics.update(|statistics| {
@@ -305,10 +249,17 @@ impl Drain {
     }
 }
 
+/// On edges: the sample ring is readable nearly always, and says by itself when to wake.
+fn watch(epoll: &Epoll, fd: impl AsFd, meaning: u64) -> Result<()> {
+    Ok(epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, meaning))?)
+}
+
 /// The entry itself stays, since what it says about an interpreter still holds.
 fn withdraw_mappings(processes: &ProcessMap, pid: u32) {
     if let Some(entry) = processes.get(&pid).filter(|entry| entry.version != 0)
-        && processes.insert(&pid, &KernelProcess { version: 0, mapping_count: 0, ..entry }).is_err()
+        && processes
+            .replace(&pid, &KernelProcess { version: 0, mapping_count: 0, ..entry })
+            .is_err()
     {
         processes.remove(&pid);
     }

@@ -1,9 +1,11 @@
 //! Joins the stages. One thread drains the rings, one walks stacks, and one names them.
 
 mod collector;
+mod cpus;
 mod drain;
 mod name;
 mod options;
+mod pace;
 mod queue;
 mod replay;
 mod scope_filter;

@@ -1,5 +1,6 @@
 //! The third thread. It names what was walked, and makes blocks of the model.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use profiler_model::time::UnixNanos;
@@ -10,7 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::shape::Shaper;
 use super::statistics::{Statistics, add_loss};
-use super::walk::{Batch, Thread};
+use super::walk::{Batch, Thread, Walked};
+use crate::binaries::Binaries;
+use crate::budget::Budget;
 use crate::kernel::Monotonic;
 use crate::processes::labels::Placement;
 use crate::symbols::Frames;
@@ -30,6 +33,9 @@ pub struct Namer {
     epoch: UnixNanos,
     follows_the_clock: bool,
     collected: Monotonic,
+    /// The dictionary's size at that time, and by how much it may grow.
+    collected_to: usize,
+    max_garbage: usize,
 }
 
 fn epoch() -> UnixNanos {
@@ -37,9 +43,14 @@ fn epoch() -> UnixNanos {
 }
 
 impl Namer {
-    pub fn new(frames: Frames, period_ns: u64, functions: &[(String, bool)]) -> Self {
+    pub fn new(
+        binaries: Arc<Binaries>,
+        period_ns: u64,
+        functions: &[(String, bool)],
+        budget: Budget,
+    ) -> Self {
         Self {
-            frames,
+            frames: Frames::new(binaries, budget.frames()),
             shaper: Shaper::new(functions),
             dictionary: Dictionary::default(),
             labels: FxHashMap::default(),
@@ -47,6 +58,8 @@ impl Namer {
             epoch: epoch(),
             follows_the_clock: true,
             collected: Monotonic(0),
+            collected_to: 0,
+            max_garbage: budget.garbage(),
         }
     }
 
@@ -54,23 +67,56 @@ impl Namer {
         (self.epoch, self.follows_the_clock) = (epoch, false);
     }
 
-    pub fn name(&mut self, batch: &mut Batch) -> Block {
-        if batch.range.end.since(self.collected) >= COLLECT_GARBAGE {
-            self.collected = batch.range.end;
+    fn collect_garbage(&mut self, now: Monotonic) {
+        if now.since(self.collected) >= COLLECT_GARBAGE
+            || self.dictionary.size() > self.collected_to + self.max_garbage
+        {
             self.labels.clear();
             self.dictionary.collect_garbage();
+            (self.collected, self.collected_to) = (now, self.dictionary.size());
         }
+    }
+
+    /// For each sample. Nearly all have only frames that are known, and those take one pass.
+    fn stacks(&mut self, batch: &Batch) -> Vec<Interned<Stack>> {
+        let Self { frames, dictionary, .. } = self;
+        let mut found = Vec::new();
+        let known = Vec::from_iter(batch.samples.iter().map(|walked| {
+            let locations = &batch.locations[walked.stack.clone()];
+            found.clear();
+            found.extend(locations.iter().map_while(|location| frames.known(location)));
+            (found.len() == locations.len() && walked.branches.is_empty())
+                .then(|| dictionary.stack_of(&found, walked.outcome))
+        }));
+        let others = batch.samples.iter().zip(&known).filter(|(_, known)| known.is_none());
+        let locations = others.flat_map(|(Walked { stack, branches, .. }, _)| {
+            &batch.locations[stack.start..stack.end + 2 * branches.len()]
+        });
+        frames.prepare(locations, &batch.binaries, dictionary);
+        let stack = |(walked, known): (&Walked, Option<_>)| {
+            known.unwrap_or_else(|| {
+                let locations = batch.locations[walked.stack.clone()].iter();
+                let frames =
+                    locations.map(|location| frames.frame(*location, dictionary)).collect();
+                dictionary.stack(Stack { frames, outcome: walked.outcome })
+            })
+        };
+        batch.samples.iter().zip(known).map(stack).collect()
+    }
+
+    pub fn name(&mut self, batch: &mut Batch) -> Block {
+        self.collect_garbage(batch.range.end);
         // Kept as it is otherwise, so that one block ends exactly where the next begins.
         let current = epoch();
         if self.follows_the_clock && current.0.abs_diff(self.epoch.0) > CLOCK_STEP_NS {
             self.epoch = current;
         }
         batch.kernel_code.drain(..).for_each(|code| self.frames.announce(code));
+        self.frames.begin_batch(std::mem::take(&mut batch.named), &mut self.dictionary);
+        let stacks = self.stacks(batch);
         let Self { frames, dictionary, labels, epoch, .. } = self;
-        frames.prepare(&batch.locations, &batch.binaries, dictionary);
-        frames.add_named(std::mem::take(&mut batch.named), dictionary);
         let mut samples = Vec::with_capacity(batch.samples.len());
-        for walked in &batch.samples {
+        for (walked, stack) in batch.samples.iter().zip(stacks) {
             let thread = walked.thread;
             let labels = labels
                 .entry(thread)
@@ -82,10 +128,6 @@ impl Namer {
             };
             let branches = (!walked.branches.is_empty())
                 .then(|| Vec::from_iter(walked.branches.iter().zip(ends).map(branch)).into());
-            let frames = batch.locations[walked.stack.clone()]
-                .iter()
-                .map(|location| frames.frame(*location, dictionary));
-            let stack = Stack { frames: frames.collect(), outcome: walked.outcome };
             let sample = Sample {
                 // A straggler counts in the block that it came with.
                 time: Some(epoch.plus(walked.time.max(batch.range.start).0)),
@@ -93,7 +135,7 @@ impl Namer {
                 call: None,
                 branches,
                 labels: labels.clone(),
-                stack: dictionary.stack(stack),
+                stack,
                 weight: Weight { count: 1, nanos: walked.weight_ns },
             };
             self.shaper.shape(walked.occasion, sample, dictionary, &mut samples);
@@ -130,6 +172,7 @@ pub fn count(batch: &Batch, statistics: &mut Statistics) {
         .samples
         .iter()
         .for_each(|sample| *statistics.outcomes.entry(sample.outcome).or_default() += 1);
+    statistics.named_until = batch.range.end;
     statistics.walks_in_kernel += batch.walks_in_kernel;
     statistics.walks_in_agent += batch.walks_in_agent;
     statistics.kernel_table_bytes = batch.kernel_table_bytes;

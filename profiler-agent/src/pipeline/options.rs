@@ -6,6 +6,7 @@ use profiler_common::record::RateLimit;
 use profiler_common::settings::WaitSettings;
 use profiler_model::time::nanos;
 
+use crate::budget::Budget;
 use crate::kernel::{LoadOptions, Scope, checks, perf};
 use crate::probes::Tracing;
 use crate::unwind::{MAX_PUBLISHED_PROCESSES, PAGE_BYTES};
@@ -44,6 +45,9 @@ pub struct Options {
     pub names_late: bool,
     pub unwind: UnwindMode,
     pub kernel_table_bytes: u64,
+    pub budget: Budget,
+    /// For the daemon: while no program starts, samples may take a second to come through.
+    pub is_patient: bool,
     pub allow_unsafe_kernel: bool,
 }
 
@@ -58,6 +62,8 @@ impl Default for Options {
             names_late: false,
             unwind: UnwindMode::Auto,
             kernel_table_bytes: 8 << 20,
+            budget: Budget::DEFAULT,
+            is_patient: false,
             allow_unsafe_kernel: false,
         }
     }

@@ -3,17 +3,16 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
-const LIMIT_BYTES: usize = 32 << 20;
-
 pub struct Sender<T> {
     channel: mpsc::Sender<(T, usize)>,
     bytes: Arc<AtomicUsize>,
+    limit: usize,
 }
 
-pub fn new<T>() -> (Sender<T>, impl Iterator<Item = T>) {
+pub fn new<T>(limit: usize) -> (Sender<T>, impl Iterator<Item = T>) {
     let (channel, receiver) = mpsc::channel();
     let bytes = Arc::new(AtomicUsize::new(0));
-    let sender = Sender { channel, bytes: Arc::clone(&bytes) };
+    let sender = Sender { channel, bytes: Arc::clone(&bytes), limit };
     let items = receiver.into_iter().map(move |(item, size)| {
         bytes.fetch_sub(size, Ordering::Relaxed);
         item
@@ -24,12 +23,12 @@ pub fn new<T>() -> (Sender<T>, impl Iterator<Item = T>) {
 impl<T> Sender<T> {
     /// While it is, the sender leaves samples out of what it sends, and counts them.
     pub fn is_full(&self) -> bool {
-        self.bytes.load(Ordering::Relaxed) > LIMIT_BYTES
+        self.bytes.load(Ordering::Relaxed) > self.limit
     }
 
     /// While it is, the sender leaves out all that it can.
     pub fn is_overfull(&self) -> bool {
-        self.bytes.load(Ordering::Relaxed) > LIMIT_BYTES + LIMIT_BYTES / 2
+        self.bytes.load(Ordering::Relaxed) > self.limit + self.limit / 2
     }
 
     pub fn send(&self, item: T, size: usize) -> anyhow::Result<()> {

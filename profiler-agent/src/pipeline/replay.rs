@@ -10,11 +10,12 @@ use super::name::Namer;
 use super::walk::Walker;
 use super::{drain, statistics};
 use crate::binaries::Binaries;
+use crate::budget::Budget;
 use crate::events::Event;
 use crate::kernel::Monotonic;
 use crate::processes::Processes;
 use crate::processes::host::Host;
-use crate::symbols::{Frames, RecordedKernel};
+use crate::symbols::RecordedKernel;
 use crate::unwind::Unwinder;
 
 pub struct Replay {
@@ -29,12 +30,13 @@ impl Replay {
         host: Box<dyn Host>,
         epoch: UnixNanos,
         period_ns: u64,
+        budget: Budget,
     ) -> Self {
-        let unwinder = Unwinder::new(Arc::clone(&binaries), None);
+        let unwinder = Unwinder::new(Arc::clone(&binaries), None, budget);
         unwinder.runtimes.jit.lock().names_late = true;
-        let mut namer = Namer::new(Frames::new(binaries), period_ns, &[]);
+        let mut namer = Namer::new(binaries, period_ns, &[], budget);
         namer.fix_epoch(epoch);
-        Self { walker: Walker::new(Processes::new(host), unwinder), namer }
+        Self { walker: Walker::new(Processes::new(host, budget), unwinder), namer }
     }
 
     /// Before the first kernel frame.

@@ -51,16 +51,17 @@ impl ScopeFilter {
         })
     }
 
+    fn is_inside(&self, pid: u32) -> bool {
+        cgroup::of_process(pid)
+            .is_some_and(|path| self.cgroups.iter().any(|cgroup| path.starts_with(cgroup)))
+    }
+
     /// BPF can tell the cgroup only of a thread that runs. This makes it see the members that are
     /// blocked from before a recording until after it.
     pub fn add_present_members(&self) {
-        let inside = |pid: &u32| {
-            cgroup::of_process(*pid)
-                .is_some_and(|path| self.cgroups.iter().any(|cgroup| path.starts_with(cgroup)))
-        };
         if !self.cgroups.is_empty() {
             host::ids_in("/proc")
-                .filter(inside)
+                .filter(|pid| self.is_inside(*pid))
                 .for_each(|pid| drop(self.targets.insert(&pid, &1)));
         }
     }
@@ -75,10 +76,8 @@ impl ScopeFilter {
         if parent.map_or_else(|| is_target(pid), |parent| self.children && is_target(parent)) {
             return true;
         }
-        let inside = |path: PathBuf| self.cgroups.iter().any(|cgroup| path.starts_with(cgroup));
         let is_member = !self.cgroups.is_empty()
-            && (self.members.contains(&parent.unwrap_or(pid))
-                || cgroup::of_process(pid).is_some_and(inside));
+            && (self.members.contains(&parent.unwrap_or(pid)) || self.is_inside(pid));
         if is_member {
             self.members.insert(pid);
         } else {

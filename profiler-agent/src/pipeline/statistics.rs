@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use profiler_model::Outcome;
 
@@ -32,6 +32,8 @@ pub fn add_loss(losses: &mut Losses, reason: &str, count: u64) {
 pub struct Statistics {
     /// When the rings were last read.
     pub drained_at: Monotonic,
+    /// The end of the last batch that has come through all stages.
+    pub named_until: Monotonic,
     pub taken: u64,
     pub lost: Losses,
     /// Of the reported samples.
@@ -67,7 +69,7 @@ pub struct Shared(Arc<Mutex<Statistics>>);
 
 impl Shared {
     pub fn update<T>(&self, change: impl FnOnce(&mut Statistics) -> T) -> T {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        change(&mut crate::lock(&self.0))
     }
 
     pub fn get(&self) -> Statistics {

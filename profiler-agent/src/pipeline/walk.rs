@@ -61,14 +61,18 @@ pub struct Batch {
 
 impl Batch {
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&*self.samples) + size_of_val(&*self.locations)
+        size_of::<Self>()
+            + size_of_val(&*self.samples)
+            + size_of_val(&*self.locations)
+            + size_of_val(&*self.named)
     }
 
     pub fn drop_samples(&mut self) {
         self.samples.iter().for_each(|sample| {
             add_loss(&mut self.lost, &sample.occasion.kind().loss_key(QUEUE_FULL), 1)
         });
-        (self.samples, self.locations) = (Vec::new(), Vec::new());
+        (self.samples, self.locations, self.named, self.binaries, self.placements) =
+            Default::default();
     }
 }
 
@@ -112,6 +116,10 @@ impl Walker {
     /// How much time the batch in hand covers.
     pub fn pending(&self) -> Duration {
         self.batch.range.end.since(self.batch.range.start)
+    }
+
+    pub fn sample_count(&self) -> usize {
+        self.batch.samples.len()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -25,17 +25,14 @@ pub struct Request {
     pub with_returns: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Found {
-    pub is_go: bool,
-    /// Each with its probes, or why it cannot have any.
-    pub functions: Vec<(String, Result<Offsets, String>)>,
-}
+/// Each function with its probes, or why it cannot have any.
+pub type Found = Vec<(String, Result<Offsets, String>)>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offsets {
     pub entry: u64,
     pub returns: Vec<u64>,
+    pub is_go: bool,
 }
 
 #[derive(Default)]
@@ -120,7 +117,7 @@ impl<'a> Code<'a> {
             layout,
             symbols,
             extents,
-            is_go: elf.section_by_name(".go.buildinfo").is_some(),
+            is_go: go.is_some() || elf.section_by_name(".go.buildinfo").is_some(),
         }
     }
 
@@ -165,11 +162,12 @@ impl<'a> Code<'a> {
         }
         ensure!(matched.len() <= MAX_FUNCTIONS, super::plan::too_many(matched.len()));
         functions.extend(matched.into_iter().map(|(address, name)| {
+            // A Go binary may hold C too, whose names have no package.
             let offsets =
                 self.offsets(address, self.is_go && name.contains('.'), request.with_returns);
             (name, offsets.map_err(String::from))
         }));
-        Ok(Found { is_go: self.is_go, functions })
+        Ok(functions)
     }
 
     fn implementations(&self, resolver: u64) -> Vec<u64> {
@@ -201,6 +199,7 @@ impl<'a> Code<'a> {
         Ok(Offsets {
             entry: offset(entry)?,
             returns: ends.into_iter().map(offset).collect::<Result<_, _>>()?,
+            is_go,
         })
     }
 }

@@ -237,12 +237,11 @@ impl Plan {
         let request =
             Request { glob: glob.into(), binary: binary.into(), with_returns: tracing.is_timed() };
         let found = Worker::<Finder>::default().ask(&request, Some(&file.open()?))?;
-        for (name, offsets) in found.functions {
-            // A Go binary may hold C too, whose names have no package.
-            let pairing =
-                if found.is_go && name.contains('.') { pairing::GO } else { pairing::USER };
+        for (name, offsets) in found {
+            let is_go = offsets.as_ref().is_ok_and(|offsets| offsets.is_go);
+            let pairing = if is_go { pairing::GO } else { pairing::USER };
             let place = match tracing.mode {
-                Mode::Slow { on_cpu_only: true, .. } if pairing == pairing::GO => Err(
+                Mode::Slow { on_cpu_only: true, .. } if is_go => Err(
                     "a goroutine shares its threads, so its on-CPU time is unknown (leave out -C)"
                         .into(),
                 ),

@@ -1,17 +1,18 @@
 //! Follows processes through fork, exec and exit.
 
+use std::collections::BinaryHeap;
+
 use profiler_common::process::Image;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::AddressSpace;
 use super::host::Host;
+use crate::budget::Budget;
 use crate::events::{Comm, Region};
 use crate::kernel::Monotonic;
 
 /// Twice the kernel's default limit. Past it, most entries must be of code that is long unmapped.
 const MAX_MAPPINGS: usize = 128 << 10;
-/// Over all processes. Past it, the largest are forgotten, and read again if they are sampled.
-const MAX_TOTAL_MAPPINGS: usize = 512 << 10;
 /// A child would copy all of these as soon as it mapped anything.
 const MAX_INHERITED: usize = 4096;
 
@@ -55,11 +56,24 @@ pub struct Processes {
     last_version: u64,
     /// Pids whose mappings in the kernel are no longer right.
     outdated: Vec<u32>,
+    /// Pids whose `life` may not be [`Life::Running`].
+    ending: FxHashSet<u32>,
+    mappings: usize,
+    /// Over all processes. Past it, the largest are forgotten, and read again if they are sampled.
+    max_mappings: usize,
 }
 
 impl Processes {
-    pub fn new(host: Box<dyn Host>) -> Self {
-        Self { host, by_pid: FxHashMap::default(), last_version: 0, outdated: Vec::new() }
+    pub fn new(host: Box<dyn Host>, budget: Budget) -> Self {
+        Self {
+            host,
+            by_pid: FxHashMap::default(),
+            last_version: 0,
+            outdated: Vec::new(),
+            ending: FxHashSet::default(),
+            mappings: 0,
+            max_mappings: budget.mappings(),
+        }
     }
 
     pub fn take_outdated(&mut self) -> impl Iterator<Item = u32> {
@@ -67,10 +81,10 @@ impl Processes {
     }
 
     fn begin(&mut self, pid: u32, process: Process) {
+        self.forget(pid);
         self.last_version += 1;
-        if self.by_pid.insert(pid, Process { version: self.last_version, ..process }).is_some() {
-            self.outdated.push(pid);
-        }
+        self.mappings += process.space.count();
+        self.by_pid.insert(pid, Process { version: self.last_version, ..process });
     }
 
     pub fn exec(&mut self, pid: u32, name: Comm) {
@@ -96,15 +110,18 @@ impl Processes {
 
     pub fn exit(&mut self, pid: u32) {
         self.by_pid.entry(pid).and_modify(|process| process.life = Life::FirstThreadExited);
+        self.ending.insert(pid);
     }
 
     pub fn map(&mut self, pid: u32, region: Region) {
         let Some(process) = self.by_pid.get_mut(&pid) else { return };
+        self.mappings -= process.space.count();
         if process.space.insert(region, self.last_version + 1) {
             self.last_version += 1;
             process.version = self.last_version;
             self.outdated.push(pid);
         }
+        self.mappings += process.space.count();
         if process.space.count() > MAX_MAPPINGS {
             self.forget(pid);
         }
@@ -115,7 +132,10 @@ impl Processes {
     }
 
     fn forget(&mut self, pid: u32) {
-        self.outdated.extend(self.by_pid.remove(&pid).map(|_| pid));
+        if let Some(process) = self.by_pid.remove(&pid) {
+            self.mappings -= process.space.count();
+            self.outdated.push(pid);
+        }
     }
 
     pub fn get(&self, pid: u32) -> Option<&Process> {
@@ -163,31 +183,33 @@ impl Processes {
     /// Forgets processes that are gone, once no event of theirs can follow. Only those that are
     /// known to be ending are looked at, unless `thorough`.
     pub fn sweep(&mut self, watermark: Monotonic, thorough: bool) {
-        let mut total: usize = self.by_pid.values().map(|process| process.space.count()).sum();
-        if total > MAX_TOTAL_MAPPINGS {
-            let mut sizes = std::collections::BinaryHeap::from_iter(
+        if self.mappings > self.max_mappings {
+            let mut sizes = BinaryHeap::from_iter(
                 self.by_pid.iter().map(|(pid, process)| (process.space.count(), *pid)),
             );
-            while total > MAX_TOTAL_MAPPINGS
-                && let Some((count, pid)) = sizes.pop()
+            while self.mappings > self.max_mappings
+                && let Some((_, pid)) = sizes.pop()
             {
                 self.forget(pid);
-                total -= count;
             }
         }
-        self.by_pid.retain(|pid, process| {
+        let mut suspects = std::mem::take(&mut self.ending);
+        if thorough {
+            suspects.extend(self.by_pid.keys());
+        }
+        for pid in suspects {
+            let Some(process) = self.by_pid.get_mut(&pid) else { continue };
             match process.life {
                 Life::GoneBy(time) if time < watermark => {
-                    self.outdated.push(*pid);
-                    return false;
+                    self.forget(pid);
+                    continue;
                 }
                 Life::GoneBy(_) => {}
-                Life::Running if !thorough => {}
-                _ if self.host.is_alive(*pid) => {}
+                _ if self.host.is_alive(pid) => {}
                 _ => process.life = Life::GoneBy(self.host.now()),
             }
-            true
-        });
+            self.ending.extend((process.life != Life::Running).then_some(pid));
+        }
     }
 }
 
@@ -225,7 +247,7 @@ mod tests {
 
     #[test]
     fn a_child_keeps_what_its_parent_had_at_the_fork() {
-        let mut processes = Processes::new(Box::new(Uniform));
+        let mut processes = Processes::new(Box::new(Uniform), Budget::DEFAULT);
         processes.fork(2, 1, 1);
         processes.exec(1, Comm::default());
         processes.map(1, region(0x1000));
@@ -235,12 +257,12 @@ mod tests {
 
     #[test]
     fn proc_is_not_believed_about_a_program_that_has_been_replaced() {
-        assert_eq!(mapped(&mut Processes::new(Box::new(Uniform)), 1, 7), [0; 0]);
+        assert_eq!(mapped(&mut Processes::new(Box::new(Uniform), Budget::DEFAULT), 1, 7), [0; 0]);
     }
 
     #[test]
     fn lost_events_are_made_up_for_from_proc() {
-        let mut processes = Processes::new(Box::new(Uniform));
+        let mut processes = Processes::new(Box::new(Uniform), Budget::DEFAULT);
         processes.exec(1, Comm::default());
         assert_eq!(mapped(&mut processes, 1, 1), [0; 0]);
         processes.events_were_lost();
@@ -248,8 +270,22 @@ mod tests {
     }
 
     #[test]
+    fn past_the_budget_the_largest_are_forgotten_and_read_again() {
+        let mut processes =
+            Processes { max_mappings: 4, ..Processes::new(Box::new(Uniform), Budget::DEFAULT) };
+        for (pid, count) in [(1, 2), (2, 3), (1, 2)] {
+            processes.exec(pid, Comm::default());
+            (1..=count).for_each(|page| processes.map(pid, region(page << 12)));
+        }
+        processes.sweep(Monotonic(0), false);
+        assert_eq!(mapped(&mut processes, 1, 1), [0x1000, 0x2000]);
+        assert_eq!(mapped(&mut processes, 2, 1), [0x9000]);
+        assert_eq!(processes.mappings, 3);
+    }
+
+    #[test]
     fn a_dead_process_is_kept_until_its_last_events_have_passed() {
-        let mut processes = Processes::new(Box::new(Uniform));
+        let mut processes = Processes::new(Box::new(Uniform), Budget::DEFAULT);
         processes.exec(1, Comm::default());
         processes.exit(1);
         processes.sweep(Monotonic(0), false);

@@ -16,7 +16,8 @@ use tonic::{Code, Request, Status};
 
 use super::otlp_request;
 use super::receiver::{self, Failure, MAX_REQUEST_BYTES, Receiver, TIME_LIMIT};
-use crate::config::{Push, client_tls};
+use crate::config::Push;
+use crate::credentials::client_tls;
 
 pub struct Otlp {
     runtime: Runtime,

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use profiler_model::formats::pprof;
 use profiler_model::{Block, Dictionary, Labels, Sample, Totals};
 use profiler_proto::pyroscope::{Label, PushRequest, RawSample, Series};
 use prost::Message;
 use ureq::http::{HeaderMap, StatusCode, header};
-use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::receiver::{self, Failure, MAX_REQUEST_BYTES, Receiver, TIME_LIMIT};
 use super::services;
-use crate::config::{Push, read_credential};
+use crate::config::Push;
+use crate::credentials::{cryptography, read_certificates, read_credential};
 
 const PATH: &str = "/push.v1.PusherService/Push";
 const LABELS: [&str; 4] = ["service_name", "hostname", "container_id", "pod_uid"];
@@ -27,13 +28,7 @@ pub struct Pyroscope {
 }
 
 fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
-    let pem = read_credential(path)?;
-    let certificate = |item| {
-        if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
-    };
-    let found = Vec::from_iter(ureq::tls::parse_pem(&pem).filter_map(certificate));
-    ensure!(!found.is_empty(), "{} holds no certificate; give one in PEM", path.display());
-    Ok(found)
+    Ok(read_certificates(path)?.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
 }
 
 impl Pyroscope {
@@ -50,7 +45,11 @@ impl Pyroscope {
                     .map_err(|_| anyhow!("{} holds no key; give one in PEM", key.display()))?;
                 anyhow::Ok(ClientCert::new_with_certs(&certificates(chain)?, key))
             });
-        let tls = TlsConfig::builder().root_certs(roots).client_cert(identity.transpose()?).build();
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(cryptography())
+            .root_certs(roots)
+            .client_cert(identity.transpose()?)
+            .build();
         // A redirect would take the profiles and the token elsewhere.
         let client = ureq::Agent::config_builder()
             .tls_config(tls)

@@ -7,7 +7,8 @@ use base64::Engine;
 use profiler_model::Block;
 use tonic::codegen::http::{HeaderMap, HeaderValue, header};
 
-use crate::config::{Push, read_token};
+use crate::config::Push;
+use crate::credentials::read_token;
 
 /// Both kinds of receiver take 4 MiB by default.
 pub const MAX_REQUEST_BYTES: usize = 3 << 20;

@@ -7,11 +7,12 @@ pub mod cpython;
 pub mod go;
 pub mod jit;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use indexmap::IndexSet;
 use profiler_model::{Frame, FrameKind, Line};
 
+use crate::budget::Budget;
 use crate::events::Sample;
 use crate::kernel::Monotonic;
 use crate::processes::{Location, Process};
@@ -59,7 +60,6 @@ impl Names {
     }
 }
 
-#[derive(Default)]
 pub struct Runtimes {
     pub names: Names,
     pub python: cpython::Python,
@@ -67,16 +67,24 @@ pub struct Runtimes {
 }
 
 /// A recording also asks it once the pipeline has stopped.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct SharedJit(Arc<Mutex<jit::Jit>>);
 
 impl SharedJit {
     pub fn lock(&self) -> MutexGuard<'_, jit::Jit> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.0)
     }
 }
 
 impl Runtimes {
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            names: Names::default(),
+            python: cpython::Python::new(budget.python_code_bytes()),
+            jit: SharedJit(Arc::new(jit::Jit::new(budget.generated_name_bytes()).into())),
+        }
+    }
+
     /// Replaces the locations that are in code which was made at run time.
     pub fn name_generated(
         &mut self,
@@ -100,7 +108,7 @@ impl Runtimes {
         }
     }
 
-    /// For a process that is gone, or runs another program.
+    /// For a process that has left the table.
     pub fn forget(&mut self, pid: u32) {
         self.jit.lock().forget(pid);
     }

@@ -1,21 +1,20 @@
 //! Who may use the TCP listeners.
 
 use std::net::IpAddr;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use axum::http::uri::Authority;
 use axum::http::{Request, header};
 use subtle::ConstantTimeEq;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
-use crate::config::{Config, Tls, read_credential, read_token};
+use crate::config::{Config, Tls};
+use crate::credentials::{cryptography, read_certificates, read_credential, read_token};
 
 #[derive(Default)]
 pub struct Access {
@@ -27,26 +26,16 @@ pub struct Access {
     checks_host: bool,
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found = Vec::from_iter(CertificateDer::pem_slice_iter(&read_credential(path)?).flatten());
-    ensure!(!found.is_empty(), "{} holds no certificate; give one in PEM", path.display());
-    Ok(found)
-}
-
 fn acceptor(Tls { cert_file, key_file, client_ca_file }: &Tls) -> Result<TlsAcceptor> {
     let key = PrivateKeyDer::from_pem_slice(&read_credential(key_file)?);
     let key = key.map_err(|_| {
         anyhow!("{} holds no private key; give one in PEM, with no passphrase", key_file.display())
     })?;
-    #[expect(
-        deprecated,
-        reason = "the other provider is a large C library, and the clients use this one"
-    )]
-    let provider = Arc::new(ring::default_provider());
+    let provider = cryptography();
     let verifier = match client_ca_file {
         Some(path) => {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(certificates(path)?);
+            roots.add_parsable_certificates(read_certificates(path)?);
             WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
                 .build()
                 .map_err(|error| {
@@ -61,7 +50,7 @@ fn acceptor(Tls { cert_file, key_file, client_ca_file }: &Tls) -> Result<TlsAcce
     let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(certificates(cert_file)?, key);
+        .with_single_cert(read_certificates(cert_file)?, key);
     let mut config = config.map_err(|error| {
         anyhow!(
             "{} does not go with {}: {error}; check both",

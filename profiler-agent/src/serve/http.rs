@@ -39,7 +39,10 @@ pub fn router(service: Arc<Service>) -> Router {
         scrape.await.map_or_else(|status| refusal(&status), |file| (headers, file).into_response())
     };
     let metrics = |State(service): State<Arc<Service>>| async move {
-        ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::text(&service))
+        // It reads a file for each descriptor, and probes can hold thousands.
+        let text = tokio::task::spawn_blocking(move || metrics::text(&service)).await;
+        text.map(|text| ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     let health = |State(service): State<Arc<Service>>| async move {
         if service.is_sampling() {

@@ -164,5 +164,11 @@ pub fn text(service: &Service) -> String {
         "Kernel memory of the agent's BPF maps.",
         usage.map_bytes as f64,
     );
+    page.one(
+        "profiler_bpf_objects",
+        "The agent's BPF maps, programs and links.",
+        usage.bpf_objects as f64,
+    );
+    page.one("process_threads", "Threads of the agent.", usage.threads as f64);
     page.0
 }

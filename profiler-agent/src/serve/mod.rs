@@ -1,17 +1,19 @@
 //! What clients talk to.
 
 mod access;
-mod connections;
+mod door;
 mod grpc;
 mod http;
 mod metrics;
 mod scrape;
+mod server;
 mod service;
 mod socket;
+mod status;
 mod streaming;
 mod targets;
 
 pub use access::Access;
-pub use connections::{Listening, Protocol, Server};
+pub use server::{Listening, Protocol, Server};
 pub use service::{Running, Service};
 pub use socket::Socket;

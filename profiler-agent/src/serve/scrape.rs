@@ -1,6 +1,6 @@
 //! `/debug/pprof/profile`: the next seconds, a past range, or all since a cursor.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -131,7 +131,7 @@ impl Scrape {
 fn since_cursor(history: &History, name: &str, selection: &Selection) -> Result<Option<Totals>> {
     /// Two scrapes at once must not both get the same blocks.
     static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = crate::lock(&TURN);
     let name = format!("{CURSOR_PREFIX}{} {name}", selection.kind.name());
     let known = history.cursors().get(&name);
     if known.is_none()

@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::Result;
-use profiler_model::time::{UnixNanos, nanos};
+use profiler_model::time::UnixNanos;
 use profiler_model::{Kind, Selection, Sink, Totals};
 use profiler_proto::v1;
 use tokio_stream::StreamExt;
@@ -17,8 +17,10 @@ use crate::kernel::Monotonic;
 use crate::pipeline::{Options, Shared, Statistics};
 use crate::push::Progress;
 
-/// The rings are read four times a second.
+/// The rings are read each second at least.
 const MAX_SILENCE: Duration = Duration::from_secs(10);
+/// Parsers and debuginfod may each take half a minute, and a dead file system for ever.
+const MAX_LAG: Duration = Duration::from_mins(2);
 const MAX_TOTALS: usize = 250_000;
 
 /// What a reload replaces.
@@ -40,7 +42,7 @@ pub struct Running {
 pub struct Service {
     pub history: Arc<History>,
     running: RwLock<Arc<Running>>,
-    started: UnixNanos,
+    pub(super) started: UnixNanos,
     queries: Queries,
 }
 
@@ -87,8 +89,11 @@ impl Service {
     }
 
     pub fn is_sampling(&self) -> bool {
-        Monotonic::now().since(self.running().statistics.update(|statistics| statistics.drained_at))
-            < MAX_SILENCE
+        self.running().statistics.update(|statistics| {
+            let now = Monotonic::now();
+            now.since(statistics.drained_at) < MAX_SILENCE
+                && now.since(statistics.named_until) < MAX_LAG
+        })
     }
 
     /// Refuses what cannot be answered, before any work is done.
@@ -127,66 +132,29 @@ impl Service {
         let running = self.running();
         running.statistics.get().after(&running.earlier)
     }
+}
 
-    pub(super) fn status(&self) -> v1::Status {
-        let (running, statistics, history) =
-            (self.running(), self.statistics(), self.history_status());
-        let options = &running.options;
-        v1::Status {
-            version: env!("CARGO_PKG_VERSION").into(),
-            pid: std::process::id(),
-            started_unix_ns: self.started.0,
-            frequency_hz: options.frequency_hz,
-            scope: options.scope.to_string(),
-            samples_taken: statistics.taken,
-            samples_reported: statistics.reported(),
-            outcomes: statistics
-                .outcomes
-                .iter()
-                .map(|(outcome, count)| (outcome.code().into(), *count))
-                .collect(),
-            samples_lost: statistics.lost.into_iter().collect(),
-            walks_in_kernel: statistics.walks_in_kernel,
-            walks_in_agent: statistics.walks_in_agent,
-            kernel_table_bytes: statistics.kernel_table_bytes,
-            kernel_table_limit_bytes: options.kernel_table_bytes,
-            wait_threshold_ns: options.waits.as_ref().map_or(0, |waits| nanos(waits.threshold)),
-            rules: running.rules.clone(),
-            oldest_unix_ns: history
-                .tiers
-                .iter()
-                .map(|tier| tier.from_unix_ns)
-                .filter(|start| *start != 0)
-                .min()
-                .unwrap_or(0),
-            history: Some(history),
-            listeners: running.listeners.clone(),
-            pushes: running.pushes.iter().map(Progress::get).collect(),
-            reloads: running.reloads,
-            config_error: running.config_error.clone(),
-        }
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
 
-    fn history_status(&self) -> v1::History {
-        let status = self.history.status();
-        let tiers = status.tiers.map(|(tier, range, bytes)| {
-            let (from_unix_ns, until_unix_ns) =
-                range.map_or((0, 0), |range| (range.start.0, range.end.0));
-            v1::Tier {
-                name: tier.name().into(),
-                resolution_ns: tier.resolution_ns(),
-                from_unix_ns,
-                until_unix_ns,
-                bytes,
-            }
-        });
-        v1::History {
-            directory: self.history.directory.display().to_string(),
-            tiers: tiers.into(),
-            max_age_ns: nanos(status.retention.max_age),
-            max_bytes: status.retention.max_bytes,
-            samples_not_stored: status.not_stored,
-            problems: status.problems,
-        }
+    #[test]
+    fn sampling_is_down_once_the_first_or_the_last_stage_stands_still() {
+        let directory = tempfile::tempdir().unwrap();
+        let service =
+            Service::new(History::open(directory.path(), Config::default().retention()).unwrap().0);
+        let is_sampling = |ago: [Duration; 2]| {
+            service.running().statistics.update(|statistics| {
+                [statistics.drained_at, statistics.named_until] =
+                    ago.map(|ago| Monotonic::now().minus(ago))
+            });
+            service.is_sampling()
+        };
+        assert!(is_sampling([Duration::ZERO, MAX_SILENCE]));
+        assert!(!is_sampling([MAX_SILENCE, Duration::ZERO]));
+        // The clock starts at boot, so nothing can be older than that.
+        let has_run_so_long = Monotonic::now().since(Monotonic(0)) > MAX_LAG;
+        assert!(!has_run_so_long || !is_sampling([Duration::ZERO, MAX_LAG]));
     }
 }

@@ -1,5 +1,6 @@
 //! Runs queries off the async runtime, a few at a time, and sends results as the client takes them.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,7 +53,10 @@ impl Queries {
                 let sent = Handle::current().block_on(sender.send_timeout(Ok(item), STALL));
                 sent.map_err(|_| anyhow!("the client took nothing for {STALL:?}"))
             };
-            if let Err(error) = query(&mut send) {
+            let outcome = catch_unwind(AssertUnwindSafe(|| query(&mut send)));
+            if let Err(error) =
+                outcome.unwrap_or_else(|_| Err(anyhow!("the query panicked; see the agent's log")))
+            {
                 last_word.send(Err(Status::aborted(format!("{error:#}"))));
             } else {
                 drop(last_word);

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::binaries::reach::Handle;
+use crate::credentials::cryptography;
 
 const MAX_BYTES: u64 = 1 << 30;
 /// Naming waits for a download, so a slow server is given up on, and then left alone for a while.
@@ -66,7 +67,10 @@ impl Debuginfod {
 
 /// It is no error if the server does not have the file.
 fn download(url: &str, path: &std::path::Path) -> Result<()> {
-    let certificates = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
+    let certificates = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(cryptography())
+        .root_certs(RootCerts::PlatformVerifier)
+        .build();
     let response = match ureq::get(url)
         .config()
         .tls_config(certificates)

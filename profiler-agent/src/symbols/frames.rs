@@ -14,23 +14,23 @@ use crate::events::KernelCode;
 use crate::processes::Location;
 use crate::runtimes::Named;
 
-/// Past this the cache starts again, and hot locations are resolved once more.
-const MAX_CACHED: usize = 128 << 10;
-
 pub struct Frames {
     files: Files,
     pub kernel: KernelSymbols,
     cache: FxHashMap<Location, Interned<Frame>>,
+    /// Past this the cache starts again, and hot locations are resolved once more.
+    max_cached: usize,
     /// Locations in the cache whose frames hold only for the batch in hand.
     provisional: Vec<Location>,
 }
 
 impl Frames {
-    pub fn new(binaries: Arc<Binaries>) -> Self {
+    pub fn new(binaries: Arc<Binaries>, max_cached: usize) -> Self {
         Self {
             files: Files::new(binaries),
             kernel: KernelSymbols::default(),
             cache: FxHashMap::default(),
+            max_cached,
             provisional: Vec::new(),
         }
     }
@@ -39,18 +39,31 @@ impl Frames {
         self.kernel.announce(code);
     }
 
-    /// Resolves what is new among `locations`, with one request for each file.
-    pub fn prepare(
-        &mut self,
-        locations: &[Location],
-        binaries: &FxHashMap<BinaryId, Arc<Binary>>,
-        dictionary: &mut Dictionary,
-    ) {
+    /// `named` are the frames that runtimes have named in the batch.
+    pub fn begin_batch(&mut self, named: Vec<Named>, dictionary: &mut Dictionary) {
         self.provisional.drain(..).for_each(|location| drop(self.cache.remove(&location)));
-        if self.cache.len() > MAX_CACHED {
+        if self.cache.len() > self.max_cached {
             self.cache.clear();
         }
         self.kernel.begin_batch();
+        for (index, named) in (0..).zip(named) {
+            self.provisional.push(Location::Named { index });
+            self.cache.insert(Location::Named { index }, named.into_frame(dictionary));
+        }
+    }
+
+    #[inline]
+    pub fn known(&self, location: &Location) -> Option<&Interned<Frame>> {
+        self.cache.get(location)
+    }
+
+    /// Resolves what is new among `locations`, with one request for each file.
+    pub fn prepare<'a>(
+        &mut self,
+        locations: impl Iterator<Item = &'a Location>,
+        binaries: &FxHashMap<BinaryId, Arc<Binary>>,
+        dictionary: &mut Dictionary,
+    ) {
         let mut new = BTreeMap::<BinaryId, BTreeSet<u64>>::new();
         for location in locations {
             if let Location::File { binary, offset } = location
@@ -98,14 +111,6 @@ impl Frames {
                 lines: lines.into_iter().map(line).collect(),
             };
             self.cache.insert(location, dictionary.frame(frame));
-        }
-    }
-
-    /// After [`Self::prepare`], for the same batch.
-    pub fn add_named(&mut self, named: Vec<Named>, dictionary: &mut Dictionary) {
-        for (index, named) in (0..).zip(named) {
-            self.provisional.push(Location::Named { index });
-            self.cache.insert(Location::Named { index }, named.into_frame(dictionary));
         }
     }
 

@@ -11,26 +11,28 @@ use super::table::Table;
 use crate::binaries::worker::Worker;
 use crate::binaries::{Binaries, Binary, BinaryId};
 
-const MAX_BYTES: usize = 24 << 20;
 /// What an entry is charged beside its table, so that failures are bounded too.
 const ENTRY_BYTES: usize = 256;
+/// A failure may have been for want of memory or time.
+const RETRY_AFTER: Duration = Duration::from_secs(600);
 const KEEP_WORKER: Duration = Duration::from_secs(2);
 
 pub struct Tables {
     binaries: Arc<Binaries>,
     worker: Worker<Compiler>,
     last_compiled: Instant,
-    /// `None` for a file that gave no table. It is not tried again.
-    compiled: LruCache<BinaryId, Option<Compiled>, rustc_hash::FxBuildHasher>,
+    /// Each file's table, or when it gave none.
+    compiled: LruCache<BinaryId, Result<Compiled, Instant>, rustc_hash::FxBuildHasher>,
     bytes: usize,
+    max_bytes: usize,
 }
 
-fn charge(entry: &Option<Compiled>) -> usize {
+fn charge(entry: &Result<Compiled, Instant>) -> usize {
     ENTRY_BYTES + entry.as_ref().map_or(0, |compiled| compiled.table.bytes())
 }
 
 impl Tables {
-    pub fn new(binaries: Arc<Binaries>) -> Self {
+    pub fn new(binaries: Arc<Binaries>, max_bytes: usize) -> Self {
         let compiled = LruCache::unbounded_with_hasher(Default::default());
         Self {
             binaries,
@@ -38,11 +40,15 @@ impl Tables {
             last_compiled: Instant::now(),
             compiled,
             bytes: 0,
+            max_bytes,
         }
     }
 
     pub fn get(&mut self, binary: &Binary) -> Option<&Compiled> {
-        if !self.compiled.contains(&binary.id) {
+        let is_due = |entry: &Result<_, Instant>| {
+            entry.as_ref().is_err_and(|failed| failed.elapsed() > RETRY_AFTER)
+        };
+        if self.compiled.peek(&binary.id).is_none_or(is_due) {
             // A file that cannot be reached now may be, through another process.
             let file = self.binaries.open(binary)?;
             let table = self.worker.ask(&(), Some(&file));
@@ -50,17 +56,17 @@ impl Tables {
                 .inspect_err(
                     |error| tracing::debug!(path = ?binary.path, "no unwind table: {error:#}"),
                 )
-                .ok();
+                .map_err(|_| Instant::now());
             self.last_compiled = Instant::now();
-            self.shrink_to(4 * MAX_BYTES);
+            self.shrink_to(4 * self.max_bytes);
             self.bytes += charge(&table);
-            self.compiled.put(binary.id, table);
+            self.bytes -= self.compiled.put(binary.id, table).as_ref().map_or(0, charge);
         }
-        self.compiled.get(&binary.id)?.as_ref()
+        self.compiled.get(&binary.id)?.as_ref().ok()
     }
 
     pub fn known(&self, id: BinaryId) -> Option<&Table> {
-        Some(&self.compiled.peek(&id)?.as_ref()?.table)
+        Some(&self.compiled.peek(&id)?.as_ref().ok()?.table)
     }
 
     fn shrink_to(&mut self, bytes: usize) {
@@ -73,7 +79,7 @@ impl Tables {
 
     /// Called between batches, so that the files of one stack do not push each other out.
     pub fn trim(&mut self) {
-        self.shrink_to(MAX_BYTES);
+        self.shrink_to(self.max_bytes);
         if self.last_compiled.elapsed() > KEEP_WORKER {
             self.worker.stop();
         }

@@ -14,6 +14,7 @@ use super::Publisher;
 use super::compile::Compiled;
 use super::tables::Tables;
 use crate::binaries::{Binaries, Binary, BinaryId, Origin};
+use crate::budget::Budget;
 use crate::events::{Sample, StackCopy, UserStack};
 use crate::kernel::Monotonic;
 use crate::processes::{Location, Mapping, Process};
@@ -34,16 +35,16 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
-    pub fn new(binaries: Arc<Binaries>, publisher: Option<Publisher>) -> Self {
+    pub fn new(binaries: Arc<Binaries>, publisher: Option<Publisher>, budget: Budget) -> Self {
         Self {
-            tables: Tables::new(Arc::clone(&binaries)),
+            tables: Tables::new(Arc::clone(&binaries), budget.unwind_table_bytes()),
             binaries,
             publisher,
             referred_to: FxHashMap::default(),
             needed_mappings: Vec::new(),
             needed_pages: Vec::new(),
             needed_python: None,
-            runtimes: Runtimes::default(),
+            runtimes: Runtimes::new(budget),
         }
     }
 
@@ -306,7 +307,7 @@ mod tests {
                 python_is_cut: false,
             };
             let mut frames = Vec::new();
-            let outcome = Unwinder::new(binaries.clone(), None).walk(
+            let outcome = Unwinder::new(binaries.clone(), None, Budget::DEFAULT).walk(
                 Monotonic(0),
                 &sample,
                 &stack,

@@ -11,7 +11,12 @@ use super::lines;
 use crate::text::printable;
 use crate::*;
 
-pub const KERNEL_SUFFIX: &str = "_[k]";
+pub(super) const KERNEL_SUFFIX: &str = "_[k]";
+
+/// A function's name, marked if it is the kernel's.
+pub fn marked(name: &str, in_kernel: bool) -> String {
+    format!("{name}{}", if in_kernel { KERNEL_SUFFIX } else { "" })
+}
 
 pub fn write(totals: &Totals, out: &mut dyn Write) -> Result<()> {
     for (stack, count) in fold(totals) {

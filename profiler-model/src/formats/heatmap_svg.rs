@@ -17,7 +17,7 @@ const LABEL_WIDTH: usize = 90;
 
 pub fn write(map: &Heatmap, kind: Kind, out: &mut dyn Write) -> Result<()> {
     let seconds = map.seconds();
-    let time = |second: i64, format| UnixNanos(second.saturating_mul(1_000_000_000)).local(format);
+    let at = |second: i64| UnixNanos(second.saturating_mul(1_000_000_000));
     let cell_width = (WIDTH / seconds.clone().count().max(1)).clamp(2, 24);
     let (plot_width, bottom) = (cell_width * seconds.clone().count(), TOP + ROWS * CELL_HEIGHT);
     let (width, height) = ((LEFT + plot_width + LABEL_WIDTH).max(720), bottom + 40);
@@ -26,13 +26,11 @@ pub fn write(map: &Heatmap, kind: Kind, out: &mut dyn Write) -> Result<()> {
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="12">"#
     )?;
     writeln!(out, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-    let (from, most) = (time(seconds.start, "%F %T %Z"), map.coverage.amount(map.most()));
+    let (from, most) = (at(seconds.start).local("%F %T %Z"), map.coverage.amount(map.most()));
     writeln!(
         out,
         r#"<text x="{LEFT}" y="28" font-size="14">From {from}. The darkest cell holds {most} of {}.</text>"#,
-        Some(&*map.coverage.event)
-            .filter(|event| !event.is_empty())
-            .map_or(kind.quantity(), |_| "the event")
+        map.coverage.event_name().map_or(kind.quantity(), |_| "the event")
     )?;
     writeln!(
         out,
@@ -50,7 +48,7 @@ pub fn write(map: &Heatmap, kind: Kind, out: &mut dyn Write) -> Result<()> {
     }
     let most = map.most() as f64;
     for (column, second) in seconds.enumerate() {
-        let (x, clock) = (LEFT + column * cell_width, time(second, "%T"));
+        let (x, clock) = (LEFT + column * cell_width, at(second).local("%T"));
         if column % LABEL_WIDTH.div_ceil(cell_width) == 0 {
             writeln!(out, r#"<text x="{x}" y="{}">{clock}</text>"#, bottom + 18)?;
         }
@@ -59,7 +57,8 @@ pub fn write(map: &Heatmap, kind: Kind, out: &mut dyn Write) -> Result<()> {
         {
             let (y, opacity) =
                 (bottom - (row + 1) * CELL_HEIGHT, 0.08 + 0.92 * nanos as f64 / most);
-            let title = format!("{clock}.{:03}: {}", milliseconds(row), map.coverage.amount(nanos));
+            let start = at(second).plus(row as u64 * CELL_NS.unsigned_abs());
+            let title = format!("{}: {}", start.local("%T%.3f"), map.coverage.amount(nanos));
             writeln!(
                 out,
                 r##"<rect x="{x}" y="{y}" width="{cell_width}" height="{CELL_HEIGHT}" fill="#c8321e" opacity="{opacity:.2}"><title>{title}</title></rect>"##

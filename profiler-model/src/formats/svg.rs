@@ -85,7 +85,7 @@ fn shade(name: &str) -> u8 {
 
 fn colour(name: &str) -> Color {
     let shade = shade(name);
-    if name == Stack::INCOMPLETE || name == "[unknown]" || name.is_empty() {
+    if name == Stack::INCOMPLETE || name == crate::Frame::UNKNOWN || name.is_empty() {
         Color { r: 200, g: 200, b: 200 }
     } else if name == Stack::ASLEEP {
         Color { r: 180, g: 165, b: 225 }

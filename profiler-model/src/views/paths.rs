@@ -42,7 +42,7 @@ pub fn for_each(
             }
         }
         if path.is_empty() {
-            path.push(position("[unknown]".into(), false));
+            path.push(position(crate::Frame::UNKNOWN.into(), false));
         }
         visit(&path, labels, stack, weight);
     }

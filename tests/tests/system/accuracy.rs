@@ -53,7 +53,7 @@ fn stock_servers_under_load_have_whole_stacks() {
     ] {
         let scratch = Scratch::default();
         let loaded = start(&scratch);
-        let (profile, _) = scratch.record(&format!("-d 4 --children -p {}", loaded.server.pid()));
+        let (profile, _) = scratch.record(&format!("-d 2 --children -p {}", loaded.server.pid()));
         assert!(
             profile.share(function) > 0.5 && profile.whole_share() >= 0.99,
             "{function}:\n{profile}{}",

@@ -121,7 +121,8 @@ fn a_parser_that_dies_is_replaced() {
     let agent =
         Agent::start(&scratch, "frequency: 999", &format!("--pid {} --children", shell.pid()));
     agent.wait_for_samples(500);
-    let workers = agent.workers();
+    let workers =
+        wait_for("a parser", || Some(agent.workers()).filter(|workers| !workers.is_empty()));
     let status = scratch.read(&format!("/proc/{}/status", workers[0]));
     assert!(
         ["Uid:\t65534", "CapPrm:\t0000000000000000", "Seccomp:\t2"]
@@ -130,7 +131,7 @@ fn a_parser_that_dies_is_replaced() {
         "{status}"
     );
     workers.iter().for_each(|pid| drop(scratch.run(&format!("kill -KILL {pid}")).finish()));
-    crate::functions::release(&mut shell);
+    system_tests::held::release(&mut shell);
     wait_for("new names", || {
         Some(agent.folded("")).filter(|profile| profile.count("second;_start;..;main;three") > 100)
     });

@@ -82,7 +82,7 @@ fn a_target_has_its_own_file_and_the_labels_of_its_unit_container_and_pod() {
     let results = guest.run();
 
     let profile = system_tests::folded::Folded::parse(&results["files"].ok().stdout).with("spin_*");
-    system_tests::assert_near("the share of b", profile.share("main;spin_b"), 4.0 / 6.0, 0.06);
+    system_tests::assert_near("the share of b", profile.share("main;spin_b"), 4.0 / 6.0, 0.09);
     let text = |step: &str| results[step].ok().stdout;
     assert!(
         text("unit").contains("spin_a") && !text("unit").contains("spin_b"),

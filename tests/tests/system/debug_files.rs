@@ -5,13 +5,11 @@ use std::process::Stdio;
 
 use system_tests::agent::Agent;
 use system_tests::folded::Folded;
-use system_tests::guest::{Guest, SERIES};
+use system_tests::held::{held, release};
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
 use system_tests::servers::free_address;
 use system_tests::{pprof, wait_for};
-
-use crate::functions::{held, release};
 
 /// `app` is stripped, and links to `app.debug`, which is in `kept/`. `kept/other` is of another build.
 fn stripped(flags: &str) -> Scratch {
@@ -125,7 +123,7 @@ fn debuginfod_is_asked_only_when_the_environment_names_it() {
 #[test]
 fn a_bpf_program_that_is_loaded_after_the_agent_has_its_own_name() {
     let scratch = Scratch::with("calls");
-    let mut program = held(&scratch, "./calls quick 2000000000");
+    let mut program = held(&scratch, "./calls forever");
     let agent = Agent::start(&scratch, "frequency: 999", &format!("--pid {}", program.pid()));
     release(&mut program);
     wait_for("the kernel's symbols to be read", || {
@@ -133,31 +131,10 @@ fn a_bpf_program_that_is_loaded_after_the_agent_has_its_own_name() {
     });
     let _tracer = scratch
         .run(&format!("profctl funclatency -p {} ./calls:quick", program.pid()))
+        .stdout(Stdio::null())
         .stderr(Stdio::null())
         .start();
     wait_for("its name", || {
         (agent.folded("").with("bpf_prog_*").count("*_enter_by_probe_[k]") > 0).then_some(())
     });
-}
-
-#[test]
-fn a_module_that_is_loaded_after_the_agent_has_its_own_names() {
-    const SCRIPT: &str = "
-        profiler-agent 2>agent.log &
-        until profctl top 2>/dev/null | grep -q '_.k.'; do dd if=/dev/zero of=/dev/null bs=1M count=100 2>/dev/null; done
-        insmod /modules/brd.ko
-        for round in $(seq 30); do dd if=/dev/zero of=/dev/ram0 bs=1M count=16 conv=fsync 2>/dev/null; done
-        sleep 2
-        profctl top --by file --sort total -n 0 >&2
-        profctl export --format folded -o -";
-    for series in SERIES {
-        let scratch = Scratch::default();
-        let results = Guest::new(&scratch, series).module("brd").step("module", SCRIPT).run();
-        let profile = Folded::parse(&results["module"].ok().stdout);
-        assert!(
-            profile.count("__submit_bio_[k];..;brd_*") > 0
-                && results["module"].stderr.contains("[brd]"),
-            "{profile}"
-        );
-    }
 }

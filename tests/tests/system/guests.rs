@@ -2,7 +2,6 @@
 
 use system_tests::folded::Folded;
 use system_tests::guest::Guest;
-
 use system_tests::scratch::Scratch;
 
 const WHOLE_HOST: &str = "
@@ -25,17 +24,28 @@ const ONE_CGROUP: &str = "
     kill $!
     killall split stacks";
 
+const LATE_MODULE: &str = "
+    profiler-agent 2>agent.log &
+    until profctl top 2>/dev/null | grep -q '_.k.'; do dd if=/dev/zero of=/dev/null bs=1M count=100 2>/dev/null; done
+    insmod /modules/brd.ko
+    for round in $(seq 60); do
+        dd if=/dev/zero of=/dev/ram0 bs=1M count=16 conv=fsync 2>/dev/null
+        if profctl export --format folded -o - | grep -q '__submit_bio_.k.;.*brd_'; then break; fi
+    done
+    profctl top --by file --sort total -n 0 >&2
+    profctl export --format folded -o -";
+
 fn sampling_works_on(series: &str) {
     let scratch = Scratch::with("stacks");
     scratch.build("gcc -o mergeable", "mergeable.c").build("gcc -o split", "split.c");
     let mut guest = Guest::new(&scratch, series);
-    guest.program("stacks").program("mergeable").program("split");
+    guest.program("stacks").program("mergeable").program("split").module("brd");
     guest
         .step("command", "profctl record -F 99 -o out.folded -- stacks altstack 2; cat out.folded");
     for mode in crate::UNWIND_MODES {
         guest.step(mode, &format!("mode={mode}{WHOLE_HOST}"));
     }
-    let results = guest.step("cgroup", ONE_CGROUP).run();
+    let results = guest.step("cgroup", ONE_CGROUP).step("module", LATE_MODULE).run();
     let profile = |step: &str| Folded::parse(&results[step].ok().stdout);
 
     profile("command").assert_whole("spin", "main;take_signal;interrupted;*;handler;spin");
@@ -63,14 +73,20 @@ fn sampling_works_on(series: &str) {
         "{:?}",
         results["cgroup"]
     );
+    assert!(
+        profile("module").count("__submit_bio_[k];..;brd_*") > 0
+            && results["module"].stderr.contains("[brd]"),
+        "{}",
+        profile("module")
+    );
 }
 
 #[test]
-fn sampling_works_on_linux_6_1_for_a_command_a_cgroup_and_the_whole_host() {
+fn sampling_works_on_linux_6_1_for_a_command_a_cgroup_the_whole_host_and_a_later_module() {
     sampling_works_on("6.1");
 }
 
 #[test]
-fn sampling_works_on_linux_6_12_for_a_command_a_cgroup_and_the_whole_host() {
+fn sampling_works_on_linux_6_12_for_a_command_a_cgroup_the_whole_host_and_a_later_module() {
     sampling_works_on("6.12");
 }

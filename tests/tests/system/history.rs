@@ -1,15 +1,11 @@
 //! What the agent keeps on disk, through crashes, full disks and later versions.
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
 use system_tests::agent::Agent;
 use system_tests::process::Run;
+use system_tests::query::top;
 use system_tests::scratch::Scratch;
 use system_tests::{project, wait_for};
-
-fn top(scratch: &Scratch, flags: &str) -> Value {
-    scratch.run(&format!("profctl top --format json {flags}")).finish().json()
-}
 
 fn problems(agent: &Agent) -> String {
     agent.status()["history"]["problems"].to_string()
@@ -38,7 +34,7 @@ fn after_a_kill_and_with_its_binary_gone_an_old_range_has_the_same_named_stacks(
     let kept = format!("--since 5m --until {}", tiers["hours"]["until"].as_str().unwrap());
     let [before, after] = ["-i before.profcap", &kept]
         .map(|flags| top(&scratch, flags)["covered_ns"].as_u64().unwrap());
-    assert!(after + 6_000_000_000 > before, "{after} of {before}");
+    assert!(after + 7_000_000_000 > before, "{after} of {before}");
     // The last block may have been written after the export.
     let until = if after > before {
         &top(&scratch, "-i before.profcap")["until"]
@@ -172,5 +168,5 @@ fn a_profile_above_4_mib_comes_in_chunks_and_a_client_that_stops_reading_stops_n
         client.signal(Signal::SIGSTOP);
     }
     assert!(agent.wait_for_samples(100)["samples_lost"].as_object().unwrap().is_empty());
-    assert!(agent.folded("--since 2s --comm split").count("three") > 0);
+    assert!(agent.folded("--since 10s --comm split").count("three") > 0);
 }

@@ -12,8 +12,8 @@ const BACKENDS: [&str; 2] = ["kprobe", "fentry"];
 /// Two tracers at once. `-C` sees no sleep as slow.
 const SLEEPS: &str = r#"
     hold calls sleeps
-    tracer on-cpu profctl funcslower --backend $backend -p $held -C do_nanosleep 100000
-    tracer wall profctl funcslower --backend $backend -p $held --stacks --format json do_nanosleep 100000
+    tracer on-cpu profctl funcslower --backend $backend -p $held -C do_nanosleep 190000
+    tracer wall profctl funcslower --backend $backend -p $held --stacks --format json do_nanosleep 190000
     release
     cat wall.out; cat wall.err on-cpu.err on-cpu.out >&2"#;
 
@@ -206,7 +206,7 @@ fn ext4_is_traced_on(series: &str, glob: &str, at_least: usize) {
     );
     // Both watch one run, because some of the counts depend on when the clock ticks.
     let both = format!(
-        "bpftrace -e '{script}'; tracer ours profctl funccount -d 5 -p $held --format json '{glob}'"
+        "bpftrace -e '{script}'; tracer ours profctl funccount -p $held --format json '{glob}'"
     );
     guest.step("bpftrace", &on_disk(&both)).step("ours", "cat ours.out");
     for backend in BACKENDS {

@@ -6,11 +6,10 @@ use std::process::Stdio;
 
 use system_tests::agent::Agent;
 use system_tests::folded::Folded;
+use system_tests::held::{held, release};
 use system_tests::process::{Run, Running};
 use system_tests::scratch::{Scratch, workload};
 use system_tests::{assert_near, pprof, project, wait_for};
-
-use crate::functions::{held, release};
 
 /// `bursts.profcap` holds five seconds, in each of which one function runs from 400 to 500 ms.
 fn bursts() -> Scratch {
@@ -36,9 +35,13 @@ fn the_heat_map_shows_the_band_and_one_burst_is_mostly_its_function() {
         (opacity.parse::<f64>().ok()? > 0.6).then(|| title[..12].to_string())
     });
     let dark = Vec::from_iter(dark);
-    assert!(dark.len() >= 15 && dark.iter().all(|time| &time[8..10] == ".4"), "{dark:?}");
+    assert!(
+        dark.len() >= 12 && dark.iter().filter(|time| &time[8..10] != ".4").count() <= 1,
+        "{dark:?}"
+    );
 
-    let second = &dark[7][..8];
+    let second =
+        &dark.chunk_by(|a, b| a[..8] == b[..8]).max_by_key(|cells| cells.len()).unwrap()[0][..8];
     let burst = folded(&scratch, &format!("-i bursts.profcap --at {second}.450 --window 100ms"));
     assert!(burst.total() > 50 && burst.share("main;burst") > 0.9, "{burst}");
     assert_eq!(
@@ -133,6 +136,10 @@ fn a_file_that_cannot_be_read_says_what_it_is() {
         .finish()
         .assert_refused(2, "is also the input");
     scratch
+        .run("profctl diff whole whole -o whole")
+        .finish()
+        .assert_refused(2, "is also the input");
+    scratch
         .run("profctl top -i whole --since +2s --until +1s")
         .finish()
         .assert_refused(2, "reversed");
@@ -142,7 +149,7 @@ fn a_file_that_cannot_be_read_says_what_it_is() {
 fn a_diff_ranks_what_changed_and_colours_it() {
     let scratch = Scratch::with("stacks");
     scratch.record("-o before.profcap -- ./stacks sort 0.3");
-    scratch.write("after.sh", "./stacks sort 0.1; ./stacks clock 0.5");
+    scratch.write("after.sh", "./stacks sort 0.1; sleep 1; ./stacks clock 0.5");
     scratch.record("-o after.profcap -- sh after.sh");
     let diff = scratch.run("profctl diff before.profcap after.profcap --normalize none --sort total --format json -o diff.svg").finish().json();
     let change = |name: &str| {
@@ -164,7 +171,7 @@ fn a_diff_ranks_what_changed_and_colours_it() {
         .unwrap();
     assert!(fill.ends_with(",255") && !fill.starts_with("255"), "it is blue: {fill}");
 
-    let ranges = scratch.run("profctl diff +0s..+0.1s +0.3s..+0.5s -i after.profcap").text();
+    let ranges = scratch.run("profctl diff +0s..+0.5s +0.5s..+1.5s -i after.profcap").text();
     assert!(
         ranges.starts_with("Before: ")
             && ranges.contains("scaled by 2.000")

@@ -3,10 +3,9 @@
 use serde_json::Value;
 use system_tests::folded::Folded;
 use system_tests::process::Run;
+use system_tests::query::{folded, perf_count, top};
 use system_tests::scratch::Scratch;
 use system_tests::{assert_near, outside_recordings, project};
-
-use crate::perf_text::{folded, perf_count, top};
 
 /// Without `-N`, perf would copy each binary to the home directory.
 const RECORD: &str = "perf record -q -N -F 999";

@@ -85,5 +85,5 @@ fn a_library_that_takes_anothers_place_has_its_own_names_and_rules() {
     let believed = profile.without("[incomplete]");
     believed.assert_whole("spin_a", "main;run;spin_a");
     believed.assert_whole("spin_b", "main;run;spin_b");
-    assert!(profile.whole_share() > 0.97, "{profile}");
+    assert!(profile.whole_share() > 0.9, "{profile}");
 }

@@ -9,13 +9,12 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use profiler_proto::pyroscope::PushRequest;
 use prost::Message;
-use system_tests::agent::Agent;
+use system_tests::agent::{Agent, busy};
+use system_tests::certificates::make_certificates;
 use system_tests::folded::Folded;
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
 use system_tests::{optional_tool, pprof, project, wait_for};
-
-use crate::remote::{busy, make_certificates};
 
 fn sums(profile: Folded) -> BTreeMap<Vec<String>, u64> {
     let mut sums = BTreeMap::new();

@@ -2,34 +2,11 @@
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use system_tests::agent::Agent;
-use system_tests::process::{Finished, Run, Running};
+use system_tests::agent::{Agent, busy};
+use system_tests::certificates::{TOKEN, make_certificates};
+use system_tests::process::{Finished, Run};
 use system_tests::scratch::Scratch;
 use system_tests::{pprof, wait_for};
-
-const TOKEN: &str = "a-secret-for-this-test";
-
-/// Two authorities, `ours` and `other`. Each has signed `NAME-server` and `NAME-client`.
-pub fn make_certificates(scratch: &Scratch) {
-    scratch.write("token", format!("{TOKEN}\r\n"));
-    scratch.write("wrong", &TOKEN[1..]);
-    scratch.shell(
-        r#"new="openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-        for ca in ours other; do
-            $new -subj /CN=$ca -keyout $ca.key -out $ca.pem
-            for role in server client; do
-                $new -subj /CN=$role -CA $ca.pem -CAkey $ca.key -keyout $ca-$role.key -out $ca-$role.pem \
-                    -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
-            done
-        done"#,
-    );
-}
-
-pub fn busy<'a>(scratch: &'a Scratch, config: &str) -> (Running, Agent<'a>) {
-    let program = scratch.build("gcc -o split", "split.c").run("./split").start();
-    let agent = Agent::start(scratch, config, &format!("--pid {}", program.pid()));
-    (program, agent)
-}
 
 fn url(agent: &Agent, protocol: &str) -> String {
     let listeners = agent.status()["listeners"].take();

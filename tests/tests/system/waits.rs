@@ -4,11 +4,10 @@ use std::process::Stdio;
 
 use system_tests::agent::Agent;
 use system_tests::folded::Folded;
+use system_tests::held::{held, release};
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
-use system_tests::{assert_near, wait_for};
-
-use crate::functions::{held, release};
+use system_tests::{Steal, wait_for};
 
 /// The profile in microseconds, and what the workload printed.
 fn record(scratch: &Scratch, workload: &str, flags: &str) -> (Folded, String) {
@@ -30,17 +29,21 @@ fn milliseconds(profile: &Folded, path: &str) -> f64 {
 #[test]
 fn a_recording_has_waits_with_whole_stacks_beside_cpu_time() {
     let scratch = Scratch::with("calls");
+    let steal = Steal::from_now();
     let (profile, _) = record(&scratch, "./calls split", "");
     profile.assert_whole(
         "do_nanosleep_[k]",
         "main;works_and_waits;nap;..;do_nanosleep_[k];schedule_[k]",
     );
-    assert_near("the sleep", milliseconds(&profile, "nap;..;__schedule_[k];[asleep]"), 120.0, 25.0);
-    assert_near(
+    steal.assert_milliseconds(
+        "the sleep",
+        milliseconds(&profile, "nap;..;__schedule_[k];[asleep]"),
+        95.0..145.0,
+    );
+    steal.assert_milliseconds(
         "the work",
         milliseconds(&profile.without("[asleep]").without("[runnable]"), "works_and_waits"),
-        55.0,
-        20.0,
+        35.0..75.0,
     );
     assert!(
         scratch
@@ -52,28 +55,33 @@ fn a_recording_has_waits_with_whole_stacks_beside_cpu_time() {
 
 #[test]
 fn a_thread_that_wakes_on_another_cpu_has_its_true_blocked_time() {
+    let steal = Steal::from_now();
     let (profile, printed) = record(&Scratch::with("calls"), "./calls migrate", "");
     assert!(printed.contains("woke on 1"), "{printed}");
-    assert_near("the sleep", milliseconds(&profile, "migrates;nap;..;[asleep]"), 430.0, 40.0);
+    steal.assert_milliseconds(
+        "the sleep",
+        milliseconds(&profile, "migrates;nap;..;[asleep]"),
+        390.0..470.0,
+    );
 }
 
 #[test]
 fn a_thread_that_is_still_blocked_at_the_end_has_the_part_inside_the_recording() {
     let scratch = Scratch::with("calls");
+    let steal = Steal::from_now();
     let (profile, _) = record(&scratch, "./calls stuck", "-d 1");
     profile.assert_whole("stuck", "stuck");
-    assert_near(
+    steal.assert_milliseconds(
         "the wait",
         milliseconds(&profile, "stuck;..;*sys_pause_[k];..;[asleep]"),
-        1050.0,
-        250.0,
+        700.0..1500.0,
     );
 
     // This one never runs at all while it is recorded.
     let idle = held(&scratch, "./calls stuck");
     let (profile, _) = scratch.record(&format!("--off-cpu -d 0.5 -p {}", idle.pid()));
     profile.assert_whole("[asleep]", "_start;..;main");
-    assert_near("the wait", milliseconds(&profile, "[asleep]"), 650.0, 175.0);
+    steal.assert_milliseconds("the wait", milliseconds(&profile, "[asleep]"), 475.0..1000.0);
 }
 
 #[test]

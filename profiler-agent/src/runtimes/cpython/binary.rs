@@ -35,9 +35,7 @@ impl Build {
                 .chain(elf.symbols())
                 .find(|symbol| symbol.name() == Ok(name) && !symbol.is_undefined())
         };
-        let word = |address| {
-            Some(u64::from_le_bytes(*layout.bytes_from(elf.data(), address)?.bytes.first_chunk()?))
-        };
+        let word = |address| layout.word(elf.data(), address);
         let (runtime, evaluate) =
             (symbol("_PyRuntime")?.address(), symbol("_PyEval_EvalFrameDefault")?);
         let minor = match symbol("Py_Version") {

@@ -15,7 +15,6 @@ use crate::kernel::memory;
 use crate::processes::Location;
 use crate::runtimes::{Named, Names};
 
-const MAX_CACHE_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 160;
 /// How many code objects one process may have read in a batch, so that it cannot stall the others.
 const READS_PER_BATCH: u32 = 4096;
@@ -30,20 +29,25 @@ pub struct Python {
     builds: LruCache<BinaryId, Arc<Build>, FxBuildHasher>,
     codes: LruCache<Key, Code>,
     bytes: usize,
+    max_bytes: usize,
     reads: FxHashMap<u32, u32>,
 }
 
-impl Default for Python {
-    fn default() -> Self {
+impl Python {
+    pub fn new(max_bytes: usize) -> Self {
         let builds = LruCache::with_hasher(
             std::num::NonZero::new(256).expect("it is not zero"),
             FxBuildHasher,
         );
-        Self { builds, codes: LruCache::unbounded(), bytes: 0, reads: FxHashMap::default() }
+        Self {
+            builds,
+            codes: LruCache::unbounded(),
+            bytes: 0,
+            max_bytes,
+            reads: FxHashMap::default(),
+        }
     }
-}
 
-impl Python {
     pub fn learn(&mut self, binary: BinaryId, build: &Arc<Build>) {
         self.builds.get_or_insert(binary, || Arc::clone(build));
     }
@@ -139,7 +143,7 @@ impl Python {
         *reads += code.bytes() as u32 / 4096;
         self.bytes += ENTRY_BYTES + code.bytes();
         self.codes.put(key, code);
-        while self.bytes > MAX_CACHE_BYTES
+        while self.bytes > self.max_bytes
             && let Some((_, oldest)) = self.codes.pop_lru()
         {
             self.bytes -= ENTRY_BYTES + oldest.bytes();

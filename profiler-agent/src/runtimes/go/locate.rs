@@ -23,8 +23,7 @@ pub struct Places {
 pub fn locate(elf: &Elf, layout: &Layout) -> Option<Places> {
     elf::section(elf, ".go.buildinfo").or_else(|| elf::section(elf, ".note.go.buildid"))?;
     let file = elf.data();
-    let word =
-        |address| Some(u64::from_le_bytes(*layout.bytes_from(file, address)?.bytes.first_chunk()?));
+    let word = |address| layout.word(file, address);
     // In a position-independent file, a pointer may be only in its relocation.
     let relocations = elf.dynamic_relocations().into_iter().flatten();
     let relocated: HashMap<u64, u64> =

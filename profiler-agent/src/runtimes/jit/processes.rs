@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use lru::LruCache;
-use nix::time::{ClockId, clock_gettime};
 use profiler_common::process::Image;
 use profiler_model::{Block, Dictionary, Frame, FrameKind, Interned, Line, Sample, Stack};
 
@@ -14,12 +13,10 @@ use super::code_map::CodeMap;
 use super::follow::{Follower, Format};
 use super::{RUNTIMES, Runtime, dump, perf_map, perf_map_path};
 use crate::binaries::reach::Root;
-use crate::kernel::Monotonic;
+use crate::kernel::{Monotonic, since_boot};
 use crate::processes::{Process, host};
 use crate::runtimes::Named;
 
-/// For all processes together.
-const MAX_BYTES: usize = 64 << 20;
 const MAX_PROCESSES: usize = 4096;
 /// The clock that stamps files is this coarse at worst.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
@@ -47,17 +44,17 @@ struct JitProcess {
 pub struct Jit {
     processes: LruCache<u32, JitProcess>,
     bytes: usize,
+    /// For all processes together.
+    max_bytes: usize,
     /// For a recording, in which a process may name its code only as it ends.
     pub names_late: bool,
 }
 
-impl Default for Jit {
-    fn default() -> Self {
-        Self { processes: LruCache::unbounded(), bytes: 0, names_late: false }
-    }
-}
-
 impl Jit {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { processes: LruCache::unbounded(), bytes: 0, max_bytes, names_late: false }
+    }
+
     pub fn name(
         &mut self,
         pid: u32,
@@ -91,7 +88,7 @@ impl Jit {
         {
             self.remove(oldest);
         }
-        while self.bytes > MAX_BYTES
+        while self.bytes > self.max_bytes
             && let Some((_, largest)) =
                 self.processes.iter_mut().max_by_key(|(_, known)| known.map.bytes())
         {
@@ -206,8 +203,7 @@ impl JitProcess {
                 [self.tid, pid].into_iter().find_map(|id| Root::of(id)?.file_but_no_link(path))
             }
         }?;
-        let since_boot = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
-        let age = since_boot.saturating_sub(Duration::from_nanos(self.image.start_time_ns));
+        let age = since_boot().saturating_sub(Duration::from_nanos(self.image.start_time_ns));
         // An older file is from an earlier process with this pid.
         let is_fresh =
             handle.metadata.modified().ok()?.elapsed().unwrap_or_default() <= age + CLOCK_SLACK;

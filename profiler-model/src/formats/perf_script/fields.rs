@@ -84,9 +84,11 @@ impl<'a> Heading<'a> {
         let time_at = words.iter().position(|word| time(word.text).is_some());
         // A comm is padded to the same width as an address, but comes first.
         let first = time_at.map_or(1, |at| at + 1);
-        if let Some(at) = words.iter().rposition(is_address).filter(|at| {
-            *at >= first || words[*at].width > ADDRESS_WIDTH - 1 && words.len() > 1 && *at == 0
-        }) {
+        if let Some(at) = words
+            .iter()
+            .rposition(is_address)
+            .filter(|at| *at >= first || words.len() > 1 && *at == 0)
+        {
             heading.frame = Some(&line[words[at].start..]);
             words.truncate(at);
         }
@@ -106,9 +108,8 @@ impl<'a> Heading<'a> {
             heading.event = words[at].text.strip_suffix(':');
             words.truncate(at);
         }
-        let is_period = |word: &mut Word| {
-            time_at.map_or(word.width >= PERIOD_WIDTH, |_| true) && word.text.parse::<u64>().is_ok()
-        };
+        let is_period =
+            |word: &mut Word| word.width >= PERIOD_WIDTH && word.text.parse::<u64>().is_ok();
         if let Some(at) = time_at {
             heading.time = time(words[at].text);
             heading.period = words.get(at + 1).and_then(|word| word.text.parse().ok());

@@ -72,6 +72,7 @@ impl Encoder {
             self.message.samples.push(sample);
             self.bytes += ENTRY_BYTES;
             if self.bytes >= MESSAGE_BYTES {
+                self.message.coverage = Some((&block.coverage.without_amounts()).into());
                 send(self.take())?;
             }
         }

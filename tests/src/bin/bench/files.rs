@@ -20,7 +20,7 @@ fn seconds(work: impl FnOnce()) -> f64 {
 }
 
 /// What `inferno-collapse-perf` does. This build of inferno has one thread.
-fn collapse(text: impl std::io::Read) -> Vec<u8> {
+pub fn collapse(text: impl std::io::Read) -> Vec<u8> {
     let mut folded = Vec::new();
     perf::Folder::default()
         .collapse(BufReader::with_capacity(128 << 10, text), &mut folded)

@@ -1,19 +1,26 @@
-//! `make bench`: measures the product beside its peers, in one run. `ONLY=NAME` picks benchmarks.
+//! `make bench`: measures the product beside its peers, in one run. `ONLY=NAME` picks the
+//! benchmarks whose names start so.
 
-mod bpf_time;
 mod calls;
 mod cost;
 mod files;
 mod history;
 mod replay;
 mod series;
+mod soak;
+mod start;
 mod waits;
-mod walk;
 mod whole;
 
-const BENCHMARKS: [(&str, fn()); 11] = [
-    ("walk", walk::run),
-    ("cost", cost::run),
+use cost::Workload;
+
+const BENCHMARKS: [(&str, fn()); 16] = [
+    ("cost-40-frames", || cost::compare(Workload::forty_frames())),
+    ("cost-redis", || cost::compare(Workload::redis())),
+    ("cost-postgresql", || cost::compare(Workload::postgresql())),
+    ("cost-python", || cost::compare(Workload::python())),
+    ("cost-c-build", || cost::compare(Workload::c_build())),
+    ("start", start::run),
     ("replay", replay::run),
     ("whole", whole::run),
     ("waits", waits::run),
@@ -23,6 +30,7 @@ const BENCHMARKS: [(&str, fn()); 11] = [
     ("files", files::run),
     ("disk", history::disk),
     ("day", history::day),
+    ("soak", soak::run),
 ];
 
 fn main() {
@@ -30,11 +38,11 @@ fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1));
     let names = BENCHMARKS.map(|(name, _)| name);
     assert!(
-        wanted.iter().all(|name| names.contains(&name.as_str())),
+        wanted.iter().all(|wanted| names.iter().any(|name| name.starts_with(wanted))),
         "the benchmarks are {names:?}"
     );
     for (name, run) in BENCHMARKS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+        if wanted.is_empty() || wanted.iter().any(|wanted| name.starts_with(wanted)) {
             println!("\n== {name}");
             run();
         }

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use profiler_agent::binaries::Binaries;
+use profiler_agent::binaries::{Binaries, Binary};
+use profiler_agent::budget::Budget;
 use profiler_agent::config::Config;
 use profiler_agent::events::{Comm, Event, Occasion, Region, Sample, UserStack, What};
-use profiler_agent::history::History;
+use profiler_agent::history::{History, Retention};
 use profiler_agent::kernel::usage::Usage;
 use profiler_agent::kernel::{Monotonic, memory};
 use profiler_agent::pipeline::Replay;
@@ -17,19 +18,36 @@ use profiler_model::time::UnixNanos;
 use system_tests::generated::{Random, SECOND};
 use system_tests::scratch::Scratch;
 
+use crate::series::{Series, alternate};
+
 const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
 /// Offsets in it that are code.
 const CODE: std::ops::Range<u64> = 0x30000..0x130000;
 const BASE: u64 = 0x7f00_0000_0000;
-const SAMPLES_IN_A_BATCH: u64 = 10_000;
+/// As the drain thread passes them on.
+const SAMPLES_IN_A_BATCH: u64 = 2048;
 const BATCH_NS: u64 = SAMPLES_IN_A_BATCH * SECOND / 25_000;
-const BATCHES: u64 = 300;
+/// Two minutes.
+const BATCHES: u64 = 120 * SECOND / BATCH_NS;
+const ROUNDS: usize = 5;
+/// Processes, and the cap in MiB. The last is too small for all of their mappings.
+const CASES: [(u32, u64); 3] = [(5_000, 256), (50_000, 256), (50_000, 128)];
 
-struct Immortal;
+/// Every process was there from the start, and stays. Each has 8 executable mappings.
+struct Immortal(Arc<Binary>);
 
 impl Host for Immortal {
     fn snapshot(&self, _: u32, _: u32) -> Option<Snapshot> {
-        None
+        let region = |index: u64| Region {
+            addresses: BASE + (index << 24)..BASE + (index << 24) + CODE.end,
+            file_offset: 0,
+            binary: Some(Arc::clone(&self.0)),
+        };
+        Some(Snapshot {
+            name: Comm::new(b"app"),
+            start_stack: 0,
+            regions: (0..8).map(region).collect(),
+        })
     }
 
     fn is_alive(&self, _: u32) -> bool {
@@ -79,32 +97,19 @@ fn sample(pid: u32, code_addresses: Vec<u64>) -> What {
     }))
 }
 
-fn measure(processes: u32) {
+/// Samples a second, and the most MiB that this process and its parser have held.
+fn measure((processes, cap_mib): (u32, u64)) -> [f64; 2] {
     let (scratch, binaries, mut random) =
         (Scratch::default(), Arc::new(Binaries::default()), Random(1));
     let (stacks, libc) =
         (stacks(&mut random), binaries.recorded(Path::new(LIBC), Some(LIBC.into()), "/".into()));
     memory::give_back();
-    let resident = || Usage::of("self").resident_bytes;
-    let (before, mut most, mut spent) = (resident(), 0, Duration::ZERO);
-    let (history, mut writer) =
-        History::open(&scratch.path("data"), Config::default().retention()).unwrap();
-    let mut replay = Replay::new(binaries, Box::new(Immortal), UnixNanos::now(), SECOND / 99);
-    let births = (1..=processes).flat_map(|pid| {
-        let region = |index: u64| Region {
-            addresses: BASE + (index << 24)..BASE + (index << 24) + CODE.end,
-            file_offset: 0,
-            binary: Some(libc.clone()),
-        };
-        [What::Exec { pid, name: Comm::new(b"app") }]
-            .into_iter()
-            .chain((0..8).map(move |index| What::Map { pid, region: region(index) }))
-            .collect::<Vec<_>>()
-    });
-    replay.feed(
-        births.map(|what| Event { time: Monotonic(1), what }).collect(),
-        Monotonic(1)..Monotonic(BATCH_NS),
-    );
+    let (mut most, mut spent) = (0, Duration::ZERO);
+    let budget = Budget(cap_mib << 20);
+    let retention = Retention { budget, ..Config::default().retention() };
+    let (history, mut writer) = History::open(&scratch.path("data"), retention).unwrap();
+    let mut replay =
+        Replay::new(binaries, Box::new(Immortal(libc)), UnixNanos::now(), SECOND / 99, budget);
     for start in (1..=BATCHES).map(|batch| batch * BATCH_NS) {
         let event = |index| {
             let (pid, stack) =
@@ -117,19 +122,32 @@ fn measure(processes: u32) {
         let (events, started) =
             ((0..SAMPLES_IN_A_BATCH).map(event).collect(), std::time::Instant::now());
         let block = replay.feed(events, Monotonic(start)..Monotonic(start + BATCH_NS));
-        assert!(block.samples.iter().all(|sample| sample.stack.frames.len() == 30));
+        assert!(
+            block.samples.len() as u64 == SAMPLES_IN_A_BATCH
+                && block.samples[0].stack.frames.len() == 30
+        );
         history.add(block);
         writer.catch_up();
         spent += started.elapsed();
-        most = most.max(resident());
+        if (start / BATCH_NS).is_multiple_of(4) {
+            most = most.max(Usage::of("self").resident_bytes);
+        }
     }
-    let rate = (BATCHES * SAMPLES_IN_A_BATCH) as f64 / spent.as_secs_f64();
-    println!(
-        "{processes} processes: {rate:.0} samples a second, {} MiB more memory at most",
-        most.saturating_sub(before) >> 20
-    );
+    assert!(most <= budget.0, "{most} bytes are over the cap");
+    [(BATCHES * SAMPLES_IN_A_BATCH) as f64 / spent.as_secs_f64(), (most >> 20) as f64]
 }
 
 pub fn run() {
-    [5_000, 50_000].into_iter().for_each(measure);
+    let mut mib: [Series; CASES.len()] = Default::default();
+    let rates = alternate::<{ CASES.len() }>(ROUNDS, |case| {
+        let [rate, most] = measure(CASES[case]);
+        mib[case].push(most);
+        rate / 1000.0
+    });
+    for (((processes, cap), rate), mib) in CASES.into_iter().zip(&rates).zip(mib) {
+        let cost = rates[0].median() / rate.median();
+        println!(
+            "{processes} processes, cap {cap} MiB: {rate} thousand samples a second, at {cost:.2} times the first cost; {mib} MiB"
+        );
+    }
 }

@@ -1,26 +1,21 @@
-//! Accepts connections on the socket and on TCP, within limits, and lets in those who may.
+//! Takes a listener's connections, within limits, and lets in those who may.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
 use axum::Router;
 use axum::http::{Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::serve::ListenerExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
-use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, oneshot};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::sync::{Notify, Semaphore};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Access, Service, Socket, grpc, http};
+use super::{Access, Protocol, Service, http};
 
 /// For each listener. Further ones wait in the kernel.
 const MAX_CONNECTIONS: usize = 128;
@@ -30,90 +25,14 @@ const MAX_HEADER_BYTES: usize = 32 << 10;
 const TIME_TO_PROVE: Duration = Duration::from_secs(10);
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Grpc,
-    Http,
-}
-
-impl Protocol {
-    pub fn name(self) -> &'static str {
-        ["grpc", "http"][self as usize]
-    }
-}
-
-/// Serves on a thread of its own, so that nothing else the agent does holds up an answer.
-pub struct Server {
-    runtime: Handle,
-    service: Arc<Service>,
-    /// By [`Protocol`].
-    routers: [Router; 2],
-    _stop: oneshot::Sender<()>,
-}
-
-/// Dropping it closes the listener and its connections.
-pub struct Listening(AbortHandle);
-
-impl Drop for Listening {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
 #[derive(Clone)]
-struct Door {
-    router: Router,
+pub struct Door {
+    pub router: Router,
     /// `None` for the Unix socket, which its permissions guard.
-    guard: Option<(Arc<Service>, Protocol)>,
+    pub guard: Option<(Arc<Service>, Protocol)>,
 }
 
-impl Server {
-    pub fn start(service: Arc<Service>) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let routers = [
-            runtime.block_on(grpc::router(Arc::clone(&service)))?,
-            http::router(Arc::clone(&service)),
-        ];
-        let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        std::thread::Builder::new().name("serve".into()).spawn(move || {
-            let _ = runtime.block_on(stopped);
-            // A query that is still running has nothing to save.
-            runtime.shutdown_background();
-        })?;
-        Ok(Self { runtime: handle, service, routers, _stop: stop })
-    }
-
-    pub fn runtime(&self) -> &Handle {
-        &self.runtime
-    }
-
-    pub fn on_socket(&self, socket: &Socket) -> Result<Listening> {
-        let (listener, _entered) = (socket.listener.try_clone()?, self.runtime.enter());
-        listener.set_nonblocking(true)?;
-        let (listener, door) = (
-            UnixListener::from_std(listener)?,
-            Door { router: self.routers[Protocol::Grpc as usize].clone(), guard: None },
-        );
-        Ok(Listening(self.runtime.spawn(accept(listener, door)).abort_handle()))
-    }
-
-    /// Nobody is served until [`Self::on_tcp`].
-    pub fn bind(&self, address: SocketAddr) -> std::io::Result<TcpListener> {
-        self.runtime.block_on(TcpListener::bind(address))
-    }
-
-    pub fn on_tcp(&self, listener: TcpListener, protocol: Protocol) -> Listening {
-        let door = Door {
-            router: self.routers[protocol as usize].clone(),
-            guard: Some((Arc::clone(&self.service), protocol)),
-        };
-        // Small frames must not wait for each other.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        Listening(self.runtime.spawn(accept(listener, door)).abort_handle())
-    }
-}
-
-async fn accept(mut listener: impl axum::serve::Listener, door: Door) {
+pub async fn accept(mut listener: impl axum::serve::Listener, door: Door) {
     let (places, mut connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
     while let Ok(place) = Arc::clone(&places).acquire_owned().await {
         let ((stream, _), door) = (listener.accept().await, door.clone());

@@ -1,0 +1,71 @@
+//! What `profctl status` and `/metrics` show.
+
+use profiler_model::time::nanos;
+use profiler_proto::v1;
+
+use super::Service;
+use crate::push::Progress;
+
+impl Service {
+    pub(super) fn status(&self) -> v1::Status {
+        let (running, statistics, history) =
+            (self.running(), self.statistics(), self.history_status());
+        let options = &running.options;
+        v1::Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            started_unix_ns: self.started.0,
+            frequency_hz: options.frequency_hz,
+            scope: options.scope.to_string(),
+            samples_taken: statistics.taken,
+            samples_reported: statistics.reported(),
+            outcomes: statistics
+                .outcomes
+                .iter()
+                .map(|(outcome, count)| (outcome.code().into(), *count))
+                .collect(),
+            samples_lost: statistics.lost.into_iter().collect(),
+            walks_in_kernel: statistics.walks_in_kernel,
+            walks_in_agent: statistics.walks_in_agent,
+            kernel_table_bytes: statistics.kernel_table_bytes,
+            kernel_table_limit_bytes: options.kernel_table_bytes,
+            wait_threshold_ns: options.waits.as_ref().map_or(0, |waits| nanos(waits.threshold)),
+            rules: running.rules.clone(),
+            oldest_unix_ns: history
+                .tiers
+                .iter()
+                .map(|tier| tier.from_unix_ns)
+                .filter(|start| *start != 0)
+                .min()
+                .unwrap_or(0),
+            history: Some(history),
+            listeners: running.listeners.clone(),
+            pushes: running.pushes.iter().map(Progress::get).collect(),
+            reloads: running.reloads,
+            config_error: running.config_error.clone(),
+        }
+    }
+
+    fn history_status(&self) -> v1::History {
+        let status = self.history.status();
+        let tiers = status.tiers.map(|(tier, range, bytes)| {
+            let (from_unix_ns, until_unix_ns) =
+                range.map_or((0, 0), |range| (range.start.0, range.end.0));
+            v1::Tier {
+                name: tier.name().into(),
+                resolution_ns: tier.resolution_ns(),
+                from_unix_ns,
+                until_unix_ns,
+                bytes,
+            }
+        });
+        v1::History {
+            directory: self.history.directory.display().to_string(),
+            tiers: tiers.into(),
+            max_age_ns: nanos(status.retention.max_age),
+            max_bytes: status.retention.max_bytes,
+            samples_not_stored: status.not_stored,
+            problems: status.problems,
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! What it costs to leave a profiler on. Ours, its peers and no profiler take turns on one workload.
+
+mod profilers;
+mod workloads;
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use profiler_agent::kernel::usage::Usage;
+use profilers::Profiler;
+use system_tests::folded::Folded;
+pub use workloads::Workload;
+
+use crate::series::Series;
+
+const HZ: f64 = 99.0;
+const ROUNDS: usize = 3;
+/// The workload is frozen while a profiler starts and stops, so each has the same chance of every sample.
+const FROZEN: Duration = Duration::from_millis(1500);
+const WARM_UP: Duration = Duration::from_secs(6);
+const MEASURED: Duration = Duration::from_secs(10);
+
+const FIGURES: [&str; 6] = [
+    "us in BPF per sample",
+    "CPU, % of the workload's",
+    "CPU seconds, start to output",
+    "Peak MiB",
+    "Reported and whole, %",
+    "Slowdown, %",
+];
+
+/// `/proc/PID/stat` counts in hundredths, which is too coarse for a profiler at rest. So that is
+/// used only for the children that have ended.
+fn own_seconds(pid: &str) -> f64 {
+    let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+    let number = |text: &str| text.parse::<f64>().unwrap_or(0.0);
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid.parse().unwrap()));
+    let own =
+        clock.and_then(|clock| clock.now()).map_or(0.0, |time| Duration::from(time).as_secs_f64());
+    let stat = read(format!("/proc/{pid}/stat"));
+    let ended: f64 =
+        stat.rsplit(')').next().unwrap().split_whitespace().skip(13).take(2).map(number).sum();
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children = threads.map(|thread| read(format!("{}/children", thread.path().display())));
+    let alive: f64 =
+        children.map(|children| children.split_whitespace().map(own_seconds).sum::<f64>()).sum();
+    own + ended / 100.0 + alive
+}
+
+/// The same test for every profiler: the stack reaches the code that starts a program or a thread.
+fn whole_samples(profile: &Folded) -> f64 {
+    const ROOTS: [&str; 5] = ["__libc_start", "_dl_start", "_dl_init", "start_thread", "clone"];
+    let is_root = |name: &String| ROOTS.iter().any(|root| name.starts_with(root));
+    profile.filter(|stack| stack[1..].iter().any(is_root)).total() as f64
+}
+
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    seconds: f64,
+    progress: f64,
+    workload_cpu: f64,
+    in_bpf: f64,
+    outside_bpf: f64,
+}
+
+/// In the order of [`FIGURES`], but with the workload's speed in place of the last.
+fn measure(workload: &mut Workload, profiler: Option<Profiler>) -> [f64; 6] {
+    workload.cgroup.freeze(true);
+    let running = profiler.map(|profiler| profiler.start(workload));
+    let (pid, started, mut peak) =
+        (running.as_ref().map(|running| running.pid()), Instant::now(), 0);
+    let mut watch_until = |is_over: &dyn Fn() -> bool| {
+        for round in (0..).take_while(|_| !is_over()) {
+            if let Some(usage) = pid.as_deref().filter(|_| round % 10 == 0).map(Usage::of) {
+                peak = peak.max(usage.resident_bytes.max(usage.own_peak_bytes) + usage.map_bytes);
+            }
+            sleep(Duration::from_millis(20));
+        }
+    };
+    let read = |workload: &Workload, progress| Reading {
+        progress,
+        seconds: started.elapsed().as_secs_f64(),
+        workload_cpu: workload.cgroup.cpu_seconds(),
+        in_bpf: pid.as_deref().map_or(0.0, |pid| Usage::of(pid).bpf_time.as_secs_f64()),
+        outside_bpf: pid.as_deref().map_or(0.0, own_seconds),
+    };
+    watch_until(&|| started.elapsed() >= FROZEN);
+    let cold = read(workload, 0.0);
+    workload.cgroup.freeze(false);
+    watch_until(&|| workload.is_a_job || started.elapsed() >= FROZEN + WARM_UP);
+    let first = read(workload, workload.progress());
+    if workload.is_a_job {
+        workload.start_job();
+        watch_until(&|| workload.progress() > first.progress);
+    } else {
+        watch_until(&|| started.elapsed() >= FROZEN + WARM_UP + MEASURED);
+    }
+    let last = read(workload, workload.progress());
+    let speed = (last.progress - first.progress) / (last.seconds - first.seconds);
+    workload.cgroup.freeze(true);
+    let Some((profiler, running)) = profiler.zip(running) else { return [speed; 6] };
+    let frozen = Instant::now();
+    watch_until(&|| frozen.elapsed() >= FROZEN);
+
+    let all = read(workload, 0.0);
+    let ended = profiler.stop(running, workload);
+    let (all_cpu, measured_cpu) =
+        (all.workload_cpu - cold.workload_cpu, last.workload_cpu - first.workload_cpu);
+    let in_bpf = last.in_bpf - first.in_bpf;
+    // A job ends with the profiler still at work on its last samples.
+    let outside_bpf = if workload.is_a_job { all } else { last }.outside_bpf - first.outside_bpf;
+    [
+        1e6 * in_bpf / (measured_cpu * HZ),
+        100.0 * ((in_bpf + outside_bpf) / measured_cpu + ended.later_cpu_seconds / all_cpu),
+        all.in_bpf + ended.cpu_seconds,
+        peak.max(ended.later_peak_bytes) as f64 / f64::from(1 << 20),
+        100.0 * whole_samples(&ended.profile) / (all_cpu * HZ),
+        speed,
+    ]
+}
+
+pub fn compare(mut workload: Workload) {
+    // The kernel times BPF programs for as long as this lives.
+    let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
+    let mut series: [[Series; FIGURES.len()]; Profiler::ALL.len()] = Default::default();
+    for round in 0..ROUNDS {
+        // The last place is for no profiler.
+        let mut figures = [[0.0; FIGURES.len()]; Profiler::ALL.len() + 1];
+        for place in (0..figures.len()).map(|turn| (turn + 2 * round) % (Profiler::ALL.len() + 1)) {
+            figures[place] = measure(&mut workload, Profiler::ALL.get(place).copied());
+        }
+        let [.., [.., free_speed]] = figures;
+        for (series, mut figures) in series.iter_mut().zip(figures) {
+            figures[5] = 100.0 * (free_speed / figures[5] - 1.0);
+            series.iter_mut().zip(figures).for_each(|(series, figure)| series.push(figure));
+        }
+    }
+    let row = |name: &str, cells: [String; Profiler::ALL.len()]| {
+        println!("{name:30}{}", String::from_iter(cells.map(|cell| format!("{cell:28}"))));
+    };
+    row("", Profiler::ALL.map(|profiler| profiler.name().into()));
+    for (index, name) in FIGURES.iter().enumerate() {
+        row(name, series.each_ref().map(|series| series[index].to_string()));
+    }
+    for (index, name) in FIGURES.iter().enumerate().take(4) {
+        let [ours, without_waits, bee, perf] =
+            series.each_ref().map(|series| series[index].median());
+        // perf runs no BPF.
+        let best = if index == 0 { bee } else { bee.min(perf) };
+        println!(
+            "{name}, over the best peer's: {:.2}, and {:.2} with no waits",
+            ours / best,
+            without_waits / best
+        );
+    }
+}

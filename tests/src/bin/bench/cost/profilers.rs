@@ -1,0 +1,100 @@
+//! The contenders. Each is held to the workload's processes, and leaves folded stacks.
+
+use std::fs::File;
+use std::process::Stdio;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::Signal;
+use nix::sys::time::TimeValLike;
+use system_tests::folded::Folded;
+use system_tests::process::{Run, Running};
+
+use super::HZ;
+use super::workloads::Workload;
+use crate::files::collapse;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Profiler {
+    Ours,
+    /// No peer records waits beside CPU time, so this is the like of them.
+    OursWithoutWaits,
+    ProfileBee,
+    Perf,
+}
+
+pub struct Ended {
+    pub profile: Folded,
+    /// Outside BPF, from its start to its folded stacks.
+    pub cpu_seconds: f64,
+    /// Of a step that it puts off until the end, and that each sample must go through.
+    pub later_cpu_seconds: f64,
+    pub later_peak_bytes: u64,
+}
+
+/// Of the processes that have been waited for.
+fn children_seconds() -> f64 {
+    let used = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    (used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6
+}
+
+impl Profiler {
+    pub const ALL: [Self; 4] = [Self::Ours, Self::OursWithoutWaits, Self::ProfileBee, Self::Perf];
+
+    pub fn name(self) -> &'static str {
+        ["ours", "ours, no waits", "profile-bee", "perf"][self as usize]
+    }
+
+    pub fn start(self, Workload { scratch, cgroup, .. }: &Workload) -> Running {
+        let path = cgroup.0.display();
+        let mut command = match self {
+            Self::Ours | Self::OursWithoutWaits => {
+                let _ = std::fs::remove_dir_all(scratch.path("history"));
+                scratch
+                    .write("agent.yaml", format!("off_cpu: {{enabled: {}}}", self == Self::Ours));
+                scratch.run(&format!("profiler-agent --config agent.yaml --socket agent.sock --data-dir history -F {HZ} --cgroup {path}"))
+            }
+            Self::ProfileBee => {
+                scratch.build(
+                    "gcc -shared -fPIC -Wno-builtin-declaration-mismatch -o confine.so",
+                    "confine.c",
+                );
+                let mut command = scratch.run("unshare --mount sh -c");
+                command.arg(format!(
+                    "mount -t tracefs none /sys/kernel/tracing; LD_PRELOAD=./confine.so CONFINE_TO={path} \
+                     exec probee --dwarf true --frequency {HZ} --time 600000 -o out.folded"
+                ));
+                command
+            }
+            Self::Perf => scratch.run(&format!(
+                "perf record -q -N -e cpu-clock -F {HZ} --call-graph dwarf -o perf.data -p {}",
+                cgroup.pids().join(",")
+            )),
+        };
+        command.stdout(Stdio::null()).stderr(Stdio::null()).start()
+    }
+
+    pub fn stop(self, mut running: Running, Workload { scratch, .. }: &Workload) -> Ended {
+        let before = children_seconds();
+        if matches!(self, Self::Ours | Self::OursWithoutWaits) {
+            scratch.run("profctl export --since 10m -o out.folded").finish().ok();
+        }
+        running.signal(Signal::SIGINT);
+        running.wait();
+        let (recorded, mut later_peak_bytes) = (children_seconds(), 0);
+        if self == Self::Perf {
+            let mut script = scratch.run("time -o peak -f %M perf script -i perf.data");
+            script.stdout(File::create(scratch.path("script")).unwrap()).finish().ok();
+            later_peak_bytes = scratch.read("peak").trim().parse::<u64>().unwrap() << 10;
+            scratch.write("out.folded", collapse(File::open(scratch.path("script")).unwrap()));
+        }
+        let profile = Folded::parse(&scratch.read("out.folded"));
+        std::fs::remove_file(scratch.path("out.folded")).unwrap();
+        let now = children_seconds();
+        Ended {
+            profile,
+            cpu_seconds: now - before,
+            later_cpu_seconds: now - recorded,
+            later_peak_bytes,
+        }
+    }
+}
