@@ -32,7 +32,7 @@ CARGO_TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='$(subst ",,$(AS_ROOT
 # Choose some with, for example, `make test ONLY=stacks::`.
 test: setup
 	@# The tools download while cargo compiles.
-	scripts/setup.sh test & tools=$$!; cargo build --release --locked; built=$$?; wait $$tools && exit $$built
+	scripts/setup.sh test & tools=$$!; cargo build --release --locked --all-targets; built=$$?; wait $$tools && exit $$built
 	scripts/lint.sh
 	$(if $(ONLY),,$(CARGO_TEST) --test-threads=3 $(TOGETHER))
 	$(CARGO_TEST) --test-threads=1 $(or $(ONLY),$(addprefix --skip ,$(TOGETHER)))

@@ -94,6 +94,8 @@ struct Btf<'a> {
     strings: &'a [u8],
     /// For each type id from 1, its position in `types`, in words.
     starts: Vec<u32>,
+    /// Those of the structs.
+    structs: Vec<u32>,
 }
 
 fn word(bytes: &[u8], position: u32) -> u32 {
@@ -107,10 +109,16 @@ impl<'a> Btf<'a> {
             let start = word(bytes, 1) as usize + word(bytes, field) as usize;
             bytes.get(start..start + word(bytes, field + 1) as usize).context("it is cut short")
         };
-        let mut btf = Self { types: section(2)?, strings: section(4)?, starts: Vec::new() };
+        let mut btf = Self {
+            types: section(2)?,
+            strings: section(4)?,
+            starts: Vec::new(),
+            structs: Vec::new(),
+        };
         let mut start = 0;
         while (start as usize) < btf.types.len() / 4 {
             btf.starts.push(start);
+            btf.structs.extend((btf.kind(start) == STRUCT).then_some(start));
             start += 3 + match btf.kind(start) {
                 1 | 14 | 17 => 1,
                 3 => 3,
@@ -175,13 +183,13 @@ impl<'a> Btf<'a> {
     /// Of a path like `task_struct.thread.fsbase`.
     fn bit_offset(&self, path: &str) -> Result<u32> {
         let (name, members) = path.split_once('.').context("a path needs a member")?;
-        let is_it = |start: &&u32| self.kind(**start) == STRUCT && self.is_named(**start, name);
+        let is_it = |start: &&u32| self.is_named(**start, name);
         let follow = |start: &u32| {
             members.split('.').try_fold((0, *start), |(offset, start), member| {
                 self.member(start, member).map(|(within, inner)| (offset + within, inner))
             })
         };
-        let found = self.starts.iter().filter(is_it).find_map(follow);
+        let found = self.structs.iter().filter(is_it).find_map(follow);
         Ok(found.with_context(|| format!("this kernel is not supported: it has no {path}"))?.0)
     }
 }

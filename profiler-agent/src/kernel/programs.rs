@@ -16,7 +16,7 @@ use profiler_common::settings::{CallSettings, MAX_CGROUPS, Settings, WaitSetting
 use super::bpf::Link;
 use super::cgroup::Cgroup;
 use super::loader::{Loader, Role};
-use super::{Map, ProcessMap, Sums, TablePages, Targets, btf};
+use super::{Map, ProcessMap, Sums, TablePages, Targets, btf, sandbox};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BPF_OBJECT"));
 
@@ -145,7 +145,8 @@ fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
     let sized = |used: bool, entries: u32| if used { entries } else { 1 };
     // The verifier then drops the log calls that are above this level.
     let log_level = log::max_level() as u8;
-    EbpfLoader::new()
+    // Making a loader parses all of the kernel's types if it can, which takes 25 MiB and is of no use here.
+    sandbox::without_files(EbpfLoader::new)?
         .btf(None)
         .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
         .override_global(aya_log::LEVEL, &log_level, true)

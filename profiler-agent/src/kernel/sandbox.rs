@@ -94,6 +94,19 @@ pub fn enter() -> Result<()> {
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
+/// Runs `make` on a thread that can open no file. It saves work, and guards nothing.
+pub(super) fn without_files<T: Send>(make: impl FnOnce() -> T + Send) -> Result<T> {
+    let (rules, refuse) =
+        ([(libc::SYS_openat, Vec::new())], SeccompAction::Errno(libc::ENOENT as u32));
+    let filter =
+        SeccompFilter::new(rules.into(), SeccompAction::Allow, refuse, TargetArch::x86_64)?;
+    let program = BpfProgram::try_from(filter)?;
+    let made = std::thread::scope(|threads| {
+        threads.spawn(|| seccompiler::apply_filter(&program).map(|()| make())).join()
+    });
+    Ok(made.map_err(|_| anyhow::anyhow!("a thread panicked"))??)
+}
+
 extern "C" fn on_refused_call(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes the interrupted thread's context.
     let registers = unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs };

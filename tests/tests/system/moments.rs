@@ -41,7 +41,7 @@ fn the_heat_map_shows_the_band_and_one_burst_is_mostly_its_function() {
     );
 
     let second =
-        &dark.chunk_by(|a, b| a[..8] == b[..8]).max_by_key(|cells| cells.len()).unwrap()[0][..8];
+        &dark.chunk_by(|a, b| a[..8] == b[..8]).find(|cells| cells.len() >= 4).unwrap()[0][..8];
     let burst = folded(&scratch, &format!("-i bursts.profcap --at {second}.450 --window 100ms"));
     assert!(burst.total() > 50 && burst.share("main;burst") > 0.9, "{burst}");
     assert_eq!(
