@@ -24,18 +24,21 @@ lint:
 	@scripts/setup.sh test
 	scripts/lint.sh
 
-# Tests that measure time, or boot a guest, run one at a time. These others mostly wait, and run together.
-TOGETHER := clients:: daemon:: debug_files:: history:: perf_text:: push:: remote::
+# Tests that measure time run one at a time. These others mostly wait, and a guest mostly uses one core.
+WAITING := clients:: daemon:: debug_files:: history:: perf_text:: push:: remote::
+GUESTS := guests:: hosts:: kernel_functions:: package::
 CARGO_TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='$(subst ",,$(AS_ROOT))' \
 	cargo test --release --locked --no-fail-fast --
 
+# Runs two commands at once, and fails if either does.
+BESIDE = $1 & first=$$!; $2; second=$$?; wait $$first && exit $$second
+
 # Choose some with, for example, `make test ONLY=stacks::`.
 test: setup
-	@# The tools download while cargo compiles.
-	scripts/setup.sh test & tools=$$!; cargo build --release --locked --all-targets; built=$$?; wait $$tools && exit $$built
-	scripts/lint.sh
-	$(if $(ONLY),,$(CARGO_TEST) --test-threads=3 $(TOGETHER))
-	$(CARGO_TEST) --test-threads=1 $(or $(ONLY),$(addprefix --skip ,$(TOGETHER)))
+	$(call BESIDE,scripts/setup.sh test,cargo build --release --locked --all-targets)
+	$(if $(ONLY),,$(call BESIDE,nice -n 19 scripts/lint.sh,$(CARGO_TEST) --test-threads=3 $(WAITING)))
+	$(if $(ONLY),,$(CARGO_TEST) --test-threads=2 $(GUESTS))
+	$(CARGO_TEST) --test-threads=1 $(or $(ONLY),$(addprefix --skip ,$(WAITING) $(GUESTS)))
 
 bench: build
 	@scripts/setup.sh bench

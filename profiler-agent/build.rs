@@ -27,7 +27,8 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
          cargo install bpf-linker --version 0.13.0 --locked --no-default-features --features llvm-22\n  \
          rustup component add rust-src"
     })?;
-    let directory = PathBuf::from(env::var("OUT_DIR")?).join("bpf");
+    // Beside this script's own directory, because clippy runs a second copy that has another.
+    let directory = PathBuf::from(env::var("OUT_DIR")?).join("../../bpf");
     let status = Command::new(env::var("CARGO")?)
         .args(["build", "--release", "--package=profiler-ebpf", "-Zbuild-std=core"])
         .args(["--target", TARGET, "--target-dir"])

@@ -4,12 +4,12 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 cargo fmt --all --check
+shellcheck .ci/run scripts/*.sh deploy/debian/{postinst,prerm}
+
 # In the profile of the build, so that build scripts and macros are compiled once.
 cargo clippy --release --locked --all-targets -- -D warnings
 RUSTC_BOOTSTRAP=1 RUSTFLAGS='--cfg=bpf_target_arch="x86_64"' \
     cargo clippy --locked --package profiler-ebpf --target bpfel-unknown-none -Zbuild-std=core -- -D warnings
-
-shellcheck .ci/run scripts/*.sh deploy/debian/{postinst,prerm}
 
 diff tests/collector/main.go <(gofmt tests/collector/main.go)
 # An older Go cannot load its modules.

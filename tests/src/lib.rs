@@ -102,10 +102,18 @@ impl Steal {
     /// At 999 Hz: within 5% of the CPU time, to which what was stolen may have added.
     #[track_caller]
     pub fn assert_samples_match(&self, samples: u64, cpu_seconds: f64) {
+        self.assert_samples_within(0.05, samples, cpu_seconds);
+    }
+
+    #[track_caller]
+    pub fn assert_samples_within(&self, share: f64, samples: u64, cpu_seconds: f64) {
         let (sampled, stolen) = (samples as f64 / 999.0, Self::from_now().0 - self.0);
         let figures =
             format!("{sampled:.3} s sampled, {cpu_seconds:.3} s of CPU time, {stolen:.2} s stolen");
         println!("{figures}");
-        assert!((0.95 * cpu_seconds..=1.05 * cpu_seconds + stolen).contains(&sampled), "{figures}");
+        assert!(
+            ((1.0 - share) * cpu_seconds..=(1.0 + share) * cpu_seconds + stolen).contains(&sampled),
+            "{figures}"
+        );
     }
 }
