@@ -52,6 +52,17 @@ impl Handle {
         Identity { device: metadata.dev(), inode: metadata.ino(), size: metadata.len(), times }
     }
 
+    /// An inode that is held cannot be reused, so where the kernel's numbers are those of `stat`
+    /// they prove that it is this file.
+    pub fn is_still(&self, described: &Described) -> bool {
+        let changed =
+            |metadata: &Metadata| (metadata.ctime(), metadata.ctime_nsec(), metadata.len());
+        self.file.metadata().is_ok_and(|now| {
+            (now.dev(), now.ino()) == (described.device, described.inode)
+                && changed(&now) == changed(&self.metadata)
+        })
+    }
+
     pub fn proc_path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }

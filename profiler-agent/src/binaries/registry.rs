@@ -77,6 +77,9 @@ struct State {
     last_id: u32,
     known: LruCache<Key, (BinaryId, Weak<Binary>)>,
     open: LruCache<BinaryId, Open>,
+    /// Spares the search through `/proc` for a file that is open.
+    lately_mapped: LruCache<Described, Weak<Handle>>,
+    misses: u64,
 }
 
 pub struct Binaries {
@@ -88,8 +91,13 @@ impl Default for Binaries {
     fn default() -> Self {
         let copy = memory::vdso_copy().ok().and_then(Handle::of);
         let source = copy.map_or(Source::Unreachable, |handle| Source::Fixed(handle.into()));
-        let state =
-            State { last_id: 1, known: LruCache::unbounded(), open: LruCache::new(MAX_OPEN) };
+        let state = State {
+            last_id: 1,
+            known: LruCache::unbounded(),
+            open: LruCache::new(MAX_OPEN),
+            lately_mapped: LruCache::new(MAX_OPEN),
+            misses: 0,
+        };
         Self {
             state: state.into(),
             vdso: Binary { id: BinaryId(1), path: "[vdso]".into(), source }.into(),
@@ -103,7 +111,10 @@ impl Binaries {
     }
 
     pub fn mapped(&self, origin: Origin, described: Described) -> Arc<Binary> {
-        let handle = reach::mapped_file(&origin, &described);
+        let held = lock(&self.state).lately_mapped.get(&described).and_then(Weak::upgrade);
+        let handle = held
+            .filter(|handle| handle.is_still(&described))
+            .or_else(|| reach::mapped_file(&origin, &described).map(Arc::new));
         let tid = origin.tid;
         let key = match &handle {
             Some(handle) => Key::Opened(
@@ -112,7 +123,7 @@ impl Binaries {
             ),
             None => Key::Unreachable(described.clone()),
         };
-        let State { last_id, known, open } = &mut *lock(&self.state);
+        let State { last_id, known, open, lately_mapped, misses } = &mut *lock(&self.state);
         let (id, shared) = known.get_or_insert_mut(key.clone(), || {
             *last_id += 1;
             (BinaryId(*last_id), Weak::new())
@@ -121,7 +132,7 @@ impl Binaries {
             let path = reach::former_path(described.path.as_os_str().as_encoded_bytes()).into();
             let source = match key {
                 Key::Opened(identity, _) => {
-                    Source::Mapped { described, identity, origin: origin.into() }
+                    Source::Mapped { described: described.clone(), identity, origin: origin.into() }
                 }
                 Key::Unreachable(_) => Source::Unreachable,
             };
@@ -131,11 +142,18 @@ impl Binaries {
         if known.len() > MAX_KNOWN.get() {
             known.pop_lru();
         }
+        *misses += u64::from(!open.contains(&binary.id));
         if let Some(handle) = handle {
-            open.get_or_insert_mut(binary.id, || Open::new(handle.into(), tid)).used =
-                Instant::now();
+            let open = open.get_or_insert_mut(binary.id, || Open::new(handle, tid));
+            open.used = Instant::now();
+            lately_mapped.put(described, Arc::downgrade(&open.handle));
         }
         binary
+    }
+
+    /// How often a file was mapped that was not open already.
+    pub fn misses(&self) -> u64 {
+        lock(&self.state).misses
     }
 
     /// `path` is as it was recorded. Without a `file` its frames have no names.

@@ -43,6 +43,12 @@ impl Record<'_> {
         self.at(offset).map(Fields::text)
     }
 
+    /// `None` for a sample, whose layout says where its time is.
+    pub fn time(&self) -> Option<Monotonic> {
+        let bytes = self.body.last_chunk().filter(|_| self.kind != abi::PERF_RECORD_SAMPLE)?;
+        Some(Monotonic(u64::from_ne_bytes(*bytes)))
+    }
+
     /// Only an event that has no BPF program writes samples to its ring.
     pub fn sample(&self, layout: &Layout) -> Option<(Monotonic, Sample)> {
         let [time, _] =
@@ -57,7 +63,7 @@ impl Record<'_> {
         binaries: &Binaries,
         in_scope: &mut dyn FnMut(u32, Option<u32>) -> bool,
     ) -> Option<Event> {
-        let time = Monotonic(u64::from_ne_bytes(*self.body.last_chunk()?));
+        let time = self.time()?;
         let pid = self.u32(0)?;
         let what = match self.kind {
             abi::PERF_RECORD_MMAP2 if in_scope(pid, None) => {

@@ -58,9 +58,12 @@ pub struct Drain {
     binaries: Arc<Binaries>,
     waits: Option<Waits>,
     epoll: Epoll,
+    /// The same, without the records of processes.
+    dozing: Epoll,
     cpus: Cpus,
     decoder: records::Decoder,
     merger: Merger,
+    /// What perf's rings held when they were last read.
     buffer: Vec<u8>,
     /// Everything before this has been passed on.
     watermark: Monotonic,
@@ -87,6 +90,7 @@ impl Drain {
             scope,
             binaries,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            dozing: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             decoder: records::Decoder::new(options.period_ns()),
             merger: Merger::default(),
             buffer: Vec::new(),
@@ -96,6 +100,7 @@ impl Drain {
             counters: Default::default(),
         };
         watch(&drain.epoll, &drain.programs.records, READABLE)?;
+        watch(&drain.dozing, &drain.programs.records, READABLE)?;
         if options.has_user_frames() {
             drain.cpus.follow(|event| watch(&drain.epoll, event, READABLE))?;
         }
@@ -105,11 +110,16 @@ impl Drain {
 
     pub fn run(mut self, stop: &EventFd, out: &Sender<Batch>, statistics: &Shared) -> Result<()> {
         watch(&self.epoll, stop, STOP)?;
+        watch(&self.dozing, stop, STOP)?;
         let (mut passed_on, mut kept_up) = (Monotonic::now(), Monotonic::now());
         loop {
-            if self
-                .wait(self.pace.tick(passed_on).saturating_sub(Monotonic::now().since(passed_on)))?
-            {
+            let now = Monotonic::now();
+            let tick = self.pace.tick(passed_on).saturating_sub(now.since(passed_on));
+            let is_over = match self.pace.doze(now).filter(|_| !self.buffer.is_empty()) {
+                Some(doze) => wait(&self.dozing, doze.min(tick))?,
+                None => wait(&self.epoll, tick)?,
+            };
+            if is_over {
                 break;
             }
             let now = Monotonic::now();
@@ -143,22 +153,15 @@ impl Drain {
         self.pass_on(Monotonic::now(), out, statistics)
     }
 
-    /// Returns whether to stop.
-    fn wait(&self, at_most: Duration) -> Result<bool> {
-        let mut ready = [EpollEvent::empty(); 64];
-        let count =
-            match self.epoll.wait(&mut ready, EpollTimeout::from(at_most.as_millis() as u16 + 1)) {
-                Err(Errno::EINTR) => 0,
-                count => count?,
-            };
-        Ok(ready[..count].iter().any(|event| event.data() == STOP))
-    }
-
     fn read_rings(&mut self) {
         self.buffer.clear();
         self.cpus.events.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
         let layout = Layout { sample_type: perf::BRANCH_SAMPLE_FIELDS.into(), ..Layout::default() };
-        for record in sideband::split(&self.buffer) {
+        // A child is in scope by its fork, which may be in another CPU's ring.
+        let mut records = Vec::from_iter(sideband::split(&self.buffer));
+        records.sort_by_key(sideband::Record::time);
+        let misses = self.binaries.misses();
+        for record in records {
             if let Some((time, sample)) =
                 record.sample(&layout).filter(|(_, sample)| self.scope.admits(sample.pid, None))
             {
@@ -179,11 +182,15 @@ impl Drain {
             // and the kernel's own walks are not.
             if let What::Map { pid, region } = &event.what
                 && region.binary.is_some()
+                && withdraw_mappings(&self.programs.processes, *pid)
             {
-                withdraw_mappings(&self.programs.processes, *pid);
+                self.pace.surprise(event.time);
             }
             self.pace.notice(&event);
             self.merger.push(event);
+        }
+        if self.binaries.misses() != misses {
+            self.pace.surprise(Monotonic::now());
         }
         while self.merger.count() < MAX_WAITING
             && let Some(record) = self.programs.records.next()
@@ -254,13 +261,21 @@ fn watch(epoll: &Epoll, fd: impl AsFd, meaning: u64) -> Result<()> {
     Ok(epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, meaning))?)
 }
 
-/// The entry itself stays, since what it says about an interpreter still holds.
-fn withdraw_mappings(processes: &ProcessMap, pid: u32) {
-    if let Some(entry) = processes.get(&pid).filter(|entry| entry.version != 0)
-        && processes
-            .replace(&pid, &KernelProcess { version: 0, mapping_count: 0, ..entry })
-            .is_err()
-    {
+/// Returns whether to stop.
+fn wait(epoll: &Epoll, at_most: Duration) -> Result<bool> {
+    let mut ready = [EpollEvent::empty(); 64];
+    let count = match epoll.wait(&mut ready, EpollTimeout::from(at_most.as_millis() as u16 + 1)) {
+        Err(Errno::EINTR) => 0,
+        count => count?,
+    };
+    Ok(ready[..count].iter().any(|event| event.data() == STOP))
+}
+
+/// Returns whether there were any. The entry itself stays, since what it says about an interpreter still holds.
+fn withdraw_mappings(processes: &ProcessMap, pid: u32) -> bool {
+    let Some(entry) = processes.get(&pid).filter(|entry| entry.version != 0) else { return false };
+    if processes.replace(&pid, &KernelProcess { version: 0, mapping_count: 0, ..entry }).is_err() {
         processes.remove(&pid);
     }
+    true
 }

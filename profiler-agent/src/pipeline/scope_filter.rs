@@ -72,12 +72,15 @@ impl ScopeFilter {
         if pid == 0 || self.everything {
             return pid != 0;
         }
+        if self.members.contains(&parent.unwrap_or(pid)) {
+            self.members.insert(pid);
+            return true;
+        }
         let is_target = |pid| self.targets.get(&pid).is_some();
         if parent.map_or_else(|| is_target(pid), |parent| self.children && is_target(parent)) {
             return true;
         }
-        let is_member = !self.cgroups.is_empty()
-            && (self.members.contains(&parent.unwrap_or(pid)) || self.is_inside(pid));
+        let is_member = !self.cgroups.is_empty() && self.is_inside(pid);
         if is_member {
             self.members.insert(pid);
         } else {

@@ -32,6 +32,25 @@ fn processes_of_50_ms_have_whole_and_named_stacks_even_from_copies_that_are_dele
 }
 
 #[test]
+fn the_agent_names_a_program_that_is_run_over_and_over_and_then_one_written_over_it() {
+    let scratch = Scratch::default();
+    scratch
+        .build("gcc -DSPINNER=spin_old -o app", "life.c")
+        .build("gcc -DSPINNER=spin_new -o new", "life.c");
+    let runs = "for round in $(seq 100); do ./app 0.02; done";
+    let script = format!("read line; {runs}; cat new >app; {runs}; rm app; echo >done; read line");
+    let mut shell = scratch.run("sh -ec").arg(script).stdout(std::process::Stdio::null()).start();
+    let agent =
+        Agent::start(&scratch, "frequency: 999", &format!("--pid {} --children", shell.pid()));
+    system_tests::held::release(&mut shell);
+    wait_for("the runs", || scratch.path("done").exists().then_some(()));
+    let profile = agent.folded("");
+    assert!(profile.count("spin_old") > 1500 && profile.count("spin_new") > 1500, "{profile}");
+    assert!(profile.whole_share() >= 0.99, "{}", profile.with("[incomplete]"));
+    agent.stop();
+}
+
+#[test]
 fn a_parallel_c_build_is_sampled_in_full_with_whole_stacks() {
     let scratch = Scratch::default();
     let rule = format!("%: {}%.c\n\tgcc -O2 -g -o $@ $< -lm\n", workload("").display());
@@ -146,7 +165,9 @@ fn a_huge_process_is_profiled_and_the_others_do_not_suffer() {
         scratch.write("script.sh", format!("./crowded {case} & ./split 2; kill $!"));
         let steal = Steal::from_now();
         let (profile, finished) = scratch.record("-- sh script.sh");
-        steal.assert_samples_match(
+        // Which of two programs a tick meets on a shared CPU is chance, so the margin is wider.
+        steal.assert_samples_within(
+            0.15,
             profile.count("split;_start;..;main"),
             finished.stdout.trim().parse().unwrap(),
         );

@@ -14,12 +14,13 @@ mod whole;
 
 use cost::Workload;
 
-const BENCHMARKS: [(&str, fn()); 16] = [
+const BENCHMARKS: [(&str, fn()); 17] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
     ("cost-python", || cost::compare(Workload::python())),
-    ("cost-c-build", || cost::compare(Workload::c_build())),
+    ("cost-c-build", || cost::compare(Workload::c_build(0))),
+    ("cost-c-rebuild", || cost::compare(Workload::c_build(1))),
     ("start", start::run),
     ("replay", replay::run),
     ("whole", whole::run),

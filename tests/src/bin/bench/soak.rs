@@ -21,7 +21,7 @@ const RULES: &str = "slow_calls: [{functions: './calls:nap', threshold: 1ms}]";
 const CHURN: &str = "while :; do
     gcc -O1 -o fresh WORKLOADS/split.c; timeout 0.2 ./fresh || :; rm fresh
     timeout 0.3 /usr/bin/python3 WORKLOADS/orders.py || :
-    echo | ./calls stalls 1 >/dev/null
+    echo | timeout 0.3 ./calls stalls 1 >/dev/null || :
     for turn in $(seq 20); do ls /usr/bin >/dev/null; done
     echo >>rounds
 done";

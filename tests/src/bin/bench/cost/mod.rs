@@ -87,14 +87,15 @@ fn measure(workload: &mut Workload, profiler: Option<Profiler>) -> [f64; 6] {
     watch_until(&|| started.elapsed() >= FROZEN);
     let cold = read(workload, 0.0);
     workload.cgroup.freeze(false);
-    watch_until(&|| workload.is_a_job || started.elapsed() >= FROZEN + WARM_UP);
+    let mut work = |workload: &mut Workload, jobs: Option<usize>, until: Duration| {
+        let Some(jobs) = jobs else { return watch_until(&|| started.elapsed() >= until) };
+        let done = workload.progress() + jobs as f64;
+        (0..jobs).for_each(|_| workload.start_job());
+        watch_until(&|| workload.progress() >= done);
+    };
+    work(workload, workload.rehearsals, FROZEN + WARM_UP);
     let first = read(workload, workload.progress());
-    if workload.is_a_job {
-        workload.start_job();
-        watch_until(&|| workload.progress() > first.progress);
-    } else {
-        watch_until(&|| started.elapsed() >= FROZEN + WARM_UP + MEASURED);
-    }
+    work(workload, workload.rehearsals.and(Some(1)), FROZEN + WARM_UP + MEASURED);
     let last = read(workload, workload.progress());
     let speed = (last.progress - first.progress) / (last.seconds - first.seconds);
     workload.cgroup.freeze(true);
@@ -108,7 +109,8 @@ fn measure(workload: &mut Workload, profiler: Option<Profiler>) -> [f64; 6] {
         (all.workload_cpu - cold.workload_cpu, last.workload_cpu - first.workload_cpu);
     let in_bpf = last.in_bpf - first.in_bpf;
     // A job ends with the profiler still at work on its last samples.
-    let outside_bpf = if workload.is_a_job { all } else { last }.outside_bpf - first.outside_bpf;
+    let outside_bpf =
+        if workload.rehearsals.is_some() { all } else { last }.outside_bpf - first.outside_bpf;
     [
         1e6 * in_bpf / (measured_cpu * HZ),
         100.0 * ((in_bpf + outside_bpf) / measured_cpu + ended.later_cpu_seconds / all_cpu),

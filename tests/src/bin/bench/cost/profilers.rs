@@ -82,7 +82,8 @@ impl Profiler {
         running.wait();
         let (recorded, mut later_peak_bytes) = (children_seconds(), 0);
         if self == Self::Perf {
-            let mut script = scratch.run("time -o peak -f %M perf script -i perf.data");
+            // With periods, the folded stacks would count those and not samples.
+            let mut script = scratch.run("time -o peak -f %M perf script -F -period -i perf.data");
             script.stdout(File::create(scratch.path("script")).unwrap()).finish().ok();
             later_peak_bytes = scratch.read("peak").trim().parse::<u64>().unwrap() << 10;
             scratch.write("out.folded", collapse(File::open(scratch.path("script")).unwrap()));

@@ -16,8 +16,8 @@ pub struct Workload {
     pub scratch: Scratch,
     /// A count of the work that it has done, in any unit.
     progress: fn(&Scratch) -> f64,
-    /// It has no steady state, and so is measured from its start.
-    pub is_a_job: bool,
+    /// Set if it is a job with an end: how often it runs before the run that is measured.
+    pub rehearsals: Option<usize>,
 }
 
 fn from_file(scratch: &Scratch) -> f64 {
@@ -32,7 +32,7 @@ impl Workload {
         std::thread::sleep(Duration::from_secs(2));
         let cgroup = Cgroup::default();
         processes.iter().for_each(|process| cgroup.adopt(&process.pid()));
-        Self { cgroup, processes, scratch, progress, is_a_job: false }
+        Self { cgroup, processes, scratch, progress, rehearsals: None }
     }
 
     pub fn forty_frames() -> Self {
@@ -69,7 +69,7 @@ impl Workload {
     }
 
     /// Each line on its standard input starts a build of 200 small programs, four at a time.
-    pub fn c_build() -> Self {
+    pub fn c_build(rehearsals: usize) -> Self {
         let scratch = Scratch::default();
         let rule = format!("%: {}%.c\n\tgcc -O2 -g -o $@ $< -lm\n", workload("").display());
         let programs = "stacks calls paths split jit crowded life loader threads chain";
@@ -79,7 +79,7 @@ impl Workload {
             for round in $(seq 20); do make -s -B -j 4; done; echo >>builds; done";
         let shell = scratch.run("sh -c").arg(script).stdout(Stdio::null()).start();
         let builds = |scratch: &Scratch| scratch.read("builds").len() as f64;
-        Self { is_a_job: true, ..Self::new(scratch, vec![shell], builds) }
+        Self { rehearsals: Some(rehearsals), ..Self::new(scratch, vec![shell], builds) }
     }
 
     pub fn progress(&self) -> f64 {
