@@ -18,6 +18,7 @@ install -D -m 644 deploy/profiler.sysusers "$root/usr/lib/sysusers.d/profiler.co
 install -D -m 644 -t "$root/etc/profiler" deploy/agent.yaml
 install -D -m 644 -t "$share/doc/profiler" README.md
 install -D -m 644 -t "$share/doc/profiler/docs" docs/*.*
+install -D -m 644 -t "$share/doc/profiler/docs/commands" docs/commands/*
 install -D -m 644 -t "$share/doc/profiler/proto/profiler/v1" proto/profiler/v1/*.proto
 
 mkdir -p "$share"/{man/man1,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}
