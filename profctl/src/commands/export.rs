@@ -60,7 +60,7 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
             .filter(|_| matches!(input, Input::Agent(_)))
             .map(|range| (Some(range.start), Some(range.end)));
         let (since, until) = found.unwrap_or((selection.since, selection.until));
-        input.read(
+        let copied = input.read(
             &Selection { kind, since, until, ..selection.clone() },
             Detail::Times,
             &mut |mut block| {
@@ -79,7 +79,11 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
                     sink(block)
                 }
             },
-        )?;
+        );
+        // A reload may have switched this kind off since the start.
+        if copied.is_err() && (one_kind || input.kinds()?.contains(&kind)) {
+            return copied;
+        }
     }
     notes::gaps(input, selection, &coverage);
     if count == 0 { Err(input.why_empty(selection, &coverage)) } else { Ok(()) }
