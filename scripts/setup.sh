@@ -78,17 +78,6 @@ from_conda() {
     micromamba create -q -y -p "$tools/$1" -c conda-forge "$2" >/dev/null
 }
 
-grpc_client() {
-    [[ ! -x $tools/bin/grpcurl ]] || return 0
-    from_conda grpcurl grpcurl
-    if [[ -d $tools/grpcurl ]]; then
-        install -D "$tools/grpcurl/bin/grpcurl" "$tools/bin/grpcurl"
-    else
-        say "building grpcurl"
-        GOBIN=$tools/bin go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
-    fi
-}
-
 # Debian's Go is too old for it. Without a newer one its test says that it is skipped.
 collector() {
     [[ ! -x $tools/bin/otelcol ]] || return 0
@@ -119,7 +108,11 @@ test_tools() {
         say "installing eslint, TypeScript and Playwright"
         npm install --silent --no-audit --no-fund --prefix "$tools" eslint@8 typescript@5 playwright-core@1
     fi
-    grpc_client
+    if [[ ! -x $tools/bin/grpcurl ]]; then
+        say "building grpcurl"
+        # A version that Debian's Go can build. The flags are the Collector's, so the two share compiled packages.
+        CGO_ENABLED=0 GOBIN=$tools/bin go install -gcflags='all=-N -l' github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
+    fi
     collector
     guest_kernel 6.1
     guest_kernel 6.12
