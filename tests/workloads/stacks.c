@@ -56,14 +56,18 @@ FRAME void ends_in_call(void) { never_returns(); }
 
 FRAME void follows(void) { STAY(); }
 
-static volatile sig_atomic_t handled;
+static volatile sig_atomic_t waiting, handled;
 
 FRAME void handler(int signal) {
+    /* On a slow machine the first signals come before `interrupted` is reached. */
+    if (!waiting) return;
+    waiting = 0;
     spin();
     handled = signal;
 }
 
 FRAME void interrupted(void) {
+    waiting = 1;
     while (!handled) {
     }
 }
@@ -73,8 +77,9 @@ FRAME void take_signal(int flags) {
     struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
     sigaltstack(&stack, NULL);
     sigaction(SIGALRM, &action, NULL);
-    ualarm(1000, 0);
+    ualarm(20000, 20000);
     interrupted();
+    ualarm(0, 0);
     STAY();
 }
 
