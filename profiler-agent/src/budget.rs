@@ -1,6 +1,12 @@
 //! Divides the memory cap among all that grows with the host. Each part keeps within its own share,
 //! so none can starve another, and nothing has to measure the process.
 
+use std::time::Duration;
+
+/// Caches drop what they have not used for this long, so that memory follows what runs now and
+/// does not creep up to the cap.
+pub const KEEP_UNUSED: Duration = Duration::from_mins(3);
+
 const MIB: u64 = 1 << 20;
 /// The program, the kernel's symbols, the rings, the batches in hand and the open history file.
 const FIXED: u64 = 64 * MIB;

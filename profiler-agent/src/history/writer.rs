@@ -16,6 +16,7 @@ use super::recent::Sealed;
 use super::rollup::{Samples, Unreadable};
 use super::rows::Rows;
 use super::tables::Tables;
+use crate::budget::KEEP_UNUSED;
 use crate::kernel::since_boot;
 
 /// A query may have to read a whole file of samples, and a rollup holds all of a file's calls.
@@ -29,6 +30,8 @@ struct Open {
     database: Database,
     tables: Tables,
     importer: Importer,
+    /// It holds on to all that it has seen, so it is replaced now and then.
+    importer_made: UnixNanos,
     span: Option<Span>,
     /// By kind.
     counts: [usize; 3],
@@ -154,6 +157,10 @@ impl Writer {
             Some(open) => self.open.insert(open),
             None => self.open.insert(self.create(&header.span)?),
         };
+        if header.span.range.start.since(open.importer_made) >= nanos(KEEP_UNUSED) {
+            open.importer = Importer::new(self.history.lock().retention.budget.label_sets());
+            open.importer_made = header.span.range.start;
+        }
         let mut rows = Kind::ALL.map(|kind| Rows::new(kind, &header.coverage));
         for sample in pieces.iter().flat_map(|piece| &piece.samples) {
             rows[sample.kind as usize].push(open.importer.row(sample, &mut open.tables));
@@ -197,6 +204,7 @@ impl Writer {
             database,
             tables: Tables::default(),
             importer: Importer::new(self.history.lock().retention.budget.label_sets()),
+            importer_made: first.range.start,
             span: None,
             counts: [0; 3],
         };

@@ -13,7 +13,7 @@ use super::shape::Shaper;
 use super::statistics::{Statistics, add_loss};
 use super::walk::{Batch, Thread, Walked};
 use crate::binaries::Binaries;
-use crate::budget::Budget;
+use crate::budget::{Budget, KEEP_UNUSED};
 use crate::kernel::Monotonic;
 use crate::processes::labels::Placement;
 use crate::symbols::Frames;
@@ -32,6 +32,7 @@ pub struct Namer {
     /// The wall time at which the monotonic clock read 0.
     epoch: UnixNanos,
     follows_the_clock: bool,
+    forgot_frames: Monotonic,
     collected: Monotonic,
     /// The dictionary's size at that time, and by how much it may grow.
     collected_to: usize,
@@ -57,6 +58,7 @@ impl Namer {
             period_ns,
             epoch: epoch(),
             follows_the_clock: true,
+            forgot_frames: Monotonic(0),
             collected: Monotonic(0),
             collected_to: 0,
             max_garbage: budget.garbage(),
@@ -68,6 +70,10 @@ impl Namer {
     }
 
     fn collect_garbage(&mut self, now: Monotonic) {
+        if now.since(self.forgot_frames) >= KEEP_UNUSED {
+            self.frames.forget_unused();
+            self.forgot_frames = now;
+        }
         if now.since(self.collected) >= COLLECT_GARBAGE
             || self.dictionary.size() > self.collected_to + self.max_garbage
         {

@@ -1,5 +1,6 @@
 //! Turns locations into frames, and resolves each distinct one once.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -14,10 +15,21 @@ use crate::events::KernelCode;
 use crate::processes::Location;
 use crate::runtimes::Named;
 
+struct Cached {
+    frame: Interned<Frame>,
+    was_used: Cell<bool>,
+}
+
+impl From<Interned<Frame>> for Cached {
+    fn from(frame: Interned<Frame>) -> Self {
+        Self { frame, was_used: true.into() }
+    }
+}
+
 pub struct Frames {
     files: Files,
     pub kernel: KernelSymbols,
-    cache: FxHashMap<Location, Interned<Frame>>,
+    cache: FxHashMap<Location, Cached>,
     /// Past this the cache starts again, and hot locations are resolved once more.
     max_cached: usize,
     /// Locations in the cache whose frames hold only for the batch in hand.
@@ -48,13 +60,22 @@ impl Frames {
         self.kernel.begin_batch();
         for (index, named) in (0..).zip(named) {
             self.provisional.push(Location::Named { index });
-            self.cache.insert(Location::Named { index }, named.into_frame(dictionary));
+            self.cache.insert(Location::Named { index }, named.into_frame(dictionary).into());
         }
     }
 
     #[inline]
     pub fn known(&self, location: &Location) -> Option<&Interned<Frame>> {
-        self.cache.get(location)
+        let Cached { frame, was_used } = self.cache.get(location)?;
+        was_used.set(true);
+        Some(frame)
+    }
+
+    /// Drops the frames that no sample has had since the last call. A small cache stays whole,
+    /// because one rare frame can cost the parsing of a whole file again.
+    pub fn forget_unused(&mut self) {
+        let is_small = self.cache.len() <= self.max_cached / 8;
+        self.cache.retain(|_, cached| cached.was_used.take() || is_small);
     }
 
     /// Resolves what is new among `locations`, with one request for each file.
@@ -110,13 +131,13 @@ impl Frames {
                 address,
                 lines: lines.into_iter().map(line).collect(),
             };
-            self.cache.insert(location, dictionary.frame(frame));
+            self.cache.insert(location, dictionary.frame(frame).into());
         }
     }
 
     /// For a location that was among those last given to [`Self::prepare`].
     pub fn frame(&mut self, location: Location, dictionary: &mut Dictionary) -> Interned<Frame> {
-        if let Some(frame) = self.cache.get(&location) {
+        if let Some(frame) = self.known(&location) {
             return frame.clone();
         }
         let unknown = |kind| Frame { kind, module: None, address: 0, lines: [].into() };
@@ -148,7 +169,34 @@ impl Frames {
         };
         let frame = dictionary.frame(frame);
         self.provisional.extend((!is_fixed).then_some(location));
-        self.cache.insert(location, frame.clone());
+        self.cache.insert(location, frame.clone().into());
         frame
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(offset: u64) -> Location {
+        Location::File { binary: BinaryId(2), offset }
+    }
+
+    /// Of eight frames, of which one stays in use.
+    fn left_after_two_rounds(max_cached: usize) -> usize {
+        let mut frames = Frames::new(Arc::default(), max_cached);
+        let frame = Frame { kind: FrameKind::Native, module: None, address: 0, lines: [].into() };
+        let frame = Interned::alone(frame);
+        frames.cache.extend((0..8).map(|offset| (at(offset), frame.clone().into())));
+        for _ in 0..2 {
+            frames.forget_unused();
+            assert!(frames.known(&at(3)).is_some());
+        }
+        frames.cache.len()
+    }
+
+    #[test]
+    fn unused_frames_leave_a_large_cache_and_stay_in_a_small_one() {
+        assert_eq!([32, 64].map(left_after_two_rounds), [1, 8]);
     }
 }

@@ -71,6 +71,19 @@ impl Publisher {
         }
     }
 
+    /// The tables of the mappings that the kernel has.
+    pub(super) fn tables_in_use(&self) -> FxHashSet<u32> {
+        let mappings = self.processes.iter().flat_map(|(_, published)| &published.mappings);
+        mappings.map(|mapping| mapping.table).collect()
+    }
+
+    pub(super) fn keep_tables(&mut self, is_kept: impl Fn(u32) -> bool) {
+        for key in self.pages.extract_if(|key| !is_kept(key.table)) {
+            self.page_map.remove(&key);
+        }
+        self.page_order.retain(|key| self.pages.contains(key));
+    }
+
     /// All of its pages, unless they would push out too many others.
     pub(super) fn table(&mut self, id: u32, table: &Table) {
         if table.page_count() <= self.max_pages / 4 {

@@ -1,6 +1,7 @@
 //! Checks the kernel's walk against the mappings, and finishes it from the stack copy.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use profiler_common::process::{KernelMapping, NO_TABLE};
 use profiler_common::python::Interpreter;
@@ -14,7 +15,7 @@ use super::Publisher;
 use super::compile::Compiled;
 use super::tables::Tables;
 use crate::binaries::{Binaries, Binary, BinaryId, Origin};
-use crate::budget::Budget;
+use crate::budget::{Budget, KEEP_UNUSED};
 use crate::events::{Sample, StackCopy, UserStack};
 use crate::kernel::Monotonic;
 use crate::processes::{Location, Mapping, Process};
@@ -23,6 +24,7 @@ use crate::runtimes::Runtimes;
 pub struct Unwinder {
     binaries: Arc<Binaries>,
     tables: Tables,
+    forgot_unused: Instant,
     /// `None` leaves every walk to the agent.
     pub publisher: Option<Publisher>,
     pub runtimes: Runtimes,
@@ -38,6 +40,7 @@ impl Unwinder {
     pub fn new(binaries: Arc<Binaries>, publisher: Option<Publisher>, budget: Budget) -> Self {
         Self {
             tables: Tables::new(Arc::clone(&binaries), budget.unwind_table_bytes()),
+            forgot_unused: Instant::now(),
             binaries,
             publisher,
             referred_to: FxHashMap::default(),
@@ -50,8 +53,23 @@ impl Unwinder {
 
     pub fn end_batch(&mut self) -> FxHashMap<BinaryId, Arc<Binary>> {
         self.tables.trim();
+        if self.forgot_unused.elapsed() >= KEEP_UNUSED {
+            self.forget_unused();
+        }
         self.runtimes.python.end_batch();
         std::mem::take(&mut self.referred_to)
+    }
+
+    fn forget_unused(&mut self) {
+        let in_kernel = self.publisher.as_ref().map(Publisher::tables_in_use).unwrap_or_default();
+        self.tables.forget_unused(&in_kernel);
+        if let Some(publisher) = &mut self.publisher {
+            publisher.keep_tables(|id| {
+                in_kernel.contains(&id) || self.tables.known(BinaryId(id)).is_some()
+            });
+        }
+        self.runtimes.python.forget_unused();
+        self.forgot_unused = Instant::now();
     }
 
     /// Appends the user frames to `into`, leaf first.

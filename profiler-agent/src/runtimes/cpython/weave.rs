@@ -27,7 +27,8 @@ type Key = (u32, u64, u64, u32);
 pub struct Python {
     /// The files that are interpreters. Few ever are.
     builds: LruCache<BinaryId, Arc<Build>, FxBuildHasher>,
-    codes: LruCache<Key, Code>,
+    /// Each with whether it was used lately.
+    codes: LruCache<Key, (Code, bool)>,
     bytes: usize,
     max_bytes: usize,
     reads: FxHashMap<u32, u32>,
@@ -54,6 +55,18 @@ impl Python {
 
     pub fn end_batch(&mut self) {
         self.reads.clear();
+    }
+
+    /// Drops the code objects that no sample has had since the last call.
+    pub fn forget_unused(&mut self) {
+        while self.codes.peek_lru().is_some_and(|(_, (_, was_used))| !was_used) {
+            self.drop_oldest();
+        }
+        self.codes.iter_mut().for_each(|(_, (_, was_used))| *was_used = false);
+    }
+
+    fn drop_oldest(&mut self) {
+        self.bytes -= self.codes.pop_lru().map_or(0, |(_, (code, _))| ENTRY_BYTES + code.bytes());
     }
 
     /// `frames` are the native ones, leaf first, and `is_whole` says whether they reach the root.
@@ -122,7 +135,10 @@ impl Python {
         Named {
             kind: FrameKind::Interpreted,
             runtime: "[python]",
-            line: self.codes.get(&key).map(|code| code.line(frame)),
+            line: self.codes.get_mut(&key).map(|(code, was_used)| {
+                *was_used = true;
+                code.line(frame)
+            }),
             address: 0,
         }
     }
@@ -142,11 +158,9 @@ impl Python {
         // A large object counts as many reads.
         *reads += code.bytes() as u32 / 4096;
         self.bytes += ENTRY_BYTES + code.bytes();
-        self.codes.put(key, code);
-        while self.bytes > self.max_bytes
-            && let Some((_, oldest)) = self.codes.pop_lru()
-        {
-            self.bytes -= ENTRY_BYTES + oldest.bytes();
+        self.codes.put(key, (code, true));
+        while self.bytes > self.max_bytes {
+            self.drop_oldest();
         }
     }
 }
