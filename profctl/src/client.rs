@@ -129,7 +129,7 @@ fn socket(address: &str) -> Result<Endpoint> {
 fn failed(status: tonic::Status) -> anyhow::Error {
     match status.code() {
         tonic::Code::InvalidArgument => Usage(status.message().into()).into(),
-        tonic::Code::Aborted | tonic::Code::ResourceExhausted | tonic::Code::FailedPrecondition => {
+        tonic::Code::Aborted | tonic::Code::ResourceExhausted => {
             anyhow!("{}", status.message())
         }
         tonic::Code::Unauthenticated => {

@@ -39,7 +39,7 @@ impl Input {
         if let Self::File(file) = self { file.start() } else { None }
     }
 
-    /// Those that can be asked for.
+    /// Those that a file has, or that the agent records now.
     pub fn kinds(&self) -> Result<Vec<Kind>> {
         let status = match self {
             Self::Agent(agent) => agent.status()?,
@@ -52,6 +52,19 @@ impl Input {
             .filter(|(_, is_recorded)| *is_recorded)
             .map(|(kind, _)| kind)
             .collect())
+    }
+
+    /// Call this only when the kind has no samples. One that is off now may well have been on.
+    pub fn require_recorded(&self, kind: Kind) -> Result<()> {
+        match kind {
+            _ if matches!(self, Self::File(_)) || self.kinds()?.contains(&kind) => Ok(()),
+            Kind::Call => bail!(
+                "this agent has no rules for slow calls; add slow_calls to its config, or use `profctl funcslower`"
+            ),
+            _ => bail!(
+                "this agent records no waits; set off_cpu.enabled in its config, and see its log"
+            ),
+        }
     }
 
     /// An empty result is an error that gives the likeliest cause.
@@ -68,7 +81,9 @@ impl Input {
             _ if coverage.range.is_some() && selection.looks_at_stacks() => {
                 Ok("no stack that was chosen passes --focus and --ignore; loosen them".into())
             }
-            Self::Agent(agent) => require_live_pids(agent, selection)
+            Self::Agent(agent) => self
+                .require_recorded(selection.kind)
+                .and_then(|()| require_live_pids(agent, selection))
                 .and_then(|()| why_agent_is_empty(agent, selection, coverage)),
             Self::File(file) => Ok(match file.start().filter(|_| coverage.range.is_none()) {
                 Some(start) => format!(

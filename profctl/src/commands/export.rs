@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use profiler_model::formats::{Format, TimedFormat};
 use profiler_model::views::top::{Grouping, Order, rows};
-use profiler_model::{Coverage, Detail, Selection, Sink, Source};
+use profiler_model::{Coverage, Detail, Kind, Selection, Sink, Source};
 
 use crate::input::Input;
 use crate::notes;
@@ -50,7 +50,11 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
 
 /// A capture holds every kind of sample, unless one was asked for.
 fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Result<()> {
-    let kinds = if one_kind { vec![selection.kind] } else { input.kinds()? };
+    let kinds = match input {
+        _ if one_kind => vec![selection.kind],
+        Input::Agent(_) => Kind::ALL.into(),
+        Input::File(file) => file.kinds(),
+    };
     let (mut coverage, mut count) = (Coverage::default(), 0);
     for (pass, kind) in kinds.into_iter().enumerate() {
         // Each pass gets the range that the first one found, although time has moved on.
@@ -60,7 +64,7 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
             .filter(|_| matches!(input, Input::Agent(_)))
             .map(|range| (Some(range.start), Some(range.end)));
         let (since, until) = found.unwrap_or((selection.since, selection.until));
-        let copied = input.read(
+        input.read(
             &Selection { kind, since, until, ..selection.clone() },
             Detail::Times,
             &mut |mut block| {
@@ -79,11 +83,7 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
                     sink(block)
                 }
             },
-        );
-        // A reload may have switched this kind off since the start.
-        if copied.is_err() && (one_kind || input.kinds()?.contains(&kind)) {
-            return copied;
-        }
+        )?;
     }
     notes::gaps(input, selection, &coverage);
     if count == 0 { Err(input.why_empty(selection, &coverage)) } else { Ok(()) }

@@ -47,6 +47,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     out.flush()?;
     notes::gaps(&input, &selection, &coverage);
     if count == 0 {
+        input.require_recorded(Kind::Call)?;
         eprintln!(
             "No slow calls in the {} that were covered; widen --since, or see the rules in `profctl status`.",
             format_duration(coverage.covered_ns)

@@ -18,14 +18,14 @@ use super::{Service, targets};
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
-impl Service {
-    fn selection(&self, message: Option<v1::Selection>) -> Result<Selection, Status> {
-        let selection = Selection::try_from(message.unwrap_or_default())
-            .and_then(|selection| selection.ending_by(UnixNanos::now()));
-        let selection =
-            selection.map_err(|error| Status::invalid_argument(format!("{error:#}")))?;
-        self.check(&selection).map(|()| selection)
-    }
+/// Refuses a bad one before any work is done.
+fn selection(message: Option<v1::Selection>) -> Result<Selection, Status> {
+    let checked = || {
+        let selection = Selection::try_from(message.unwrap_or_default())?;
+        selection.compile()?;
+        selection.ending_by(UnixNanos::now())
+    };
+    checked().map_err(|error| Status::invalid_argument(format!("{error:#}")))
 }
 
 #[tonic::async_trait]
@@ -38,7 +38,7 @@ impl Profiler for Service {
         &self,
         request: Request<v1::GetProfileRequest>,
     ) -> Result<Response<Self::GetProfileStream>, Status> {
-        let selection = self.selection(request.into_inner().selection)?;
+        let selection = selection(request.into_inner().selection)?;
         let stream = self.stream(move |history, send| {
             let mut file = Vec::new();
             pprof::write(
@@ -56,7 +56,7 @@ impl Profiler for Service {
         request: Request<v1::StreamSamplesRequest>,
     ) -> Result<Response<Self::StreamSamplesStream>, Status> {
         let (detail, selection) =
-            (wire::detail(request.get_ref()), self.selection(request.into_inner().selection)?);
+            (wire::detail(request.get_ref()), selection(request.into_inner().selection)?);
         let stream = self.stream(move |history, send| {
             let mut encoder = wire::Encoder::default();
             history.read(&selection, detail, &mut |block| encoder.encode(&block, send))
@@ -68,7 +68,7 @@ impl Profiler for Service {
         &self,
         request: Request<v1::ListTargetsRequest>,
     ) -> Result<Response<v1::ListTargetsResponse>, Status> {
-        let selection = self.selection(request.into_inner().selection)?;
+        let selection = selection(request.into_inner().selection)?;
         let targets = self.once(move |history| {
             Ok(targets::busiest_first(&bounded_totals(|sink| {
                 history.read(&selection, Detail::Labels, sink)
@@ -82,7 +82,7 @@ impl Profiler for Service {
         request: Request<v1::ListFunctionsRequest>,
     ) -> Result<Response<Self::ListFunctionsStream>, Status> {
         let v1::ListFunctionsRequest { selection, by_total, max_rows } = request.into_inner();
-        let selection = self.selection(selection)?;
+        let selection = self::selection(selection)?;
         let stream = self.stream(move |history, send| {
             let table = if selection.looks_at_stacks() {
                 Table::new(

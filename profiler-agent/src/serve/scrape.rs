@@ -77,6 +77,7 @@ impl Scrape {
             (1..=MAX_SECONDS).contains(&seconds),
             "seconds is {seconds}; choose 1 to {MAX_SECONDS}, or ask for the past with since="
         );
+        selection.compile()?;
         let is_past = selection.since.or(selection.until).is_some();
         if let Some(name) = &cursor {
             ensure!(
@@ -97,7 +98,15 @@ impl Scrape {
     }
 
     pub async fn run(mut self, service: &Service) -> Result<Vec<u8>, Status> {
-        service.check(&self.selection)?;
+        // The past may have waits whatever the config says now.
+        if self.selection.kind == Kind::OffCpu
+            && self.selection.since.is_none()
+            && service.running().options.waits.is_none()
+        {
+            return Err(Status::failed_precondition(
+                "this agent records no waits; set off_cpu.enabled in its config, and see its log",
+            ));
+        }
         if self.cursor.is_none() && self.selection.since.is_none() {
             let (since, length) = (UnixNanos::now(), Duration::from_secs(self.seconds));
             (self.selection.since, self.selection.until) =

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use profiler_model::time::UnixNanos;
-use profiler_model::{Kind, Selection, Sink, Totals};
+use profiler_model::{Sink, Totals};
 use profiler_proto::v1;
 use tokio_stream::StreamExt;
 use tonic::Status;
@@ -94,22 +94,6 @@ impl Service {
             now.since(statistics.drained_at) < MAX_SILENCE
                 && now.since(statistics.named_until) < MAX_LAG
         })
-    }
-
-    /// Refuses what cannot be answered, before any work is done.
-    pub(super) fn check(&self, selection: &Selection) -> Result<(), Status> {
-        selection.compile().map_err(|error| Status::invalid_argument(format!("{error:#}")))?;
-        let running = self.running();
-        let problem = match selection.kind {
-            Kind::OffCpu if running.options.waits.is_none() => {
-                "this agent records no waits; set off_cpu.enabled in its config, and see its log"
-            }
-            Kind::Call if running.rules.is_empty() => {
-                "this agent has no rules for slow calls; add slow_calls to its config, or use `profctl funcslower`"
-            }
-            _ => return Ok(()),
-        };
-        Err(Status::failed_precondition(problem))
     }
 
     pub(super) async fn stream<T: Send + 'static>(

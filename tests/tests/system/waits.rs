@@ -136,6 +136,25 @@ fn a_kind_that_is_switched_off_is_an_error_that_says_so() {
 }
 
 #[test]
+fn stored_calls_and_waits_are_served_after_they_are_switched_off() {
+    let scratch = Scratch::with("calls");
+    let mut program = held(&scratch, "./calls stalls 1");
+    release(&mut program);
+    let flags = format!("--pid {}", program.pid());
+    let agent =
+        Agent::start(&scratch, "slow_calls: [{functions: './calls:nap', threshold: 1ms}]", &flags);
+    let shows = |command: &str| scratch.run(command).finish().stdout.contains("nap");
+    let both = |source: &str| {
+        ["slow", "top --kind off-cpu -n 0"].map(|view| shows(&format!("profctl {view} {source}")))
+    };
+    wait_for("a call and a wait", || (both("") == [true; 2]).then_some(()));
+    agent.stop();
+    let _agent = Agent::start(&scratch, "off_cpu: {enabled: false}", &flags);
+    scratch.run("profctl export --since 5m --format capture -o all").finish().ok();
+    assert_eq!(["--since 5m", "-i all"].map(both), [[true; 2]; 2]);
+}
+
+#[test]
 fn a_standing_rule_records_slow_calls_with_stacks_under_its_rate_limit() {
     let scratch = Scratch::with("calls");
     let mut program = held(&scratch, "./calls stalls 20");
