@@ -52,14 +52,17 @@ impl Handle {
         Identity { device: metadata.dev(), inode: metadata.ino(), size: metadata.len(), times }
     }
 
+    /// It alone tells of a rewrite that keeps the size and the mtime.
+    pub fn change_time(&self) -> [i64; 2] {
+        change_time(&self.metadata)
+    }
+
     /// An inode that is held cannot be reused, so where the kernel's numbers are those of `stat`
     /// they prove that it is this file.
     pub fn is_still(&self, described: &Described) -> bool {
-        let changed =
-            |metadata: &Metadata| (metadata.ctime(), metadata.ctime_nsec(), metadata.len());
         self.file.metadata().is_ok_and(|now| {
             (now.dev(), now.ino()) == (described.device, described.inode)
-                && changed(&now) == changed(&self.metadata)
+                && (change_time(&now), now.len()) == (self.change_time(), self.metadata.len())
         })
     }
 
@@ -71,6 +74,10 @@ impl Handle {
         // Without this flag, a lease that the file's owner holds would stall the call.
         OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(self.proc_path())
     }
+}
+
+fn change_time(metadata: &Metadata) -> [i64; 2] {
+    [metadata.ctime(), metadata.ctime_nsec()]
 }
 
 fn open_path(path: impl AsRef<Path>) -> Option<File> {

@@ -6,7 +6,6 @@
 
 use std::fs::File;
 use std::num::NonZero;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -54,8 +53,7 @@ enum Source {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
-    /// With its ctime, which alone tells of a rewrite that keeps the size and the mtime. It is no part
-    /// of the identity, because deleting a file changes it too.
+    /// With its change time. That is no part of the identity, because deleting a file changes it too.
     Opened(Identity, [i64; 2]),
     Unreachable(Described),
 }
@@ -117,10 +115,7 @@ impl Binaries {
             .or_else(|| reach::mapped_file(&origin, &described).map(Arc::new));
         let tid = origin.tid;
         let key = match &handle {
-            Some(handle) => Key::Opened(
-                handle.identity(),
-                [handle.metadata.ctime(), handle.metadata.ctime_nsec()],
-            ),
+            Some(handle) => Key::Opened(handle.identity(), handle.change_time()),
             None => Key::Unreachable(described.clone()),
         };
         let State { last_id, known, open, lately_mapped, misses } = &mut *lock(&self.state);

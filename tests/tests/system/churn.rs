@@ -53,13 +53,9 @@ fn the_agent_names_a_program_that_is_run_over_and_over_and_then_one_written_over
 #[test]
 fn a_parallel_c_build_is_sampled_in_full_with_whole_stacks() {
     let scratch = Scratch::default();
-    let rule = format!("%: {}%.c\n\tgcc -O2 -g -o $@ $< -lm\n", workload("").display());
-    scratch.write(
-        "Makefile",
-        format!("all: stacks calls paths split jit crowded life loader threads chain\n{rule}"),
-    );
+    let make = format!("make -s -B -j 4 -f {}", workload("Makefile").display());
     let profile =
-        record_all_of(&scratch, "unset MAKEFLAGS; for round in 1 2 3 4; do make -s -B -j 4; done");
+        record_all_of(&scratch, &format!("unset MAKEFLAGS; for round in 1 2 3 4; do {make}; done"));
     assert!(profile.count("cc1;..;toplev::main(int, char**)") > profile.total() / 3, "{profile}");
 }
 

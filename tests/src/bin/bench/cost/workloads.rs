@@ -71,13 +71,15 @@ impl Workload {
     /// Each line on its standard input starts a build of 200 small programs, four at a time.
     pub fn c_build(rehearsals: usize) -> Self {
         let scratch = Scratch::default();
-        let rule = format!("%: {}%.c\n\tgcc -O2 -g -o $@ $< -lm\n", workload("").display());
-        let programs = "stacks calls paths split jit crowded life loader threads chain";
-        scratch.write("Makefile", format!("all: {programs}\n{rule}"));
         scratch.write("builds", "");
         let script = "unset MAKEFLAGS; while read line; do
-            for round in $(seq 20); do make -s -B -j 4; done; echo >>builds; done";
-        let shell = scratch.run("sh -c").arg(script).stdout(Stdio::null()).start();
+            for round in $(seq 20); do make -s -B -j 4 -f $0; done; echo >>builds; done";
+        let shell = scratch
+            .run("sh -c")
+            .arg(script)
+            .arg(workload("Makefile"))
+            .stdout(Stdio::null())
+            .start();
         let builds = |scratch: &Scratch| scratch.read("builds").len() as f64;
         Self { rehearsals: Some(rehearsals), ..Self::new(scratch, vec![shell], builds) }
     }
