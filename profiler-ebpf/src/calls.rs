@@ -91,7 +91,7 @@ impl Hit {
             return None;
         }
         // The idle tasks of all CPUs have the same id.
-        let thread = if ids.tid == 0 { Task::current().0 } else { ids.tid.into() };
+        let thread = if ids.tid == 0 { Task::current_address() } else { ids.tid.into() };
         let key = CallKey { thread, place: 0, function: site.function, pid: ids.pid };
         Some(Self { context, site, rule, ids, key, return_address: 0 })
     }
@@ -191,9 +191,11 @@ impl Hit {
         }
         let thread =
             (call.off_cpu_ns != u64::MAX).then(|| threads::known(Task::current())).flatten();
-        let off_cpu = thread.map(|thread| thread.off_cpu_ns.wrapping_sub(call.off_cpu_ns));
-        let measured = if setting!(calls.on_cpu_only) != 0 {
-            duration.saturating_sub(off_cpu.unwrap_or(0))
+        // No `Option`: the verifier refuses a copy of the unset register that `None` may leave.
+        let off_cpu =
+            thread.map_or(u64::MAX, |thread| thread.off_cpu_ns.wrapping_sub(call.off_cpu_ns));
+        let measured = if setting!(calls.on_cpu_only) != 0 && off_cpu != u64::MAX {
+            duration.saturating_sub(off_cpu)
         } else {
             duration
         };
@@ -201,7 +203,7 @@ impl Hit {
         if measured >= self.rule.threshold_ns
             && limit::admits(bucket, self.rule.limit, tag::CALL, now)
         {
-            self.send(duration, off_cpu.unwrap_or(u64::MAX));
+            self.send(duration, off_cpu);
         }
         0
     }

@@ -5,8 +5,8 @@ use core::ops::ControlFlow;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_get_stack, bpf_get_task_stack,
-    bpf_ktime_get_ns, bpf_ringbuf_output,
+    bpf_get_smp_processor_id, bpf_get_stack, bpf_get_task_stack, bpf_ktime_get_ns,
+    bpf_ringbuf_output,
 };
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
@@ -113,8 +113,7 @@ impl Scratch {
 
     #[inline(never)]
     pub fn take_user_stack(&mut self) {
-        // SAFETY: the helper has no preconditions.
-        if !self.take_registers(Task(unsafe { bpf_get_current_task_btf() } as u64)) {
+        if !self.take_registers(Task::current()) {
             return;
         }
         self.stack.forget();

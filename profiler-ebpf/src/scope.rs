@@ -19,7 +19,7 @@ pub fn current() -> Option<Ids> {
 /// For the current thread's pid.
 #[inline(always)]
 pub fn contains(pid: u32) -> bool {
-    has_pid(pid) || (pid != 0 && setting!(cgroup_count) != 0 && in_a_cgroup())
+    (pid != 0 && setting!(cgroup_count) != 0 && in_a_cgroup()) || has_pid(pid)
 }
 
 /// For any pid, and so without regard to cgroups.

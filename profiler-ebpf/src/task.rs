@@ -3,7 +3,7 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel,
+    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel,
 };
 use bytemuck::Pod;
 use profiler_common::process::Image;
@@ -21,9 +21,17 @@ const MAX_AGENT_DEPTH: u32 = 8;
 const UPID_BYTES: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
 
-/// Zero where the read fails, since the helper then clears the buffer.
+/// A plain load, which costs no helper call. The verifier must know the type that `base` points to.
+/// It then checks the offset, and makes the load give zero where the pointer is bad.
 #[inline(always)]
 fn field<T: Pod>(base: u64, offset: u32) -> T {
+    // SAFETY: see above.
+    unsafe { core::ptr::read_volatile((base + u64::from(offset)) as *const T) }
+}
+
+/// From any address. Zero where the read fails, since the helper then clears the buffer.
+#[inline(always)]
+fn copied<T: Pod>(base: u64, offset: u32) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     // SAFETY: the helper checks the address and always fills the buffer, and any bytes are a valid `T`.
     unsafe {
@@ -43,6 +51,7 @@ pub struct Ids {
     pub tid: u32,
 }
 
+/// The verifier must know it for a task, except in [`Self::ids`], [`Self::leader`] and [`Self::tid`].
 #[derive(Clone, Copy, PartialEq)]
 pub struct Task(pub u64);
 
@@ -50,7 +59,14 @@ impl Task {
     #[inline(always)]
     pub fn current() -> Self {
         // SAFETY: the helper has no preconditions.
-        Self(unsafe { bpf_get_current_task() })
+        Self(unsafe { bpf_get_current_task_btf() } as u64)
+    }
+
+    /// As a mere number, on which the verifier allows arithmetic.
+    #[inline(always)]
+    pub fn current_address() -> u64 {
+        // SAFETY: the helper has no preconditions.
+        unsafe { bpf_get_current_task() }
     }
 
     #[inline(always)]
@@ -70,25 +86,25 @@ impl Task {
 
     #[inline(always)]
     pub fn leader(self) -> Self {
-        Self(field(self.0, setting!(offsets.task_leader)))
+        Self(copied(self.0, setting!(offsets.task_leader)))
     }
 
     #[inline(never)]
     pub fn tid(self) -> u32 {
         if setting!(pid_namespace) == 0 {
-            return field(self.0, setting!(offsets.task_tid));
+            return copied(self.0, setting!(offsets.task_tid));
         }
-        let pid: u64 = field(self.0, setting!(offsets.task_thread_pid));
-        let depth: u32 = field(pid, setting!(offsets.pid_level));
+        let pid: u64 = copied(self.0, setting!(offsets.task_thread_pid));
+        let depth: u32 = copied(pid, setting!(offsets.pid_level));
         for level in 1..=MAX_AGENT_DEPTH {
             if level > depth {
                 break;
             }
             let upid = setting!(offsets.pid_numbers) + level * UPID_BYTES;
-            let namespace: u64 = field(pid, upid + UPID_NAMESPACE);
-            let inode: u32 = field(namespace, setting!(offsets.pid_namespace_inode));
+            let namespace: u64 = copied(pid, upid + UPID_NAMESPACE);
+            let inode: u32 = copied(namespace, setting!(offsets.pid_namespace_inode));
             if inode == setting!(pid_namespace) {
-                return field(pid, upid);
+                return copied(pid, upid);
             }
         }
         0
@@ -108,7 +124,10 @@ impl Task {
         }
         let mm: u64 = field(self.0, setting!(offsets.task_mm));
         (mm != 0).then(|| Image {
-            start_time_ns: field(self.leader().0, setting!(offsets.task_start_time)),
+            start_time_ns: field(
+                field(self.0, setting!(offsets.task_leader)),
+                setting!(offsets.task_start_time),
+            ),
             exec_count: field(self.0, setting!(offsets.task_exec_count)),
             start_stack: field(mm, setting!(offsets.mm_start_stack)),
         })
@@ -148,24 +167,15 @@ impl Task {
         if offset == 0 { 0 } else { field(self.0, offset) }
     }
 
-    /// The verifier must know the task's type.
     #[inline(always)]
-    pub fn run_delay_typed(self) -> u64 {
-        let offset = setting!(offsets.task_run_delay);
-        // SAFETY: the verifier checks the load against the type.
-        if offset == 0 { 0 } else { unsafe { *((self.0 + u64::from(offset)) as *const u64) } }
-    }
-
-    /// The verifier must know the task's type.
-    #[inline(always)]
-    pub fn is_idle_typed(self) -> bool {
-        // SAFETY: the verifier checks the load against the type.
-        unsafe { *((self.0 + u64::from(setting!(offsets.task_tid))) as *const u32) == 0 }
+    pub fn is_idle(self) -> bool {
+        field::<u32>(self.0, setting!(offsets.task_tid)) == 0
     }
 
     #[inline(always)]
     pub fn comm(self) -> [u8; 16] {
-        bytemuck::cast(field::<[u64; 2]>(self.0, setting!(offsets.task_comm)))
+        let offset = setting!(offsets.task_comm);
+        bytemuck::cast([field::<u64>(self.0, offset), field(self.0, offset + 8)])
     }
 
     #[inline(always)]

@@ -55,7 +55,6 @@ pub fn follow(task: Task) -> Option<&'static mut Thread> {
     known(task)
 }
 
-/// Its arguments are typed, so it can read the tasks with no helper call.
 #[btf_tracepoint(function = "sched_switch")]
 pub fn on_switch(context: BtfTracePointContext) -> u32 {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
@@ -63,17 +62,17 @@ pub fn on_switch(context: BtfTracePointContext) -> u32 {
     // SAFETY: the helper has no preconditions.
     let now = unsafe { bpf_ktime_get_ns() };
     let new = || (threshold != 0 && scope::current().is_some()).then(|| follow(previous)).flatten();
-    if !previous.is_idle_typed()
+    if !previous.is_idle()
         && let Some(thread) = known(previous).or_else(new)
     {
         thread.left_at = now;
         if threshold != 0 {
             let was_preempted =
                 context.arg::<u64>(0) as u8 != 0 || context.arg::<u64>(3) as u32 == 0;
-            thread.run_delay = if was_preempted { PREEMPTED } else { previous.run_delay_typed() };
+            thread.run_delay = if was_preempted { PREEMPTED } else { previous.run_delay() };
         }
     }
-    if next.is_idle_typed() {
+    if next.is_idle() {
         return 0;
     }
     let from = known(next).map_or(UNKNOWN, |thread| {
