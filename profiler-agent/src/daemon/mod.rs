@@ -40,6 +40,7 @@ fn warn_of_unknown(keys: &[String]) {
 
 pub fn run(flags: &Flags) -> Result<()> {
     let (config, unknown) = flags.config()?;
+    crate::kernel::memory::keep_little_free();
     logging::start(config.log_level, config.log_format);
     warn_of_unknown(&unknown);
     // Open binaries, connections and a perf event for each CPU can pass the usual 1,024.

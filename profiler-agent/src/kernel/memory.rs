@@ -34,6 +34,16 @@ pub fn read_process(tid: u32, address: u64, into: &mut [u8]) -> bool {
     process_vm_readv(pid, &mut [io::IoSliceMut::new(into)], &[remote]) == Ok(length)
 }
 
+/// glibc raises both limits to the largest block that was ever freed. Each thread's heap then keeps
+/// that much free memory at its end, where [`give_back`] does not reach.
+pub fn keep_little_free() {
+    // SAFETY: the calls have no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
 /// Returns freed memory to the system. glibc would keep what a large query once took.
 pub fn give_back() {
     // SAFETY: the call has no preconditions.

@@ -103,6 +103,7 @@ fn measure((processes, cap_mib): (u32, u64)) -> [f64; 2] {
         (Scratch::default(), Arc::new(Binaries::default()), Random(1));
     let (stacks, libc) =
         (stacks(&mut random), binaries.recorded(Path::new(LIBC), Some(LIBC.into()), "/".into()));
+    memory::keep_little_free();
     memory::give_back();
     let (mut most, mut spent) = (0, Duration::ZERO);
     let budget = Budget(cap_mib << 20);

@@ -25,11 +25,12 @@ const CHURN: &str = "while :; do
     for turn in $(seq 20); do ls /usr/bin >/dev/null; done
     echo >>rounds
 done";
+/// No range is longer than two thirds of the run, so the thirds that are compared read as much.
 const QUERIES: [&str; 8] = [
     "profctl top --once",
     "profctl top --once --by process --since 5m",
     "profctl top --once --kind off-cpu",
-    "profctl export --since 30m --format folded -o -",
+    "profctl export --since 20m --format folded -o -",
     "profctl export --since 20s --format capture -o -",
     "profctl status",
     "curl -sSf http://ADDRESS/metrics",
