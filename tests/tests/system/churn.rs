@@ -44,8 +44,10 @@ fn the_agent_names_a_program_that_is_run_over_and_over_and_then_one_written_over
         Agent::start(&scratch, "frequency: 999", &format!("--pid {} --children", shell.pid()));
     system_tests::held::release(&mut shell);
     wait_for("the runs", || scratch.path("done").exists().then_some(()));
-    let profile = agent.folded("");
-    assert!(profile.count("spin_old") > 1500 && profile.count("spin_new") > 1500, "{profile}");
+    let profile = wait_for("the last samples", || {
+        Some(agent.folded("")).filter(|profile| profile.count("spin_new") > 1500)
+    });
+    assert!(profile.count("spin_old") > 1500, "{profile}");
     assert!(profile.whole_share() >= 0.99, "{}", profile.with("[incomplete]"));
     agent.stop();
 }
@@ -120,8 +122,9 @@ fn a_library_that_is_cut_to_nothing_costs_only_its_own_names() {
     victim.signal(Signal::SIGSTOP);
     scratch.write("plugin.so", "");
     let before = agent.folded("").count("main;three");
-    agent.wait_for_samples(1500);
-    assert!(agent.folded("").count("main;three") > before + 500);
+    wait_for("more of the other's samples", || {
+        (agent.folded("").count("main;three") > before + 1500).then_some(())
+    });
     agent.stop();
 }
 

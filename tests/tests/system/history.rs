@@ -22,14 +22,17 @@ fn after_a_kill_and_with_its_binary_gone_an_old_range_has_the_same_named_stacks(
         (top.status == Some(0) && top.json()["covered_ns"].as_u64() > Some(11_000_000_000))
             .then_some(())
     });
+    let lately = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(7);
     scratch.run("profctl export -o before.profcap").finish().ok();
     drop((agent, program));
     std::fs::remove_file(scratch.path("split")).unwrap();
 
     let agent = Agent::start(&scratch, "", &flags);
+    // If an hour ended during the run, there are older totals already.
     let tiers = wait_for("its totals", || {
-        Some(agent.status()["history"]["tiers"].take())
-            .filter(|tiers| tiers["hours"]["until"].is_string())
+        let tiers = agent.status()["history"]["tiers"].take();
+        let until: jiff::Timestamp = tiers["hours"]["until"].as_str()?.parse().unwrap();
+        (until > lately).then_some(tiers)
     });
     let kept = format!("--since 5m --until {}", tiers["hours"]["until"].as_str().unwrap());
     let [before, after] = ["-i before.profcap", &kept]
