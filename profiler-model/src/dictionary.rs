@@ -22,6 +22,11 @@ impl<T> Interned<T> {
     pub fn alone(value: T) -> Self {
         Self(Arc::new(value))
     }
+
+    /// If not, nothing else can ever be equal to it.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
 }
 
 impl<T> Clone for Interned<T> {

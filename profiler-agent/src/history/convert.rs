@@ -161,6 +161,10 @@ impl<'a> Exporter<'a> {
         })
     }
 
+    pub fn forget_stacks(&mut self) {
+        self.stacks.clear();
+    }
+
     pub fn labels(&mut self, number: u32) -> Result<Interned<Labels>> {
         if let Some(known) = self.labels.get(&number) {
             return Ok(known.clone());

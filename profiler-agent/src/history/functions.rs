@@ -11,6 +11,7 @@ use profiler_model::views::top::{Row, Table};
 use profiler_model::{Block, Filter, FrameKind, Outcome, Selection, Weight};
 
 use super::convert::{Exporter, Importer};
+use super::loaded::Loaded;
 use super::plan::Step;
 use super::scan::Scan;
 use super::tables::{ROOTS, StoredFrame, Tables};
@@ -67,8 +68,8 @@ impl<'a> Functions<'a> {
         })
     }
 
-    pub fn read_file(&mut self, step: &Step) -> Result<()> {
-        let (mut scan, tables) = Scan::open(step, self.selection, &mut self.filter)?;
+    pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
+        let (mut scan, tables) = Scan::open(step, loaded, self.selection, &mut self.filter)?;
         let mut own = vec![[0u64; 2]; ROOTS as usize + tables.counts()[3]];
         while let Some(block) = scan.next_block(&self.filter, false)? {
             self.table.coverage.add(&block.coverage);

@@ -7,6 +7,7 @@ mod convert;
 mod cursors;
 mod database;
 mod functions;
+mod loaded;
 mod plan;
 mod query;
 mod recent;
@@ -31,6 +32,7 @@ use catalog::Catalog;
 pub use catalog::{Retention, Tier};
 use cursors::Cursors;
 use functions::Functions;
+use loaded::Loaded;
 use profiler_model::time::UnixNanos;
 use profiler_model::views::top::Table;
 use profiler_model::{Block, Detail, Selection, Sink, Source};
@@ -43,6 +45,7 @@ pub struct History {
     state: Mutex<State>,
     has_changed: Condvar,
     cursors: Mutex<Cursors>,
+    loaded: Loaded,
     /// The kernel frees it however the agent ends.
     _lock: Option<File>,
 }
@@ -116,6 +119,7 @@ impl History {
             state: state.into(),
             has_changed: Condvar::new(),
             cursors: cursors.into(),
+            loaded: Loaded::default(),
             _lock: lock,
         });
         Ok((Arc::clone(&history), Writer::new(history)))
@@ -252,7 +256,7 @@ impl History {
         let (steps, recent) = self.plan(selection, Detail::Functions);
         let mut functions = Functions::new(selection)?;
         for step in &steps {
-            functions.read_file(step).map_err(|error| self.failed(step, &error))?;
+            functions.read_file(step, &self.loaded).map_err(|error| self.failed(step, &error))?;
         }
         functions.finish(&recent)
     }
@@ -269,7 +273,7 @@ impl History {
 
     fn run(&self, mut query: Query, steps: &[plan::Step], recent: &[Arc<Block>]) -> Result<()> {
         for step in steps {
-            match query.read_file(step) {
+            match query.read_file(step, &self.loaded) {
                 Err(error) if !query.sink_has_failed => return Err(self.failed(step, &error)),
                 result => result?,
             }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use profiler_model::{Block, Coverage, Detail, Filter, Selection, Sink};
 
 use super::convert::{Exporter, Importer};
+use super::loaded::Loaded;
 use super::plan::Step;
 use super::rows::{Row, Sums};
 use super::scan::Scan;
@@ -56,8 +57,8 @@ impl<'a> Query<'a> {
         })
     }
 
-    pub fn read_file(&mut self, step: &Step) -> Result<()> {
-        let (mut scan, source) = Scan::open(step, self.selection, &mut self.filter)?;
+    pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
+        let (mut scan, source) = Scan::open(step, loaded, self.selection, &mut self.filter)?;
         let (mut exporter, mut translator) = (Exporter::new(&source), None);
         while let Some(block) = scan.next_block(
             &self.filter,
@@ -130,6 +131,10 @@ impl<'a> Query<'a> {
                     samples: std::mem::take(&mut samples),
                     coverage: coverage.without_amounts(),
                 })?;
+                // Totals come in the order of their stacks, so those that were sent do not come again.
+                if self.keep.is_some() {
+                    exporter.forget_stacks();
+                }
             }
         }
         self.pass_on(Block { samples, coverage })

@@ -1,10 +1,13 @@
 //! The selected rows of one file.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use profiler_model::{Coverage, Filter, Kind, Selection};
 
 use super::convert::Exporter;
 use super::database::{Database, Header};
+use super::loaded::Loaded;
 use super::plan::{self, Step};
 use super::rows::{Row, Rows};
 use super::tables::Tables;
@@ -29,13 +32,15 @@ pub struct Scanned<'a> {
 impl<'a> Scan<'a> {
     pub fn open(
         step: &Step,
+        loaded: &Loaded,
         selection: &'a Selection,
         filter: &mut Filter,
-    ) -> Result<(Self, Tables)> {
+    ) -> Result<(Self, Arc<Tables>)> {
         let mut database = Database::for_reading(&step.path)?;
         let mut headers = database.headers(&step.numbers)?;
         headers.retain(|header| plan::concerns(&header.span, selection));
-        let tables = database.tables(headers.last().map_or(0, |last| last.span.last))?;
+        let last = headers.last().map_or(0, |last| last.span.last);
+        let tables = loaded.get_or_read(&step.path, last, || database.tables(last))?;
         let mut unwanted = Vec::new();
         if selection.looks_at_labels() {
             let (mut exporter, [_, _, count, _]) = (Exporter::new(&tables), tables.counts());

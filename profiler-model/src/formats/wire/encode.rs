@@ -57,6 +57,8 @@ pub struct Encoder {
     frames: Sent<Interned<Frame>>,
     stacks: Sent<Interned<Stack>>,
     labels: Sent<Interned<Labels>>,
+    /// How many stacks were left when those that cannot come again were last dropped.
+    stacks_kept: usize,
     message: v1::SampleBlock,
     bytes: usize,
 }
@@ -67,6 +69,10 @@ impl Encoder {
         block: &Block,
         send: &mut dyn FnMut(v1::SampleBlock) -> Result<()>,
     ) -> Result<()> {
+        if self.stacks.references.len() > 2 * self.stacks_kept {
+            self.stacks.references.retain(|stack, _| stack.is_shared());
+            self.stacks_kept = self.stacks.references.len();
+        }
         for sample in &block.samples {
             let sample = self.sample(sample);
             self.message.samples.push(sample);
