@@ -12,6 +12,7 @@ pub mod config;
 pub mod credentials;
 pub mod daemon;
 pub mod events;
+pub mod health;
 pub mod history;
 #[allow(unsafe_code)]
 pub mod kernel;

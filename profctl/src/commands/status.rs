@@ -49,6 +49,7 @@ fn as_json(status: &Status) -> Value {
         "rules": Vec::from_iter(status.rules.iter().map(|rule| json!({"functions": rule.functions, "threshold_ns": rule.threshold_ns, "attached": rule.attached, "error": rule.error}))),
         "listeners": status.listeners,
         "pushes": Vec::from_iter(status.pushes.iter().map(push_as_json)),
+        "problems": status.problems,
         "reloads": status.reloads,
         "config_error": status.config_error,
         "oldest": time(status.oldest_unix_ns),
@@ -103,6 +104,7 @@ fn remote_lines(status: &Status) -> impl Iterator<Item = (&'static str, String)>
         .map(|listener| ("Listener", listener.clone()))
         .chain(status.pushes.iter().map(push))
         .chain(stale)
+        .chain(status.problems.iter().map(|problem| ("Problem", problem.clone())))
 }
 
 fn age(unix_ns: i64) -> String {

@@ -137,9 +137,14 @@ struct Additions<'a> {
 
 impl Tables {
     pub fn is_full(&self) -> bool {
+        self.bytes() > MAX_BYTES
+    }
+
+    /// Of the entries, without their index.
+    pub fn bytes(&self) -> usize {
         let entries = [&self.texts, &self.frames, &self.labels];
         let bytes = entries.map(|entries| entries.bytes.len() + size_of_val(&*entries.ends));
-        bytes.iter().sum::<usize>() + size_of_val(&*self.stacks) > MAX_BYTES
+        bytes.iter().sum::<usize>() + size_of_val(&*self.stacks)
     }
 
     /// Of texts, frames, label sets and stacks.

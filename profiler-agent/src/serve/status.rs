@@ -41,6 +41,7 @@ impl Service {
             history: Some(history),
             listeners: running.listeners.clone(),
             pushes: running.pushes.iter().map(Progress::get).collect(),
+            problems: crate::health::problems(),
             reloads: running.reloads,
             config_error: running.config_error.clone(),
         }
