@@ -61,6 +61,8 @@ pub struct Line {
     pub file: Text,
     /// 0 when unknown.
     pub line: u32,
+    /// The line on which the function starts. 0 when unknown.
+    pub start_line: u32,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

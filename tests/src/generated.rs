@@ -44,6 +44,7 @@ fn stacks(random: &mut Random, dictionary: &mut Dictionary) -> Vec<Interned<Stac
             )),
             file: dictionary.text(&format!("src/module{}.rs", function % 200)),
             line: (function % 900 + place * 7) as u32 + 1,
+            start_line: 0,
         };
         dictionary.frame(Frame {
             kind: FrameKind::Native,

@@ -10,11 +10,46 @@ use super::tables::{StoredFrame, StoredLabels, Tables};
 /// What a cache holds stays in memory, so it starts over at this size.
 const MAX_CACHED_STACKS: usize = 16 << 10;
 const MAX_CACHED_FRAMES: usize = 64 << 10;
+/// A stack can have a thousand frames, so a cache of stacks is also bounded by their total length.
+const MAX_IMPORTED_LENGTH: usize = 256 << 10;
+const MAX_EXPORTED_LENGTH: usize = 1 << 20;
+
+/// Stacks with their numbers, in either direction.
+struct StackCache<K, V> {
+    entries: FxHashMap<K, V>,
+    /// The frames of all the stacks that it holds.
+    length: usize,
+    max_length: usize,
+}
+
+impl<K: std::hash::Hash + Eq, V> StackCache<K, V> {
+    fn new(max_length: usize) -> Self {
+        Self { entries: FxHashMap::default(), length: 0, max_length }
+    }
+
+    #[inline]
+    fn get(&self, key: &K) -> Option<&V> {
+        self.entries.get(key)
+    }
+
+    fn insert(&mut self, key: K, value: V, length: usize) {
+        if self.entries.len() > MAX_CACHED_STACKS || self.length + length > self.max_length {
+            self.clear();
+        }
+        self.length += length;
+        self.entries.insert(key, value);
+    }
+
+    fn clear(&mut self) {
+        self.entries.clear();
+        self.length = 0;
+    }
+}
 
 /// It belongs to one [`Tables`].
 pub struct Importer {
     frames: FxHashMap<Interned<Frame>, u32>,
-    stacks: FxHashMap<Interned<Stack>, u32>,
+    stacks: StackCache<Interned<Stack>, u32>,
     /// The last stack that was stored, from its root: each frame, and the stack up to there.
     path: Vec<(Interned<Frame>, u32)>,
     outcome: u32,
@@ -30,14 +65,12 @@ impl Default for Importer {
 
 impl Importer {
     pub fn new(max_labels: usize) -> Self {
-        let (frames, stacks, labels) = Default::default();
+        let (frames, labels) = Default::default();
+        let stacks = StackCache::new(MAX_IMPORTED_LENGTH);
         Self { frames, stacks, labels, path: Vec::new(), outcome: 0, max_labels }
     }
 
     pub fn row(&mut self, sample: &Sample, into: &mut Tables) -> Row {
-        if self.stacks.len() > MAX_CACHED_STACKS {
-            self.stacks.clear();
-        }
         if self.labels.len() > self.max_labels {
             self.labels.clear();
         }
@@ -82,7 +115,7 @@ impl Importer {
             number = into.add_stack(number, leaf);
             self.path.push((frame.clone(), number));
         }
-        self.stacks.insert(stack.clone(), number);
+        self.stacks.insert(stack.clone(), number, stack.frames.len());
         number
     }
 }
@@ -116,8 +149,9 @@ fn store_frame(frame: &Frame, into: &mut Tables) -> u32 {
             .iter()
             .map(|line| [text(&line.function), text(&line.file), line.line])
             .collect(),
+        start_lines: frame.lines.iter().map(|line| line.start_line).collect(),
     };
-    into.frames.encode(&stored)
+    into.add_frame(&stored)
 }
 
 pub struct Exporter<'a> {
@@ -126,7 +160,7 @@ pub struct Exporter<'a> {
     frames: Vec<Option<Interned<Frame>>>,
     modules: FxHashMap<[u32; 2], Interned<Module>>,
     labels: FxHashMap<u32, Interned<Labels>>,
-    stacks: FxHashMap<u32, Interned<Stack>>,
+    stacks: StackCache<u32, Interned<Stack>>,
     leaf_first: Vec<Interned<Frame>>,
 }
 
@@ -139,7 +173,7 @@ impl<'a> Exporter<'a> {
             frames: vec![None; frames],
             modules: FxHashMap::default(),
             labels: FxHashMap::default(),
-            stacks: FxHashMap::default(),
+            stacks: StackCache::new(MAX_EXPORTED_LENGTH),
             leaf_first: Vec::new(),
         }
     }
@@ -206,11 +240,9 @@ impl<'a> Exporter<'a> {
             rest = caller;
         }
         let outcome = *Outcome::ALL.get(rest as usize).context("a stack in it has no outcome")?;
-        let stack = Stack { frames: self.leaf_first.drain(..).collect(), outcome };
-        if self.stacks.len() > MAX_CACHED_STACKS {
-            self.stacks.clear();
-        }
-        Ok(self.stacks.entry(number).or_insert(Interned::alone(stack)).clone())
+        let stack = Interned::alone(Stack { frames: self.leaf_first.drain(..).collect(), outcome });
+        self.stacks.insert(number, stack.clone(), stack.frames.len());
+        Ok(stack)
     }
 
     #[inline]
@@ -222,9 +254,12 @@ impl<'a> Exporter<'a> {
     }
 
     fn new_frame(&mut self, number: u32) -> Result<Interned<Frame>> {
-        let StoredFrame { kind, module, address, lines } = self.tables.frames.decode(number)?;
+        let StoredFrame { kind, module, address, lines, start_lines } =
+            self.tables.frame(number)?;
+        let mut start_lines = start_lines.into_iter();
         let line = |[function, file, line]: [u32; 3]| {
-            Ok(Line { function: self.text(function)?, file: self.text(file)?, line })
+            let start_line = start_lines.next().unwrap_or(0);
+            Ok(Line { function: self.text(function)?, file: self.text(file)?, line, start_line })
         };
         let frame = Frame {
             lines: lines.into_iter().map(line).collect::<Result<_>>()?,
@@ -243,5 +278,48 @@ impl<'a> Exporter<'a> {
         }
         let module = Module { path: self.text(texts[0])?, build_id: self.text(texts[1])? };
         Ok(self.modules.entry(texts).or_insert(Interned::alone(module)).clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(address: u64, start_line: u32) -> Interned<Frame> {
+        let lines = [Line { function: "f".into(), line: 9, start_line, ..Line::default() }].into();
+        Interned::alone(Frame { kind: FrameKind::Native, module: None, address, lines })
+    }
+
+    #[test]
+    fn a_start_line_is_kept_and_a_reader_that_knows_none_still_reads_the_frame() {
+        let mut tables = Tables::default();
+        let [without, with] = [0, 7].map(|start| store_frame(&frame(1, start), &mut tables));
+        let mut exporter = Exporter::new(&tables);
+        let start_line = |number| exporter.frame(number).unwrap().lines[0].start_line;
+        assert_eq!([without, with].map(start_line), [0, 7]);
+
+        type Plain = (u8, Option<[u32; 2]>, u64, Vec<[u32; 3]>);
+        let plain: Plain = tables.frames.decode(with).unwrap();
+        assert_eq!(postcard::to_stdvec(&plain).unwrap(), tables.frames.get(without).unwrap());
+    }
+
+    #[test]
+    fn deep_stacks_are_let_go_long_before_the_caches_have_their_count() {
+        const DEPTH: usize = 1000;
+        let (mut tables, mut importer) = (Tables::default(), Importer::default());
+        let callers = vec![frame(0, 0); DEPTH - 1];
+        let deep = |leaf| {
+            let frames = [frame(leaf, 0)].into_iter().chain(callers.iter().cloned()).collect();
+            Interned::alone(Stack { frames, outcome: Outcome::Whole })
+        };
+        let numbers =
+            Vec::from_iter((0..2000).map(|leaf| importer.store_stack(&deep(leaf), &mut tables)));
+        assert!((1..=MAX_IMPORTED_LENGTH).contains(&(DEPTH * importer.stacks.entries.len())));
+
+        let mut exporter = Exporter::new(&tables);
+        for number in numbers {
+            assert_eq!(exporter.stack(number).unwrap().frames.len(), DEPTH);
+        }
+        assert!((1..=MAX_EXPORTED_LENGTH).contains(&(DEPTH * exporter.stacks.entries.len())));
     }
 }

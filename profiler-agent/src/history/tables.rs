@@ -22,6 +22,10 @@ pub struct StoredFrame {
     pub address: u64,
     /// Function, file and line.
     pub lines: Vec<[u32; 3]>,
+    /// One for each of `lines`, or none. They are stored after the rest, so an entry may lack them
+    /// and a reader may ignore them.
+    #[serde(skip)]
+    pub start_lines: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -150,6 +154,21 @@ impl Tables {
     /// Of texts, frames, label sets and stacks.
     pub fn counts(&self) -> [usize; 4] {
         [self.texts.ends.len(), self.frames.ends.len(), self.labels.ends.len(), self.stacks.len()]
+    }
+
+    pub fn add_frame(&mut self, frame: &StoredFrame) -> u32 {
+        if frame.start_lines.iter().all(|line| *line == 0) {
+            return self.frames.encode(frame);
+        }
+        self.frames.encode(&(frame, &frame.start_lines))
+    }
+
+    pub fn frame(&self, number: u32) -> Result<StoredFrame> {
+        let (mut frame, rest) = postcard::take_from_bytes::<StoredFrame>(self.frames.get(number)?)?;
+        if !rest.is_empty() {
+            frame.start_lines = postcard::from_bytes(rest)?;
+        }
+        Ok(frame)
     }
 
     pub fn add_stack(&mut self, caller: u32, leaf: u32) -> u32 {

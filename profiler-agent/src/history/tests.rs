@@ -32,6 +32,7 @@ fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
                 function: format!("f{name}").into(),
                 file: "a.c".into(),
                 line: 1 + (mixed % 5) as u32,
+                start_line: (name % 2) as u32,
             };
             dictionary.frame(Frame {
                 kind: FrameKind::Native,

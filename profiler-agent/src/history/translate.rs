@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use profiler_model::Labels;
 
 use super::convert::store_labels;
-use super::tables::{ROOTS, StoredFrame, StoredLabels, Tables};
+use super::tables::{ROOTS, StoredLabels, Tables};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeepFrames {
@@ -113,16 +113,17 @@ impl<'a> Translator<'a> {
     }
 
     fn copy_frame(&mut self, number: u32, into: &mut Tables) -> Result<u32> {
-        let mut frame: StoredFrame = self.source.frames.decode(number)?;
+        let mut frame = self.source.frame(number)?;
         // A frame with no name is known by its address alone.
         if self.keep.0 == KeepFrames::Functions && !frame.lines.is_empty() {
             frame.address = 0;
             frame.lines.iter_mut().for_each(|[.., line]| *line = 0);
+            frame.start_lines.clear();
         }
         let in_lines = frame.lines.iter_mut().flat_map(|[function, file, _]| [function, file]);
         for text in frame.module.iter_mut().flatten().chain(in_lines) {
             *text = self.text(*text, into)?;
         }
-        self.frames.set(number, into.frames.encode(&frame))
+        self.frames.set(number, into.add_frame(&frame))
     }
 }

@@ -124,6 +124,7 @@ impl Frames {
                 function: dictionary.text(&function),
                 file: dictionary.text(&file),
                 line,
+                start_line: 0,
             };
             let frame = Frame {
                 kind: FrameKind::Native,

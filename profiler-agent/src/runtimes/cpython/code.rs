@@ -95,7 +95,12 @@ impl Code {
         let line = lines::line_at(&self.lines, offset)
             .filter(|_| offset < 1 << 30)
             .unwrap_or(self.first_line);
-        Line { function: self.name.clone(), file: self.file.clone(), line }
+        Line {
+            function: self.name.clone(),
+            file: self.file.clone(),
+            line,
+            start_line: self.first_line,
+        }
     }
 }
 

@@ -53,7 +53,7 @@ impl Runtime for V8 {
             "" => format!("(anonymous) {}:{line}", file.rsplit('/').next().unwrap_or(file)).into(),
             named => named.into(),
         };
-        Line { function, file: file.into(), line }
+        Line { function, file: file.into(), line, start_line: line }
     }
 
     fn litter(&self, pid: u32, working_directory: &Path) -> Vec<PathBuf> {
@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn a_symbol_is_split_into_function_file_and_line() {
         let parts = |symbol| {
-            let Line { function, file, line } = V8.line(symbol);
+            let Line { function, file, line, .. } = V8.line(symbol);
             format!("{function}|{file}|{line}")
         };
         assert_eq!(parts("JS:*get size /my app/a.js:3:14"), "get size|/my app/a.js|3");

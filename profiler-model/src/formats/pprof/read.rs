@@ -161,6 +161,7 @@ impl Reader {
                     function: self.text(name),
                     file: self.text(function.filename),
                     line: line.line as u32,
+                    start_line: function.start_line as u32,
                 })
             };
             let (module, shift) = modules.get(&location.mapping_id).cloned().unzip();

@@ -79,7 +79,7 @@ fn saturating(value: u64) -> i64 {
 struct Tables {
     strings: IndexSet<String, foldhash::fast::RandomState>,
     mappings: IndexMap<Interned<Module>, pprof::Mapping>,
-    functions: IndexMap<(Text, Text), pprof::Function>,
+    functions: IndexMap<(Text, Text, u32), pprof::Function>,
     locations: Vec<pprof::Location>,
     location_ids: FxHashMap<Interned<Frame>, u64>,
     incomplete: Option<u64>,
@@ -178,8 +178,10 @@ impl Tables {
     fn function(&mut self, line: &Line) -> u64 {
         let id = self.functions.len() as u64 + 1;
         let (name, filename) = (self.string(&line.function), self.string(&line.file));
-        let new = pprof::Function { id, name, filename, system_name: 0 };
-        self.functions.entry((line.function.clone(), line.file.clone())).or_insert(new).id
+        let start_line = line.start_line.into();
+        let new = pprof::Function { id, name, filename, system_name: 0, start_line };
+        let key = (line.function.clone(), line.file.clone(), line.start_line);
+        self.functions.entry(key).or_insert(new).id
     }
 }
 

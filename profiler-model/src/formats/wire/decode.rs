@@ -86,6 +86,7 @@ impl Decoder {
                 function: self.text(line.function)?,
                 file: self.text(line.file)?,
                 line: line.line,
+                start_line: line.start_line,
             })
         };
         Ok(Frame {

@@ -146,6 +146,7 @@ impl Encoder {
                 function: self.string(&line.function),
                 file: self.string(&line.file),
                 line: line.line,
+                start_line: line.start_line,
             });
             let entry = v1::Frame {
                 lines: lines.collect(),
