@@ -91,6 +91,7 @@ fn collect_and_serve(
             // If systemd cannot be told, it restarts the agent, which is all that could be done here.
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
         }
+        parts.upkeep(&service, &server);
         let wants_reload = server.runtime().block_on(async {
             tokio::select! {
                 _ = terminate.recv() => None,

@@ -1,19 +1,15 @@
-//! Which files there are, what each holds, and which must go.
+//! Which files there are, what each holds, and which must go. Nothing here touches the disk.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
 use profiler_model::time::{UnixNanos, nanos};
 
-use super::database::{self, Database, Span, VERSION};
+use super::database::Span;
 use super::rows::TICK_NS;
 use crate::budget::Budget;
-
-const SET_ASIDE: &str = "damaged";
 
 /// From fine to coarse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +36,7 @@ impl Tier {
         format!("{}-{time}-{}.db", self.name(), first.first)
     }
 
-    fn of_file(name: &str) -> Option<Self> {
+    pub(super) fn of_file(name: &str) -> Option<Self> {
         let (tier, _) = name.strip_suffix(".db")?.split_once('-')?;
         Self::ALL.into_iter().find(|known| known.name() == tier)
     }
@@ -58,15 +54,31 @@ impl Retention {
     /// A file goes as a whole, so each holds only a small part of either limit.
     pub fn has_room(&self, file: &Stored, next: &Span) -> bool {
         let start = file.spans.first().map_or(next.range.start, |span| span.range.start);
-        file.bytes < self.max_bytes / 16 && next.range.start.since(start) < nanos(self.max_age) / 7
+        file.size.total < self.max_bytes / 16
+            && next.range.start.since(start) < nanos(self.max_age) / 7
     }
+
+    /// The writer, a rollup and each query hold a file's tables whole, so a file takes no more
+    /// once they are larger than this.
+    pub(super) fn table_bytes(&self) -> usize {
+        (self.budget.0 / 64).clamp(2 << 20, 8 << 20) as usize
+    }
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    /// Of the database itself, which never shrinks unless something damages it.
+    pub main: u64,
+    /// With the files that SQLite keeps beside it.
+    pub total: u64,
 }
 
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub path: PathBuf,
     pub tier: Tier,
-    pub bytes: u64,
+    pub size: Size,
     pub spans: Vec<Span>,
 }
 
@@ -78,84 +90,21 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn scan(directory: &Path) -> Result<Self> {
-        let mut catalog = Self::default();
-        for entry in fs::read_dir(directory)?.collect::<Result<Vec<_>, _>>()? {
-            let (path, name) = (entry.path(), entry.file_name());
-            if path.extension().is_some_and(|extension| extension == SET_ASIDE) {
-                catalog.leave(path, "is damaged; remove it when you no longer need it");
-            } else if let Some(tier) = name.to_str().and_then(Tier::of_file)
-                && let Err(error) = catalog.adopt(&path, tier)
-            {
-                catalog.failed(&path, &error);
-            }
-        }
-        Ok(catalog)
-    }
-
-    fn adopt(&mut self, path: &Path, tier: Tier) -> Result<()> {
-        let version = database::version(path)?;
-        if version > VERSION {
-            let why = format!(
-                "is of version {version}, and this agent reads up to {VERSION}; it is left as it is, so upgrade the agent to read it"
-            );
-            self.leave(path.into(), &why);
-            return Ok(());
-        }
-        let database = Database::for_writing(path)?;
-        let spans = database.spans()?;
-        database.end_log();
-        drop(database);
-        // The agent ended between creating it and the first block.
-        if spans.is_empty() {
-            return Ok(fs::remove_file(path)?);
-        }
-        spans.into_iter().for_each(|span| self.record(path, tier, span));
-        Ok(())
-    }
-
-    fn leave(&mut self, path: PathBuf, why: &str) {
-        let problem = format!("{} {why}", path.display());
-        tracing::warn!("{problem}");
-        self.unused.insert(path, problem);
-    }
-
-    /// Sets the file aside if it is damaged, and forgets it if it is gone. Returns what to tell.
-    pub fn failed(&mut self, path: &Path, error: &anyhow::Error) -> String {
-        let shown = path.display();
-        if !path.exists() {
-            self.files.remove(path);
-            return format!("{shown} has just been removed; ask again");
-        }
-        if !database::is_damage(error) {
-            let why = format!("cannot be read: {error:#}; check the disk and the file's owner");
-            if !self.files.contains_key(path) {
-                self.leave(path.into(), &why);
-            }
-            return format!("{shown} {why}");
-        }
-        self.files.remove(path);
-        let aside = path.with_added_extension(SET_ASIDE);
-        for (from, to) in database::files(path).iter().zip(database::files(&aside)) {
-            let _ = fs::rename(from, to);
-        }
-        self.leave(aside, &format!("is damaged ({error:#}); remove it when you no longer need it"));
-        format!(
-            "{shown} is damaged ({error:#}), and has been set aside; ask again for what is left"
-        )
-    }
-
     /// The span is new, or is the file's last and has grown.
-    pub fn record(&mut self, path: &Path, tier: Tier, span: Span) {
-        let new = || Stored { path: path.into(), tier, bytes: 0, spans: Vec::new() };
+    pub fn record(&mut self, path: &Path, tier: Tier, span: Span, size: Size) {
+        let new = || Stored { path: path.into(), tier, size, spans: Vec::new() };
         let file = self.files.entry(path.into()).or_insert_with(new);
         file.spans.pop_if(|last| last.first == span.first);
         file.spans.push(span);
-        file.bytes = database::files(path)
-            .iter()
-            .filter_map(|path| path.metadata().ok())
-            .map(|file| file.len())
-            .sum();
+        file.size = Size { main: size.main.max(file.size.main), ..size };
+    }
+
+    pub fn forget(&mut self, path: &Path) -> Option<Stored> {
+        self.files.remove(path)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Stored> {
+        self.files.values()
     }
 
     pub fn get(&self, path: &Path) -> Option<&Stored> {
@@ -186,7 +135,7 @@ impl Catalog {
     }
 
     pub fn bytes(&self, tier: Tier) -> u64 {
-        self.files.values().filter(|file| file.tier == tier).map(|file| file.bytes).sum()
+        self.files.values().filter(|file| file.tier == tier).map(|file| file.size.total).sum()
     }
 
     /// Forgets and returns the next file that must go. It is never the one that is being written.

@@ -6,6 +6,8 @@ mod catalog;
 mod convert;
 mod cursors;
 mod database;
+mod directory;
+mod files;
 mod functions;
 mod loaded;
 mod plan;
@@ -20,14 +22,13 @@ mod tests;
 mod translate;
 mod writer;
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use catalog::Catalog;
 pub use catalog::{Retention, Tier};
 use cursors::Cursors;
@@ -40,14 +41,18 @@ use query::Query;
 use recent::Recent;
 pub use writer::Writer;
 
+/// For this long the status tells of files that something else has removed.
+const SHOW_LOSS: Duration = Duration::from_hours(1);
+
 pub struct History {
     pub directory: PathBuf,
+    /// Collection takes this lock, so nobody calls the file system while holding it.
     state: Mutex<State>,
     has_changed: Condvar,
-    cursors: Mutex<Cursors>,
+    pub cursors: Cursors,
     loaded: Loaded,
-    /// The kernel frees it however the agent ends.
-    _lock: Option<File>,
+    /// After the start, only the writer uses it.
+    directory_lock: Mutex<directory::Lock>,
 }
 
 struct State {
@@ -58,6 +63,8 @@ struct State {
     in_hand: Option<u64>,
     /// Why nothing is being written.
     problem: Option<String>,
+    /// What something else has removed, and when that was noticed.
+    losses: VecDeque<(Instant, String)>,
     is_closed: bool,
 }
 
@@ -69,58 +76,39 @@ pub struct Status {
     pub problems: Vec<String>,
 }
 
-fn create_directory(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-/// `None` if the disk is too full even for the directory. The writer goes on trying.
-fn lock_directory(path: &Path) -> Result<Option<File>> {
-    let shown = path.display();
-    let failed = |error| {
-        anyhow!(
-            "cannot keep history in {shown}: {error}; run with sudo, or choose another directory with --data-dir"
-        )
-    };
-    let directory = match create_directory(path).and_then(|()| File::open(path)) {
-        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-            return Ok(None);
-        }
-        opened => opened.map_err(failed)?,
-    };
-    match directory.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!(
-            "another agent keeps its history in {shown}; stop it, or choose another directory with --data-dir"
-        ),
-        locked => locked.map(|()| Some(directory)).map_err(|error| failed(error.into())),
-    }
-}
-
 impl History {
     /// Nothing reaches the disk unless the writer is run.
     pub fn open(directory: &Path, retention: Retention) -> Result<(Arc<Self>, Writer)> {
-        let lock = lock_directory(directory)?;
-        let catalog =
-            lock.as_ref().map(|_| Catalog::scan(directory)).transpose()?.unwrap_or_default();
-        // Numbers go on rising even after all files are gone, since a cursor may outlive those.
-        let cursors = Cursors::read(directory);
-        let floor = cursors.furthest().max(UnixNanos::now().since(UnixNanos(0)) / 1_000_000);
-        let last =
-            Tier::ALL.into_iter().map(|tier| catalog.last_number(tier)).fold(floor, Ord::max);
+        let mut lock = directory::Lock::default();
+        // If the disk is too full even for the directory, the writer goes on trying.
+        let exists =
+            lock.take(directory, "run with sudo, or choose another directory with --data-dir")?;
         let state = State {
-            catalog,
-            recent: Recent::new(last + 1),
+            catalog: Catalog::default(),
+            recent: Recent::new(1),
             retention,
             in_hand: None,
             problem: None,
+            losses: VecDeque::new(),
             is_closed: false,
         };
         let history = Arc::new(Self {
             directory: directory.into(),
             state: state.into(),
             has_changed: Condvar::new(),
-            cursors: cursors.into(),
+            cursors: Cursors::read(directory),
             loaded: Loaded::default(),
-            _lock: lock,
+            directory_lock: lock.into(),
+        });
+        if exists {
+            history.find_files()?;
+        }
+        // Numbers go on rising even after all files are gone, since a cursor may outlive those.
+        let floor =
+            history.cursors.furthest().max(UnixNanos::now().since(UnixNanos(0)) / 1_000_000);
+        history.update(|state| {
+            let lasts = Tier::ALL.map(|tier| state.catalog.last_number(tier));
+            state.recent = Recent::new(lasts.into_iter().fold(floor, Ord::max) + 1);
         });
         Ok((Arc::clone(&history), Writer::new(history)))
     }
@@ -137,9 +125,10 @@ impl History {
     pub fn add(&self, block: Block) {
         let mut state = self.lock();
         let (before, in_hand) = (state.recent.next_number, state.in_hand);
-        state.recent.add(block);
+        let max_bytes = state.retention.budget.unwritten_bytes();
+        // Trimming spares up to three blocks, and a fourth is open.
+        state.recent.add(block, max_bytes / 4);
         if state.recent.next_number != before {
-            let max_bytes = state.retention.budget.unwritten_bytes();
             state.recent.trim(in_hand, max_bytes);
             self.has_changed.notify_all();
         }
@@ -177,27 +166,50 @@ impl History {
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let range =
             |tier| if tier == Tier::Samples { samples.clone() } else { state.catalog.range(tier) };
-        let unused = state.catalog.unused.iter().filter(|(path, _)| path.exists());
+        let losses = state.losses.iter().filter(|(noticed, _)| noticed.elapsed() < SHOW_LOSS);
         Status {
             tiers: Tier::ALL.map(|tier| (tier, range(tier), state.catalog.bytes(tier))),
             retention: state.retention,
-            not_stored: state.recent.not_stored,
+            not_stored: state.recent.not_stored.iter().sum(),
             problems: state
                 .problem
                 .iter()
-                .chain(unused.map(|(_, problem)| problem))
+                .chain(losses.map(|(_, loss)| loss))
+                .chain(state.catalog.unused.values())
                 .cloned()
                 .collect(),
         }
     }
 
+    /// The samples that left memory without reaching the disk, by `Kind as usize`. Once the writer
+    /// has ended, they include all that it could not write.
+    pub fn not_stored(&self) -> [u64; 3] {
+        self.lock().recent.not_stored
+    }
+
+    /// The samples that are in memory and not on disk now, by `Kind as usize`.
+    pub fn unwritten(&self) -> [u64; 3] {
+        self.lock().recent.unwritten()
+    }
+
+    /// The CPU samples that this run of the agent has put in the blocks up to that one, whether or
+    /// not they are still there. A reader tells from this how many it has missed.
+    pub fn cpu_samples_through(&self, number: u64) -> u64 {
+        self.lock().recent.cpu_samples_through(number)
+    }
+
+    /// Runs `work`, which uses the history's files. A stage that stalls in it names the disk.
+    pub fn on_disk<T>(&self, work: impl FnOnce() -> T) -> T {
+        crate::health::progress();
+        let what = format!("the disk under {}", self.directory.display());
+        let result = crate::health::waiting_for(what, work);
+        crate::health::idle();
+        result
+    }
+
     /// Of the newest block that is complete. A cursor is such a number.
     pub fn last_number(&self) -> u64 {
         self.lock().recent.next_number - 1
-    }
-
-    pub fn cursors(&self) -> MutexGuard<'_, Cursors> {
-        crate::lock(&self.cursors)
     }
 
     /// Gives a number to what has come since the last block.
@@ -256,7 +268,9 @@ impl History {
         let (steps, recent) = self.plan(selection, Detail::Functions);
         let mut functions = Functions::new(selection)?;
         for step in &steps {
-            functions.read_file(step, &self.loaded).map_err(|error| self.failed(step, &error))?;
+            functions
+                .read_file(step, &self.loaded)
+                .map_err(|error| anyhow!(self.failed(&step.path, &error)))?;
         }
         functions.finish(&recent)
     }
@@ -267,14 +281,12 @@ impl History {
         (plan::steps(&state.catalog, selection, detail), state.recent.pieces().cloned().collect())
     }
 
-    fn failed(&self, step: &plan::Step, error: &anyhow::Error) -> anyhow::Error {
-        anyhow!(self.lock().catalog.failed(&step.path, error))
-    }
-
     fn run(&self, mut query: Query, steps: &[plan::Step], recent: &[Arc<Block>]) -> Result<()> {
         for step in steps {
             match query.read_file(step, &self.loaded) {
-                Err(error) if !query.sink_has_failed => return Err(self.failed(step, &error)),
+                Err(error) if !query.sink_has_failed => {
+                    return Err(anyhow!(self.failed(&step.path, &error)));
+                }
                 result => result?,
             }
         }

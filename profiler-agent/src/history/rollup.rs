@@ -44,6 +44,7 @@ impl Samples {
             |header: &Header| header.span.range.start.0.div_euclid(tier.resolution_ns() as i64);
         let mut open: Option<Bucket> = None;
         for header in &self.headers {
+            crate::health::progress();
             let is_done = |bucket: &mut Bucket| {
                 period(&bucket.header) != period(header) || bucket.sums.iter().any(Sums::is_full)
             };

@@ -1,7 +1,7 @@
 //! The history against a plain list of what was put in.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::fs;
 
 use profiler_model::formats::folded::fold;
 use profiler_model::views::top::{Grouping, Order};

@@ -1,6 +1,5 @@
 //! Puts blocks on disk, rolls up the files that are closed, and removes what must go.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,15 +7,17 @@ use anyhow::Result;
 use profiler_model::Kind;
 use profiler_model::time::{UnixNanos, nanos};
 
-use super::History;
 use super::catalog::Tier;
 use super::convert::Importer;
-use super::database::{self, Database, Span};
+use super::database::{Database, Span};
+use super::files::{self, remove};
 use super::recent::Sealed;
 use super::rollup::{Samples, Unreadable};
 use super::rows::Rows;
 use super::tables::Tables;
+use super::{History, directory};
 use crate::budget::KEEP_UNUSED;
+use crate::health;
 use crate::kernel::since_boot;
 
 /// A query may have to read a whole file of samples, and a rollup holds all of a file's calls.
@@ -32,6 +33,8 @@ struct Open {
     importer: Importer,
     /// It holds on to all that it has seen, so it is replaced now and then.
     importer_made: UnixNanos,
+    /// At most this much of what it has seen is deep stacks.
+    importer_deep_bytes: usize,
     span: Option<Span>,
     /// By kind.
     counts: [usize; 3],
@@ -46,21 +49,21 @@ impl Drop for Open {
     }
 }
 
+struct RollupFailure {
+    time: UnixNanos,
+    /// Of the disk, just after the failure.
+    free_space: u64,
+    problem: String,
+}
+
 pub struct Writer {
     history: Arc<History>,
     open: Option<Open>,
     /// The last block that has been rolled up, for each tier of totals.
     rolled_up: [(Tier, u64); 2],
-    /// When that failed last, and why.
-    rollup_failure: Option<(UnixNanos, String)>,
+    rollup_failure: Option<RollupFailure>,
     /// The wall time at which the machine booted, as the clock had it when the agent started.
     booted: UnixNanos,
-}
-
-fn remove(path: &Path) {
-    for file in database::files(path) {
-        let _ = fs::remove_file(file);
-    }
 }
 
 impl Writer {
@@ -78,23 +81,60 @@ impl Writer {
 
     /// Returns once the history is closed.
     pub fn run(mut self) {
-        let mut seen = 0;
-        while self.history.wait_for_block(&mut seen) {
-            self.catch_up();
+        health::enter_stage("history");
+        let (history, mut seen) = (Arc::clone(&self.history), 0);
+        while history.wait_for_block(&mut seen) {
+            history.on_disk(|| self.catch_up());
         }
-        self.write_all();
+        history.on_disk(|| self.finish());
+    }
+
+    fn finish(mut self) {
+        let problem = self.check_disk().err().or_else(|| self.write_all().1);
+        let [samples, waits, calls] = self.history.unwritten();
+        self.history.lock().recent.give_up();
+        if let Some(problem) = problem {
+            tracing::error!(samples, waits, calls, "what was only in memory is lost: {problem}");
+        }
+        self.history.cursors.save();
+    }
+
+    /// Notices what something else has done to the files. It fails while the directory is not ours.
+    fn check_disk(&mut self) -> Result<(), String> {
+        self.history.check_files(|path| {
+            self.open.take_if(|open| open.path == path);
+            self.rollup_failure = None;
+        });
+        let (mut lock, path) = (crate::lock(&self.history.directory_lock), &self.history.directory);
+        if !lock.holds(path) {
+            self.open = None;
+            lock.take(path, "restore the directory, or restart the agent")
+                .map_err(|error| error.to_string())?;
+            self.history.cursors.mark_unsaved();
+        }
+        Ok(())
     }
 
     /// Does all that there is to do. A failure shows in the status, and the next call tries again.
     pub fn catch_up(&mut self) {
-        let Some(now) = self.write_all() else { return };
-        if self
-            .rollup_failure
-            .as_ref()
-            .is_none_or(|(time, _)| now.0.abs_diff(time.0) > RETRY_ROLLUP_NS)
-        {
-            self.rollup_failure =
-                self.roll_up_all().err().map(|error| (now, self.cannot_write(&error)));
+        if let Err(problem) = self.check_disk() {
+            return self.show(Some(problem));
+        }
+        let (now, problem) = self.write_all();
+        self.history.cursors.save();
+        self.show(problem.clone());
+        let Some(now) = now else { return };
+        let is_due = |failure: &RollupFailure| {
+            now.0.abs_diff(failure.time.0) > RETRY_ROLLUP_NS
+                || directory::free_space(&self.history.directory) > failure.free_space
+        };
+        if self.rollup_failure.as_ref().is_none_or(is_due) {
+            self.rollup_failure = self.roll_up_all().err().map(|error| RollupFailure {
+                time: now,
+                free_space: directory::free_space(&self.history.directory),
+                problem: self.cannot_write(&error),
+            });
+            self.show(problem);
         }
         // A clock that leaps ahead must not make everything old.
         let now = now.min(self.booted.plus(nanos(since_boot())));
@@ -102,19 +142,31 @@ impl Writer {
         while let Some(path) =
             self.history.update(|state| state.catalog.next_to_remove(state.retention, now, open))
         {
+            health::progress();
             remove(&path);
+        }
+    }
+
+    /// Puts the problem with writing blocks in the status, or else the one with rolling up.
+    fn show(&self, problem: Option<String>) {
+        let problem = problem.or_else(|| Some(self.rollup_failure.as_ref()?.problem.clone()));
+        let before = std::mem::replace(&mut self.history.lock().problem, problem.clone());
+        match (before, problem) {
+            (None, Some(problem)) => {
+                tracing::error!("{problem}. Recent samples stay in memory")
+            }
+            (Some(_), None) => tracing::info!("history is being written again"),
+            _ => {}
         }
     }
 
     fn cannot_write(&self, error: &anyhow::Error) -> String {
         let (directory, cause) = (self.history.directory.display(), error.root_cause());
-        format!(
-            "cannot write to {directory}: {cause}; free some space, or check the disk. Recent samples stay in memory"
-        )
+        format!("cannot write to {directory}: {cause}; free some space, or check the disk")
     }
 
-    /// Returns the end of the last block that it tried to write.
-    fn write_all(&mut self) -> Option<UnixNanos> {
+    /// Returns the end of the last block that it tried to write, and why that failed.
+    fn write_all(&mut self) -> (Option<UnixNanos>, Option<String>) {
         let (mut now, mut problem) = (None, None);
         while problem.is_none()
             && let Some(block) = self.history.update(|state| {
@@ -123,18 +175,16 @@ impl Writer {
                 block
             })
         {
+            health::progress();
             now = Some(block.header.span.range.end);
             problem = self.write(&block).err().map(|error| self.cannot_write(&error));
         }
-        let problem = problem.or_else(|| self.rollup_failure.clone().map(|(_, problem)| problem));
-        let mut state = self.history.lock();
-        match (&state.problem, &problem) {
-            (None, Some(problem)) => tracing::error!("{problem}"),
-            (Some(_), None) => tracing::info!("history is being written again"),
-            _ => {}
-        }
-        (state.problem, state.in_hand) = (problem, None);
-        now
+        self.history.lock().in_hand = None;
+        (now, problem)
+    }
+
+    fn is_full(&self, tables: &Tables) -> bool {
+        tables.bytes() > self.history.lock().retention.table_bytes()
     }
 
     fn takes(&self, open: &Open, next: &Span) -> bool {
@@ -143,7 +193,7 @@ impl Writer {
             .span
             .as_ref()
             .is_some_and(|span| span.range.end <= next.range.start && hour(span) == hour(next));
-        let is_full = open.tables.is_full()
+        let is_full = self.is_full(&open.tables)
             || open.counts.iter().sum::<usize>() > MAX_SAMPLES
             || open.counts[Kind::Call as usize] > MAX_CALLS;
         let has_room = self.history.update(|state| {
@@ -152,15 +202,19 @@ impl Writer {
         follows && !is_full && has_room && open.path.exists()
     }
 
-    fn write(&mut self, Sealed { header, pieces, .. }: &Sealed) -> Result<()> {
+    fn write(&mut self, Sealed { header, pieces, amount }: &Sealed) -> Result<()> {
         let open = match self.open.take().filter(|open| self.takes(open, &header.span)) {
             Some(open) => self.open.insert(open),
             None => self.open.insert(self.create(&header.span)?),
         };
-        if header.span.range.start.since(open.importer_made) >= nanos(KEEP_UNUSED) {
-            open.importer = Importer::new(self.history.lock().retention.budget.label_sets());
-            open.importer_made = header.span.range.start;
+        let budget = self.history.lock().retention.budget;
+        if header.span.range.start.since(open.importer_made) >= nanos(KEEP_UNUSED)
+            || open.importer_deep_bytes > budget.unwritten_bytes()
+        {
+            open.importer = Importer::new(budget.label_sets());
+            (open.importer_made, open.importer_deep_bytes) = (header.span.range.start, 0);
         }
+        open.importer_deep_bytes += amount.deep_bytes;
         let mut rows = Kind::ALL.map(|kind| Rows::new(kind, &header.coverage));
         for sample in pieces.iter().flat_map(|piece| &piece.samples) {
             rows[sample.kind as usize].push(open.importer.row(sample, &mut open.tables));
@@ -178,9 +232,10 @@ impl Writer {
         };
         open.tables.mark_stored();
         open.span = Some(span.clone());
+        let size = files::size(&open.path);
         // In one step, so that a query finds the block exactly once.
         self.history.update(|state| {
-            state.catalog.record(&open.path, Tier::Samples, span);
+            state.catalog.record(&open.path, Tier::Samples, span, size);
             state.recent.sealed.pop_front();
         });
         Ok(())
@@ -196,7 +251,7 @@ impl Writer {
     }
 
     fn create(&self, first: &Span) -> Result<Open> {
-        super::create_directory(&self.history.directory)?;
+        directory::create(&self.history.directory)?;
         let path = self.new_path(Tier::Samples, first);
         let database = Database::for_writing(&path).inspect_err(|_| remove(&path))?;
         let open = Open {
@@ -205,6 +260,7 @@ impl Writer {
             tables: Tables::default(),
             importer: Importer::new(self.history.lock().retention.budget.label_sets()),
             importer_made: first.range.start,
+            importer_deep_bytes: 0,
             span: None,
             counts: [0; 3],
         };
@@ -221,13 +277,13 @@ impl Writer {
             closed.map(|(path, span)| (path.into(), span.clone())).collect()
         });
         for (path, span) in closed {
+            health::progress();
             match self.roll_up(&path, &span).map_err(anyhow::Error::downcast) {
                 Ok(()) => {}
                 Err(Ok(Unreadable(error))) => {
-                    let catalog = &mut self.history.lock().catalog;
-                    catalog.failed(&path, &error);
+                    self.history.failed(&path, &error);
                     // If it is neither damaged nor gone, it is tried again before any later one.
-                    if catalog.get(&path).is_some() {
+                    if self.is_listed(&path) {
                         return Err(error);
                     }
                 }
@@ -236,6 +292,10 @@ impl Writer {
             crate::kernel::memory::give_back();
         }
         Ok(())
+    }
+
+    fn is_listed(&self, path: &Path) -> bool {
+        self.history.lock().catalog.get(path).is_some()
     }
 
     fn roll_up(&mut self, path: &Path, span: &Span) -> Result<()> {
@@ -253,11 +313,11 @@ impl Writer {
             let committed = Database::for_writing(&path).and_then(|mut database| {
                 database.commit(|database| samples.roll_up(tier, database, &mut tables))
             });
-            let mut state = self.history.lock();
-            if committed.is_err() && state.catalog.get(&path).is_none() {
+            if committed.is_err() && !self.is_listed(&path) {
                 remove(&path);
             }
-            state.catalog.record(&path, tier, committed?);
+            let (committed, size) = (committed?, files::size(&path));
+            self.history.lock().catalog.record(&path, tier, committed, size);
             self.rolled_up[index].1 = span.last;
         }
         Ok(())
@@ -271,9 +331,7 @@ impl Writer {
         })?;
         let tables =
             Database::for_reading(&path).and_then(|mut database| database.tables(span.first));
-        let tables = tables
-            .inspect_err(|error| drop(self.history.lock().catalog.failed(&path, error)))
-            .ok()?;
-        (!tables.is_full()).then_some((path, tables))
+        let tables = tables.inspect_err(|error| drop(self.history.failed(&path, error))).ok()?;
+        (!self.is_full(&tables)).then_some((path, tables))
     }
 }

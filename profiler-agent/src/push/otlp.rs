@@ -1,4 +1,4 @@
-//! OTLP over gRPC, with the protocol's rules on what may be sent again.
+//! OTLP over gRPC, and what each of its answers means for a request.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use profiler_model::Block;
 use profiler_proto::otlp::profiles_service_client::ProfilesServiceClient;
-use profiler_proto::otlp::{ErrorStatus, RetryInfo};
+use profiler_proto::otlp::{self, ErrorStatus, RetryInfo};
 use prost::Message;
 use tokio::runtime::Runtime;
 use tonic::metadata::MetadataMap;
@@ -15,7 +15,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 
 use super::otlp_request;
-use super::receiver::{self, Failure, MAX_REQUEST_BYTES, Receiver, TIME_LIMIT};
+use super::receiver::{self, Attempt, Cause, Failure, Receiver, TIME_LIMIT};
 use crate::config::Push;
 use crate::credentials::client_tls;
 
@@ -57,11 +57,16 @@ impl Otlp {
 }
 
 impl Receiver for Otlp {
-    fn send(&mut self, block: &Block) -> Result<(), Failure> {
+    fn send(&mut self, block: &Block, max_bytes: usize) -> Attempt {
         let message = otlp_request::encode(block, &self.labels);
-        if message.encoded_len() > MAX_REQUEST_BYTES {
-            return Err(Failure::TooLarge);
-        }
+        let bytes = message.encoded_len();
+        let result = if bytes > max_bytes { Err(Failure::OverLimit) } else { self.export(message) };
+        Attempt { bytes, result }
+    }
+}
+
+impl Otlp {
+    fn export(&mut self, message: otlp::Request) -> Result<(), Failure> {
         let request = Request::from_parts(self.metadata.clone(), Default::default(), message);
         let answer = self.runtime.block_on(async {
             let client = self
@@ -104,17 +109,15 @@ fn failure(status: &Status) -> Failure {
         ),
         asked_delay(status),
     );
+    // The protocol lets a client drop more than this. But the history holds the samples, and a
+    // wrong token or a missing route can be put right.
     match status.code() {
         // It has a cause only if it is not the receiver's answer.
-        _ if cause.is_some() => Failure::Later(why, None),
-        Code::Cancelled
-        | Code::DeadlineExceeded
-        | Code::Aborted
-        | Code::OutOfRange
-        | Code::Unavailable
-        | Code::DataLoss => Failure::Later(why, asked),
-        Code::ResourceExhausted if asked.is_some() => Failure::Later(why, asked),
+        _ if cause.is_some() => Failure::Later(Cause::Other, why, None),
+        Code::InvalidArgument => Failure::Refused(why),
         Code::ResourceExhausted if why.contains("larger than max") => Failure::TooLarge,
-        _ => Failure::Refused(why),
+        Code::ResourceExhausted => Failure::Later(Cause::RateLimit, why, asked),
+        Code::Internal | Code::Unknown => Failure::Later(Cause::Unclear, why, asked),
+        _ => Failure::Later(Cause::Other, why, asked),
     }
 }

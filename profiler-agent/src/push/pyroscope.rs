@@ -12,7 +12,7 @@ use prost::Message;
 use ureq::http::{HeaderMap, StatusCode, header};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
-use super::receiver::{self, Failure, MAX_REQUEST_BYTES, Receiver, TIME_LIMIT};
+use super::receiver::{self, Attempt, Cause, Failure, Receiver, TIME_LIMIT};
 use super::services;
 use crate::config::Push;
 use crate::credentials::{cryptography, read_certificates, read_credential};
@@ -62,7 +62,9 @@ impl Pyroscope {
         Ok(Self { client: client.build().into(), url, headers: receiver::headers(config)?, labels })
     }
 
-    fn request(&self, block: &Block) -> Result<Vec<u8>, Failure> {
+    /// Returns the body, and its size if the profiles in it were not compressed.
+    fn request(&self, block: &Block) -> Result<(Vec<u8>, usize)> {
+        let mut saved = 0;
         let (mut request, mut dictionary) = (PushRequest::default(), Dictionary::default());
         for (service, samples) in services::split(&block.samples) {
             // Each label of a sample makes another series, so ids stay out.
@@ -76,13 +78,8 @@ impl Pyroscope {
                 coverage: block.coverage.clone(),
             }]);
             let mut raw_profile = Vec::new();
-            // Its limit is on the unpacked size.
-            if pprof::write_measured(&totals, &mut raw_profile)
-                .map_err(|error| Failure::Refused(error.to_string()))?
-                > MAX_REQUEST_BYTES
-            {
-                return Err(Failure::TooLarge);
-            }
+            saved +=
+                pprof::write_measured(&totals, &mut raw_profile)?.saturating_sub(raw_profile.len());
             let labels = service
                 .labels(LABELS, &self.labels)
                 .into_iter()
@@ -90,14 +87,10 @@ impl Pyroscope {
                 .collect();
             request.series.push(Series { labels, samples: vec![RawSample { raw_profile }] });
         }
-        Some(request.encode_to_vec())
-            .filter(|body| body.len() <= MAX_REQUEST_BYTES)
-            .ok_or(Failure::TooLarge)
+        Ok((request.encode_to_vec(), request.encoded_len() + saved))
     }
-}
 
-impl Receiver for Pyroscope {
-    fn send(&mut self, block: &Block) -> Result<(), Failure> {
+    fn post(&self, body: &[u8]) -> Result<(), Failure> {
         let request = self
             .client
             .post(&self.url)
@@ -106,8 +99,8 @@ impl Receiver for Pyroscope {
         let request =
             self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let mut response = request
-            .send(&self.request(block)?[..])
-            .map_err(|error| Failure::Later(error.to_string(), None))?;
+            .send(body)
+            .map_err(|error| Failure::Later(Cause::Other, error.to_string(), None))?;
         let status = response.status();
         // A body that is read to its end lets the connection be used again.
         let why = format!(
@@ -117,17 +110,28 @@ impl Receiver for Pyroscope {
         let asked = response
             .headers()
             .get(header::RETRY_AFTER)
-            .and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
+            .map(Duration::from_secs);
         match status {
             _ if status.is_success() => Ok(()),
             StatusCode::PAYLOAD_TOO_LARGE => Err(Failure::TooLarge),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
-                Err(Failure::Later(why, asked.map(Duration::from_secs)))
+            StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => {
+                Err(Failure::Refused(why))
             }
-            _ if status.is_server_error() => {
-                Err(Failure::Later(why, asked.map(Duration::from_secs)))
+            StatusCode::TOO_MANY_REQUESTS => Err(Failure::Later(Cause::RateLimit, why, asked)),
+            _ => Err(Failure::Later(Cause::Other, why, asked)),
+        }
+    }
+}
+
+impl Receiver for Pyroscope {
+    fn send(&mut self, block: &Block, max_bytes: usize) -> Attempt {
+        match self.request(block) {
+            Ok((_, bytes)) if bytes > max_bytes => {
+                Attempt { bytes, result: Err(Failure::OverLimit) }
             }
-            _ => Err(Failure::Refused(why)),
+            Ok((body, bytes)) => Attempt { bytes, result: self.post(&body) },
+            Err(error) => Attempt { bytes: 0, result: Err(Failure::Refused(error.to_string())) },
         }
     }
 }

@@ -10,21 +10,38 @@ use tonic::codegen::http::{HeaderMap, HeaderValue, header};
 use crate::config::Push;
 use crate::credentials::read_token;
 
-/// Both kinds of receiver take 4 MiB by default.
-pub const MAX_REQUEST_BYTES: usize = 3 << 20;
 pub const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub enum Failure {
+    /// The request is over the limit that it was made with, and was not sent.
+    OverLimit,
+    /// The receiver says that it is too large.
     TooLarge,
-    /// The same request must not be sent again.
+    /// The request itself is bad, so it must not be sent again.
     Refused(String),
-    /// With the delay that the receiver asks for.
-    Later(String, Option<Duration>),
+    /// It may work later. The duration is the delay that the receiver asks for.
+    Later(Cause, String, Option<Duration>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// A request that is larger than the receiver's burst gets this answer for ever.
+    RateLimit,
+    /// The answer does not tell whether the receiver or the request is at fault.
+    Unclear,
+    /// The network, the receiver or the credentials.
+    Other,
+}
+
+pub struct Attempt {
+    /// The size of the request with nothing in it compressed, which is what receivers limit.
+    pub bytes: usize,
+    pub result: Result<(), Failure>,
 }
 
 pub trait Receiver: Send {
-    /// In one request.
-    fn send(&mut self, block: &Block) -> Result<(), Failure>;
+    /// In one request of at most `max_bytes`.
+    fn send(&mut self, block: &Block, max_bytes: usize) -> Attempt;
 }
 
 pub fn headers(config: &Push) -> Result<HeaderMap> {

@@ -1,42 +1,72 @@
 //! Delivers blocks to one receiver, in order, and tries again until they are too old.
 
-use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use profiler_model::Block;
 use profiler_model::time::{UnixNanos, nanos};
-use profiler_model::{Block, Detail, Selection};
 
-use super::receiver::Failure;
-use super::{Prepared, Progress};
+use super::batch::{self, MAX_SAMPLES};
+use super::pace::{MAX_REQUEST_BYTES, Pace, Retries, Verdict};
+use super::receiver::{Attempt, Failure};
+use super::{Prepared, Progress, cursor_name};
 use crate::config::{Protocol, Push};
+use crate::health;
 use crate::history::History;
 
 /// After an outage, a minute at a time.
 const MAX_BLOCKS: u64 = 12;
-const MAX_SAMPLES_IN_HAND: usize = 100_000;
-/// Pyroscope's default limit for one profile.
-const MAX_SAMPLES: usize = 16_000;
-const BACK_OFF: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30);
-const MAX_ASKED_DELAY: Duration = Duration::from_mins(10);
 /// Pyroscope refuses what is over an hour old.
 const PYROSCOPE_MAX_AGE: Duration = Duration::from_mins(55);
+const SHOW_LOSS: Duration = Duration::from_mins(10);
 
 pub struct Task {
-    pub prepared: Prepared,
-    pub history: Arc<History>,
-    pub progress: Progress,
-    pub stopped: mpsc::Receiver<()>,
-    pub name: String,
-    pub cursor: u64,
+    prepared: Prepared,
+    history: Arc<History>,
+    progress: Progress,
+    stopped: mpsc::Receiver<()>,
+    cursor: u64,
+    /// What [`History::cpu_samples_through`] gave for the cursor.
+    samples_before: u64,
+    /// How many blocks to try in one request.
+    batch_blocks: u64,
+    pace: Pace,
+}
+
+enum Delivery {
+    /// The samples are counted, as sent or as dropped. The request had this many bytes.
+    Done(usize),
+    /// They should go in this many requests, which is at least 2.
+    Split(usize),
 }
 
 /// `None` stands for "the agent is stopping" throughout.
 impl Task {
+    pub fn new(
+        prepared: Prepared,
+        history: Arc<History>,
+        progress: Progress,
+        stopped: mpsc::Receiver<()>,
+    ) -> Self {
+        let cursor = history.cursors.get(&cursor_name(&prepared.config));
+        let cursor = cursor.unwrap_or_else(|| history.last_number());
+        Self {
+            samples_before: history.cpu_samples_through(cursor),
+            prepared,
+            history,
+            progress,
+            stopped,
+            cursor,
+            batch_blocks: MAX_BLOCKS,
+            pace: Pace::default(),
+        }
+    }
+
     pub fn run(mut self) {
+        health::enter_stage("push");
+        self.history.on_disk(|| self.history.cursors.save());
         while self.sleep(self.prepared.config.interval).and_then(|()| self.catch_up()).is_some() {}
     }
 
@@ -55,41 +85,19 @@ impl Task {
         UnixNanos::now().minus(nanos(max_age))
     }
 
-    /// A block for each sampling period, since a request states only one. `None` if there is too much.
-    fn read(&self, numbers: RangeInclusive<u64>) -> Result<Option<Vec<Block>>> {
-        let selection = Selection { since: Some(self.oldest_wanted()), ..Selection::default() };
-        let (mut blocks, mut count, can_halve) =
-            (Vec::<Block>::new(), 0, numbers.start() < numbers.end());
-        let read = self.history.read_blocks(numbers, &selection, Detail::Times, &mut |block| {
-            count += block.samples.len();
-            anyhow::ensure!(!can_halve || count <= MAX_SAMPLES_IN_HAND);
-            match blocks
-                .last_mut()
-                .filter(|last| last.coverage.period_ns == block.coverage.period_ns)
-            {
-                Some(last) => {
-                    last.coverage.add(&block.coverage);
-                    last.samples.extend(block.samples);
-                }
-                None => blocks.push(block),
-            }
-            Ok(())
-        });
-        if can_halve && count > MAX_SAMPLES_IN_HAND {
-            Ok(None)
-        } else {
-            read.map(|()| Some(blocks))
-        }
-    }
-
+    /// The cursor moves by whole blocks, so a stop between the parts of a batch repeats the first
+    /// of them. That is why a batch has several parts only if it is a single block.
     fn catch_up(&mut self) -> Option<()> {
-        let mut most = MAX_BLOCKS;
-        while let Some(numbers) = self.history.blocks_after(self.cursor, self.oldest_wanted(), most)
+        while let Some(numbers) =
+            self.history.blocks_after(self.cursor, self.oldest_wanted(), self.batch_blocks)
         {
-            let blocks = match self.read(numbers.clone()) {
-                Ok(Some(blocks)) => blocks,
+            self.sleep(self.pace.delay())?;
+            let read = || batch::read(&self.history, numbers.clone(), self.oldest_wanted());
+            let blocks = numbers.end() - numbers.start() + 1;
+            let block = match self.history.on_disk(read) {
+                Ok(Some(block)) => block,
                 Ok(None) => {
-                    most /= 2;
+                    self.batch_blocks = blocks / 2;
                     continue;
                 }
                 Err(error) => {
@@ -97,49 +105,105 @@ impl Task {
                     break;
                 }
             };
-            for part in blocks.into_iter().flat_map(|block| split(block, MAX_SAMPLES)) {
-                self.deliver(part)?;
+            let (count, mut bytes) = (block.samples.len(), 0);
+            let mut parts = batch::split(block, MAX_SAMPLES);
+            parts.reverse();
+            while let Some(part) = parts.pop() {
+                match self.deliver(&part)? {
+                    Delivery::Done(sent) => bytes += sent,
+                    Delivery::Split(ways) if blocks > 1 => {
+                        self.batch_blocks = (blocks / ways as u64).max(1);
+                        parts.push(part);
+                        break;
+                    }
+                    Delivery::Split(ways) => {
+                        let most = part.samples.len().div_ceil(ways);
+                        parts.extend(batch::split(part, most).into_iter().rev());
+                    }
+                }
             }
-            self.cursor = *numbers.end();
-            self.history.cursors().set(&self.name, self.cursor);
-            self.sleep(Duration::ZERO)?;
+            if parts.is_empty() {
+                self.move_past(&numbers, count as u64);
+                if 2 * count <= MAX_SAMPLES && 2 * bytes <= self.pace.max_bytes() {
+                    self.batch_blocks = (2 * blocks).clamp(self.batch_blocks, MAX_BLOCKS);
+                }
+            }
         }
         Some(())
     }
 
-    fn deliver(&mut self, block: Block) -> Option<()> {
+    /// `found` of the samples since the cursor have been counted. The rest were not to be had.
+    fn move_past(&mut self, numbers: &RangeInclusive<u64>, found: u64) {
+        self.cursor = *numbers.end();
+        let through = self.history.cpu_samples_through(self.cursor);
+        let missed = through.saturating_sub(self.samples_before + found);
+        self.samples_before = through;
+        if missed > 0 {
+            self.progress.update(|progress| progress.samples_dropped += missed);
+            self.report_missed();
+        }
+        self.history.cursors.set(&cursor_name(&self.prepared.config), self.cursor);
+        self.history.on_disk(|| self.history.cursors.save());
+    }
+
+    fn report_missed(&self) {
+        let url = &self.prepared.config.url;
+        let problem = format!(
+            "samples for {url} were dropped, since they became too old or left the history before they could be sent; check the receiver, the push's max_age and the history's limits"
+        );
+        health::report(format!("missed {url}"), &problem, Some(SHOW_LOSS));
+    }
+
+    fn send(&mut self, block: &Block) -> Attempt {
+        // One sample cannot be split, so a lowered limit does not apply to it.
+        let limit = if block.samples.len() > 1 { self.pace.max_bytes() } else { MAX_REQUEST_BYTES };
+        health::progress();
+        self.prepared.renew_credentials();
+        let what = format!("an answer from {}", self.prepared.config.url);
+        let attempt = health::waiting_for(what, || self.prepared.receiver.send(block, limit));
+        health::idle();
+        attempt
+    }
+
+    fn deliver(&mut self, block: &Block) -> Option<Delivery> {
         let (count, end) =
             (block.samples.len() as u64, block.coverage.range.as_ref().map(|range| range.end));
-        let mut back_off = *BACK_OFF.start();
-        let problem = loop {
-            match self.prepared.receiver.send(&block) {
-                Ok(()) => break None,
+        // A stop ends this pause but not the batch, which goes on while the receiver accepts it.
+        self.sleep(self.pace.delay());
+        let mut retries = Retries::default();
+        let (bytes, problem) = loop {
+            let started = Instant::now();
+            let Attempt { bytes, result } = self.send(block);
+            let (cause, why, asked) = match result {
+                Ok(()) => {
+                    self.pace.accepted(started, bytes, block.coverage.covered_ns);
+                    break (bytes, None);
+                }
+                Err(Failure::OverLimit) if count > 1 => {
+                    return Some(Delivery::Split(bytes.div_ceil(self.pace.max_bytes()).max(2)));
+                }
                 Err(Failure::TooLarge) if count > 1 => {
-                    return split(block, count.div_ceil(2) as usize)
-                        .into_iter()
-                        .try_for_each(|half| self.deliver(half));
+                    self.pace.stay_below(bytes);
+                    return Some(Delivery::Split(2));
                 }
-                Err(Failure::TooLarge) => {
-                    break Some("one sample is too large for a request".into());
+                Err(Failure::OverLimit | Failure::TooLarge) => {
+                    break (bytes, Some("one sample is too large for a request".into()));
                 }
-                Err(Failure::Refused(why)) => break Some(why),
-                Err(Failure::Later(why, _))
-                    if end.is_some_and(|end| end < self.oldest_wanted()) =>
-                {
-                    break Some(why);
-                }
-                Err(Failure::Later(why, asked)) => {
-                    self.report(why);
-                    // The jitter keeps a fleet from coming back all at once.
-                    let jitter =
-                        0.5 + (std::hash::RandomState::new().hash_one(()) % 512) as f64 / 1024.0;
-                    self.sleep(
-                        back_off
-                            .mul_f64(jitter)
-                            .max(asked.unwrap_or_default().min(MAX_ASKED_DELAY)),
-                    )?;
-                    back_off = (2 * back_off).min(*BACK_OFF.end());
-                }
+                Err(Failure::Refused(why)) => break (bytes, Some(why)),
+                Err(Failure::Later(cause, why, asked)) => (cause, why, asked),
+            };
+            self.report(why.clone());
+            let verdict = retries.judge(cause, Instant::now());
+            if verdict == Verdict::GiveUp {
+                break (bytes, Some(why));
+            }
+            self.sleep(retries.next_delay(asked))?;
+            if end.is_some_and(|end| end < self.oldest_wanted()) {
+                self.report_missed();
+                break (bytes, Some(why));
+            }
+            if verdict == Verdict::Halve && count > 1 && self.pace.stay_below(bytes) {
+                return Some(Delivery::Split(2));
             }
         };
         self.progress.update(|progress| {
@@ -151,7 +215,7 @@ impl Task {
             progress.until_unix_ns = end.map_or(0, |end| end.0);
         });
         self.report(problem.unwrap_or_default());
-        Some(())
+        Some(Delivery::Done(bytes))
     }
 
     /// Logs only changes, and no more than a line of what a receiver says.
@@ -169,26 +233,4 @@ impl Task {
             _ => tracing::warn!(url, "cannot push: {problem}"),
         }
     }
-}
-
-/// Each part covers the time up to the next.
-fn split(Block { mut samples, coverage }: Block, most: usize) -> Vec<Block> {
-    let Some(range) = coverage.range.clone() else { return Vec::new() };
-    samples.sort_by_key(|sample| sample.time);
-    let mut start = samples
-        .first()
-        .and_then(|first| first.time)
-        .map_or(range.start, |first| first.min(range.start));
-    let part = |(index, part): (usize, &[profiler_model::Sample])| {
-        let next = samples.get((index + 1) * most).and_then(|next| next.time).unwrap_or(range.end);
-        let end = next.max(part[part.len() - 1].time.unwrap_or(next).plus(1));
-        Block {
-            samples: part.into(),
-            coverage: profiler_model::Coverage::of(
-                std::mem::replace(&mut start, next)..end,
-                coverage.period_ns,
-            ),
-        }
-    };
-    samples.chunks(most).enumerate().map(part).collect()
 }

@@ -14,7 +14,7 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
 use crate::config::{Config, Tls};
-use crate::credentials::{cryptography, read_certificates, read_credential, read_token};
+use crate::credentials::{Watch, cryptography, read_certificates, read_credential, read_token};
 
 #[derive(Default)]
 pub struct Access {
@@ -77,6 +77,15 @@ impl Access {
             tls,
             token,
         })
+    }
+
+    /// For the files that [`Self::new`] reads.
+    pub fn watch(config: &Config) -> Watch {
+        let tls = config
+            .tls
+            .iter()
+            .flat_map(|tls| [&tls.cert_file, &tls.key_file].into_iter().chain(&tls.client_ca_file));
+        Watch::new("the listeners".into(), tls.chain(&config.token_file))
     }
 
     /// If not, says why.

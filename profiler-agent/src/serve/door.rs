@@ -11,14 +11,12 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Notify, Semaphore};
-use tokio::task::JoinSet;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::connections::{Activity, Connections};
 use super::{Access, Protocol, Service, http};
 
-/// For each listener. Further ones wait in the kernel.
-const MAX_CONNECTIONS: usize = 128;
 const MAX_STREAMS: u32 = 32;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 /// A connection that has made no admitted request by then is closed, so strangers cannot hold them all.
@@ -33,20 +31,21 @@ pub struct Door {
 }
 
 pub async fn accept(mut listener: impl axum::serve::Listener, door: Door) {
-    let (places, mut connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
-    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+    let mut connections = Connections::default();
+    loop {
         let ((stream, _), door) = (listener.accept().await, door.clone());
-        while connections.try_join_next().is_some() {}
-        connections.spawn(async move {
-            let (_place, proven) = (place, Arc::new(Notify::new()));
+        connections.add(|activity| async move {
+            let proven = Arc::new(Notify::new());
             let is_trusted = door.guard.is_none();
             let stays_unproven =
                 async { !is_trusted && timeout(TIME_TO_PROVE, proven.notified()).await.is_err() };
             tokio::select! {
-                () = door.secure(stream, Arc::clone(&proven)) => {}
+                () = door.secure(stream, Arc::clone(&proven), activity) => {}
                 true = stays_unproven => {}
             }
         });
+        // In a flood, a connection gets to read its request before later ones push it out.
+        tokio::task::yield_now().await;
     }
 }
 
@@ -55,18 +54,21 @@ impl Door {
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         proven: Arc<Notify>,
+        activity: Activity,
     ) {
         let Some((service, _)) = self.guard.clone() else {
-            return self.serve(stream, proven, None).await;
+            return self.serve(stream, proven, activity, None).await;
         };
         let access = Arc::clone(&service.running().access);
         let served = async {
             match &access.tls {
                 Some(tls) => match tls.accept(stream).await {
-                    Ok(stream) => self.serve(stream, proven, Some(Arc::clone(&access))).await,
+                    Ok(stream) => {
+                        self.serve(stream, proven, activity, Some(Arc::clone(&access))).await
+                    }
                     Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
                 },
-                None => self.serve(stream, proven, Some(Arc::clone(&access))).await,
+                None => self.serve(stream, proven, activity, Some(Arc::clone(&access))).await,
             }
         };
         // A reload may have taken away the trust under which it was let in.
@@ -85,6 +87,7 @@ impl Door {
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         proven: Arc<Notify>,
+        activity: Activity,
         accepted_under: Option<Arc<Access>>,
     ) {
         let mut builder = auto::Builder::new(TokioExecutor::new());
@@ -104,11 +107,15 @@ impl Door {
                 accepted_under.as_ref().and_then(|access| self.refusal(&request, access, &proven)),
                 self.router.clone(),
             );
+            // A refused request does not help a connection to keep its place.
+            let admitted = refusal.map_or_else(|| Ok(activity.begin()), Err);
             async move {
-                match refusal {
-                    Some(refusal) => Ok::<_, Infallible>(refusal),
-                    None => tonic::codegen::Service::call(&mut router, request).await,
-                }
+                let busy = match admitted {
+                    Ok(busy) => busy,
+                    Err(refusal) => return Ok::<_, Infallible>(refusal),
+                };
+                let response = tonic::codegen::Service::call(&mut router, request).await?;
+                Ok(response.map(|body| busy.during(body)))
             }
         };
         if let Err(error) =

@@ -1,6 +1,8 @@
 //! What clients talk to.
 
 mod access;
+mod connections;
+mod cursor;
 mod door;
 mod grpc;
 mod http;

@@ -1,29 +1,27 @@
 //! `/debug/pprof/profile`: the next seconds, a past range, or all since a cursor.
 
-use std::sync::Mutex;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use axum::body::{Body, Bytes};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
 use profiler_model::formats::pprof;
 use profiler_model::time::{UnixNanos, nanos, parse_time};
-use profiler_model::{Detail, Kind, Selection, Source, Totals};
+use profiler_model::{Detail, Kind, Selection, Source};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use super::Service;
-use super::service::{TooLarge, bounded_totals};
-use crate::history::History;
+use super::cursor::{self, CHUNK_BYTES};
+use super::service::bounded_totals;
 
 const DEFAULT_SECONDS: u64 = 30;
 const MAX_SECONDS: u64 = 300;
 /// How long to wait for the last samples of a range. Scrapers allow 3 s beyond what they ask for.
 const MAX_LAG: Duration = Duration::from_secs(2);
-const CURSOR_PREFIX: &str = "scrape ";
-const MAX_CURSORS: usize = 64;
 const MAX_CURSOR_BYTES: usize = 64;
-const CURSOR_LIFE: Duration = Duration::from_hours(24);
-/// Ten minutes of the shortest blocks, which frequent scrapes make, and two hours of the longest.
-const MAX_BLOCKS: u64 = 1500;
 
 pub struct Scrape {
     selection: Selection,
@@ -97,7 +95,7 @@ impl Scrape {
         })
     }
 
-    pub async fn run(mut self, service: &Service) -> Result<Vec<u8>, Status> {
+    pub async fn run(mut self, service: &Service) -> Result<Response, Status> {
         // The past may have waits whatever the config says now.
         if self.selection.kind == Kind::OffCpu
             && self.selection.since.is_none()
@@ -107,7 +105,10 @@ impl Scrape {
                 "this agent records no waits; set off_cpu.enabled in its config, and see its log",
             ));
         }
-        if self.cursor.is_none() && self.selection.since.is_none() {
+        if let Some(name) = &self.cursor {
+            return cursor::scrape(service, name, self.selection).await.map(Response::new);
+        }
+        if self.selection.since.is_none() {
             let (since, length) = (UnixNanos::now(), Duration::from_secs(self.seconds));
             (self.selection.since, self.selection.until) =
                 (Some(since), Some(since.plus(nanos(length))));
@@ -118,49 +119,18 @@ impl Scrape {
             }
         }
         let file = service.once(move |history| {
-            let totals = match &self.cursor {
-                Some(name) => since_cursor(history, name, &self.selection)?,
-                None => Some(bounded_totals(|sink| {
-                    history.read(&self.selection, Detail::Totals, sink)
-                })?),
-            };
+            let totals =
+                bounded_totals(|sink| history.read(&self.selection, Detail::Totals, sink))?;
             let mut file = Vec::new();
-            totals.map(|totals| pprof::write(&totals, &mut file).map(|()| file)).transpose()
+            pprof::write(&totals, &mut file).map(|()| Bytes::from(file))
         });
-        let too_many = || {
-            Status::resource_exhausted(format!(
-                "{MAX_CURSORS} cursors are in use; use one of them again, or wait a day for one to lapse"
-            ))
-        };
-        file.await?.ok_or_else(too_many)
+        // It goes in chunks, so that the connection counts as busy until the last is written.
+        let file = file.await?;
+        let length = file.len();
+        let chunks = (0..length).step_by(CHUNK_BYTES).map(move |start| {
+            Ok::<_, Infallible>(file.slice(start..length.min(start + CHUNK_BYTES)))
+        });
+        let body = Body::from_stream(tokio_stream::iter(chunks));
+        Ok(([(header::CONTENT_LENGTH, length)], body).into_response())
     }
-}
-
-/// A new cursor starts with the last few seconds. `None` if there is no room for it.
-fn since_cursor(history: &History, name: &str, selection: &Selection) -> Result<Option<Totals>> {
-    /// Two scrapes at once must not both get the same blocks.
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = crate::lock(&TURN);
-    let name = format!("{CURSOR_PREFIX}{} {name}", selection.kind.name());
-    let known = history.cursors().get(&name);
-    if known.is_none()
-        && history.cursors().count(CURSOR_PREFIX, UnixNanos::now().minus(nanos(CURSOR_LIFE)))
-            >= MAX_CURSORS
-    {
-        return Ok(None);
-    }
-    history.end_block();
-    let (cursor, mut most) = (known.unwrap_or(history.last_number().saturating_sub(2)), MAX_BLOCKS);
-    while let Some(numbers) = history.blocks_after(cursor, UnixNanos(i64::MIN), most) {
-        match bounded_totals(|sink| {
-            history.read_blocks(numbers.clone(), selection, Detail::Totals, sink)
-        }) {
-            Err(error) if error.is::<TooLarge>() && most > 1 => most /= 2,
-            totals => {
-                return totals.inspect(|_| history.cursors().set(&name, *numbers.end())).map(Some);
-            }
-        }
-    }
-    history.cursors().set(&name, cursor);
-    Ok(Some(Totals::default()))
 }

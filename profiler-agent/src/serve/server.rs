@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::Router;
 use axum::serve::ListenerExt;
+use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -13,6 +14,10 @@ use tokio::task::AbortHandle;
 
 use super::door::{Door, accept};
 use super::{Service, Socket, grpc, http};
+
+/// What the kernel holds of an answer counts as taken by the client, and may move a cursor. Left
+/// to itself, the kernel would hold megabytes.
+const HTTP_SEND_BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -84,8 +89,13 @@ impl Server {
             router: self.routers[protocol as usize].clone(),
             guard: Some((Arc::clone(&self.service), protocol)),
         };
-        // Small frames must not wait for each other.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let listener = listener.tap_io(move |stream| {
+            // Small frames must not wait for each other.
+            let _ = stream.set_nodelay(true);
+            if protocol == Protocol::Http {
+                let _ = setsockopt(stream, sockopt::SndBuf, &HTTP_SEND_BUFFER_BYTES);
+            }
+        });
         Listening(self.runtime.spawn(accept(listener, door)).abort_handle())
     }
 }

@@ -13,7 +13,7 @@ use tonic::Status;
 const MAX_RUNNING: usize = 4;
 const MAX_WAITING: usize = 64;
 /// A client that takes nothing for this long loses its stream, and frees its place.
-const STALL: Duration = Duration::from_secs(10);
+pub const STALL: Duration = Duration::from_secs(10);
 
 pub type Stream<T> = ReceiverStream<Result<T, Status>>;
 
