@@ -27,6 +27,11 @@ pub mod pairing {
     pub const USER: u8 = 3;
     /// By goroutine and distance from the top of its stack, since both thread and stack can change.
     pub const GO: u8 = 4;
+    /// As [`USER`], but on the instruction after a call, where the return address has been popped.
+    pub const AFTER_CALL: u8 = 5;
+    /// On a jump to such an instruction. It ends no call, and drops one that never returned, which
+    /// the probe after the call would otherwise take for its own.
+    pub const AROUND_CALL: u8 = 6;
 }
 
 /// The cookie of each attachment.

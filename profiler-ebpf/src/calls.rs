@@ -21,6 +21,8 @@ use crate::{limit, scope, threads, x86_64};
 const FRAMES_TO_CALLER: usize = 6;
 /// In Go's `g`, the upper bound of the stack is the second word.
 const GO_STACK_TOP: u64 = 8;
+/// No call has this return address.
+const NO_CALL: u64 = u64::MAX;
 
 #[map]
 static CALL_RULES: Array<CallRule> = Array::with_max_entries(SIZED_AT_LOAD, 0);
@@ -69,8 +71,12 @@ struct Hit {
     rule: &'static CallRule,
     ids: Ids,
     key: CallKey,
-    /// Of a user function. Otherwise 0.
+    /// Of a user function. Otherwise 0, as are the next two.
     return_address: u64,
+    /// Where on the stack the return address is.
+    sp: u64,
+    /// Of the probed instruction.
+    address: u64,
 }
 
 impl Hit {
@@ -93,13 +99,14 @@ impl Hit {
         // The idle tasks of all CPUs have the same id.
         let thread = if ids.tid == 0 { Task::current_address() } else { ids.tid.into() };
         let key = CallKey { thread, place: 0, function: site.function, pid: ids.pid };
-        Some(Self { context, site, rule, ids, key, return_address: 0 })
+        Some(Self { context, site, rule, ids, key, return_address: 0, sp: 0, address: 0 })
     }
 
     #[inline(always)]
     fn by_probe(context: &ProbeContext, returning: bool) -> Option<Self> {
         let mut hit = Self::new(context.as_ptr())?;
-        let sp = x86_64::stack_pointer(context);
+        let in_caller = hit.site.pairing >= pairing::AFTER_CALL;
+        let sp = x86_64::stack_pointer(context) - if in_caller { 8 } else { 0 };
         hit.key.place = match hit.site.pairing {
             _ if setting!(calls.mode) == mode::COUNT => return Some(hit),
             pairing::KPROBE if returning => sp - 8,
@@ -111,7 +118,14 @@ impl Hit {
             _ => sp,
         };
         if hit.is_in_user_code() {
+            (hit.sp, hit.address) = (sp, x86_64::instruction_pointer(context));
             hit.return_address = user_word(sp);
+        }
+        // A return leaves its address just below the stack pointer, where signals spare it.
+        if in_caller
+            && (hit.site.pairing == pairing::AROUND_CALL || hit.return_address != hit.address)
+        {
+            hit.return_address = NO_CALL;
         }
         Some(hit)
     }
@@ -135,7 +149,7 @@ impl Hit {
         if is_timed() {
             self.open();
         } else if setting!(calls.mode) == mode::TRACE {
-            self.send(0, u64::MAX);
+            self.send(0, u64::MAX, 0);
         } else if let Some(calls) = CALL_COUNTS.get_ptr_mut(self.site.function) {
             // SAFETY: the entry is this CPU's.
             unsafe { *calls += 1 };
@@ -153,6 +167,7 @@ impl Hit {
         let call = OpenCall {
             off_cpu_ns: thread.map_or(u64::MAX, |thread| thread.off_cpu_ns),
             return_address: self.return_address,
+            entry_address: self.address,
             untimed_callees: 0,
             // SAFETY: the helper has no preconditions.
             entered_at: unsafe { bpf_ktime_get_ns() },
@@ -203,13 +218,13 @@ impl Hit {
         if measured >= self.rule.threshold_ns
             && limit::admits(bucket, self.rule.limit, tag::CALL, now)
         {
-            self.send(duration, off_cpu);
+            self.send(duration, off_cpu, call.entry_address);
         }
         0
     }
 
     #[inline(always)]
-    fn send(&self, duration_ns: u64, off_cpu_ns: u64) {
+    fn send(&self, duration_ns: u64, off_cpu_ns: u64, entry_address: u64) {
         let Some(scratch) = Scratch::begin(tag::CALL, Task::current(), self.ids) else { return };
         (scratch.header.duration_ns, scratch.header.part_ns) = (duration_ns, off_cpu_ns);
         scratch.header.function = self.site.function;
@@ -217,7 +232,8 @@ impl Hit {
             if !self.is_in_user_code() {
                 scratch.take_kernel_stack(self.context, MAX_KERNEL_FRAMES);
             }
-            scratch.take_user_stack();
+            // After a tail call the thread is in another function, and after the return in the caller.
+            scratch.take_user_stack_from(entry_address, self.sp);
         } else if setting!(calls.mode) == mode::TRACE && self.is_in_user_code() {
             scratch.take_user_caller(self.return_address);
         } else if setting!(calls.mode) == mode::TRACE {

@@ -13,7 +13,7 @@ use aya_ebpf::maps::PerCpuArray;
 use profiler_common::process::KernelProcess;
 use profiler_common::python::PythonFrame;
 use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader};
-use profiler_common::unwind::{Stop, step};
+use profiler_common::unwind::{Stop, register, step};
 
 use crate::block_reader::StackReader;
 use crate::maps::{PROCESSES, RECORDS, SIZED_AT_LOAD, count, opaque, setting};
@@ -111,10 +111,22 @@ impl Scratch {
         (self.frames[0], self.header.user_frames) = (return_address.wrapping_sub(1), 1);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn take_user_stack(&mut self) {
+        self.take_user_stack_from(0, 0);
+    }
+
+    /// Walks as if the thread were at `entry`, the start of a function that is returning, with `sp`
+    /// at its return address. The callee-saved registers are by then what they were at the start.
+    /// With an `entry` of zero, it walks from where the thread is.
+    #[inline(never)]
+    pub fn take_user_stack_from(&mut self, entry: u64, sp: u64) {
         if !self.take_registers(Task::current()) {
             return;
+        }
+        if entry != 0 {
+            self.header.registers.code_address = entry;
+            self.header.registers.general[usize::from(register::SP)] = sp;
         }
         self.stack.forget();
         // SAFETY: the kernel keeps an entry's memory valid while a program runs.

@@ -9,9 +9,11 @@ use crate::maps::{SIZED_AT_LOAD, SPREAD, opaque};
 /// Where calls pair by depth, deeper recursion is not timed.
 const MAX_DEPTH: u64 = 8;
 const SLOT_BITS: u32 = 12;
-const FREE: u64 = 0;
+/// This bit is set in every hash. A slot whose owner lacks it is free.
+const OPEN: u64 = 1;
+/// A call that is this old may never return, so it gives up its slot to the next that wants it.
+const KEEP_SLOT_NS: u64 = 1_000_000_000;
 
-#[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CallKey {
     /// The thread or the goroutine.
@@ -30,6 +32,8 @@ pub struct OpenCall {
     /// The thread's `off_cpu_ns` then, or `u64::MAX` if that is not followed.
     pub off_cpu_ns: u64,
     pub return_address: u64,
+    /// Of a user function's probed instruction. Otherwise 0.
+    pub entry_address: u64,
     /// Calls that are open beyond [`MAX_DEPTH`]. Their returns must not be taken for this one's.
     pub untimed_callees: u64,
 }
@@ -37,10 +41,11 @@ pub struct OpenCall {
 /// A cache line each, so that CPUs do not share one.
 #[repr(C)]
 struct Slot {
-    /// The hash of the key, or [`FREE`].
+    /// The hash of the key. Once the call has returned, the same without [`OPEN`]: a second probe
+    /// on its way out then knows that there is nothing to look for.
     owner: u64,
     call: OpenCall,
-    padding: [u64; 3],
+    padding: [u64; 2],
 }
 
 /// Inserting into a hash map and deleting again would be most of a fast call's cost. So a call takes
@@ -49,51 +54,96 @@ struct Slot {
 #[map]
 static CALL_SLOTS: Array<Slot> = Array::with_max_entries(1 << SLOT_BITS, 0);
 
-/// The rest. Calls that never return are pushed out in the end.
+/// The rest, by hash. Calls that never return are pushed out in the end. A key is never both here
+/// and in a slot, so a return cannot find an older call at its place.
 #[map]
-static OPEN_CALLS: LruHashMap<CallKey, OpenCall> = LruHashMap::with_max_entries(SIZED_AT_LOAD, 0);
+static OPEN_CALLS: LruHashMap<u64, OpenCall> = LruHashMap::with_max_entries(SIZED_AT_LOAD, 0);
 
 #[inline(always)]
-fn slot(key: CallKey) -> Option<(u64, &'static mut Slot)> {
+fn hash(key: CallKey) -> u64 {
     let mix = |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(SPREAD);
-    let hash =
-        mix(mix(mix(0, key.thread), key.place), u64::from(key.pid) << 32 | u64::from(key.function));
+    let names = u64::from(key.pid) << 32 | u64::from(key.function);
+    mix(mix(mix(0, key.thread), key.place), names) | OPEN
+}
+
+#[inline(always)]
+fn slot(hash: u64) -> Option<&'static mut Slot> {
     // SAFETY: the entry lives as long as the map, and any mix of two writers' words is a valid one.
-    Some((hash | 1, unsafe { &mut *CALL_SLOTS.get_ptr_mut((hash >> (64 - SLOT_BITS)) as u32)? }))
+    Some(unsafe { &mut *CALL_SLOTS.get_ptr_mut((hash >> (64 - SLOT_BITS)) as u32)? })
+}
+
+impl Slot {
+    /// Volatile, so that other CPUs see it in its order among the accesses to the call.
+    #[inline(always)]
+    fn set_owner(&mut self, owner: u64) {
+        // SAFETY: it is a reference.
+        unsafe { core::ptr::write_volatile(&mut self.owner, owner) };
+    }
+
+    /// Copies an old call to the map, where its return still finds it. Returns whether it did.
+    #[inline(always)]
+    fn vacate(&self, owner: u64, now: u64) -> bool {
+        let entered_at = opaque(&self.call.entered_at);
+        if now.saturating_sub(entered_at) < KEEP_SLOT_NS
+            || OPEN_CALLS.insert(owner, self.call, 0).is_err()
+        {
+            return false;
+        }
+        // It may have returned on another CPU meanwhile, and must not be found a second time.
+        let is_unchanged =
+            opaque(&self.owner) == owner && opaque(&self.call.entered_at) == entered_at;
+        if !is_unchanged {
+            let _ = OPEN_CALLS.remove(owner);
+        }
+        is_unchanged
+    }
 }
 
 #[inline(always)]
 pub fn put(key: CallKey, call: OpenCall) {
-    match slot(key) {
-        Some((hash, slot)) if slot.owner == FREE || slot.owner == hash => {
-            (slot.owner, slot.call) = (hash, call)
-        }
-        _ => drop(OPEN_CALLS.insert(key, call, 0)),
+    let hash = hash(key);
+    let Some(slot) = slot(hash) else { return };
+    let owner = opaque(&slot.owner);
+    if owner != hash && owner & OPEN != 0 && !slot.vacate(owner, call.entered_at) {
+        let _ = OPEN_CALLS.insert(hash, call, 0);
+        return;
+    }
+    slot.set_owner(hash);
+    // SAFETY: it is a reference.
+    unsafe { core::ptr::write_volatile(&mut slot.call, call) };
+    // An earlier call at this place may be there. Looking takes no lock, and removing does.
+    if owner | OPEN != hash && OPEN_CALLS.get_ptr(hash).is_some() {
+        let _ = OPEN_CALLS.remove(hash);
     }
 }
 
 #[inline(always)]
 pub fn take(key: CallKey) -> Option<OpenCall> {
-    let Some((_, slot)) = slot(key).filter(|(hash, slot)| slot.owner == *hash) else {
-        return take_from_map(key);
-    };
-    // Volatile, so that the call has been read by the time that another CPU sees the slot as free.
+    let hash = hash(key);
+    let slot = slot(hash)?;
+    // The owner is read last. If it is still this call, no other had begun to overwrite the slot.
     let call = opaque(&slot.call);
-    // SAFETY: it is a reference.
-    unsafe { core::ptr::write_volatile(&mut slot.owner, FREE) };
+    let owner = opaque(&slot.owner);
+    if owner | OPEN != hash {
+        return take_from_map(hash);
+    }
+    if owner != hash {
+        return None;
+    }
+    slot.set_owner(hash & !OPEN);
     Some(call)
 }
 
 #[inline(always)]
-fn take_from_map(key: CallKey) -> Option<OpenCall> {
+fn take_from_map(hash: u64) -> Option<OpenCall> {
     // SAFETY: no other thread uses this key.
-    let open = unsafe { &mut *OPEN_CALLS.get_ptr_mut(key)? };
+    let open = unsafe { &mut *OPEN_CALLS.get_ptr_mut(hash)? };
     if open.untimed_callees > 0 {
         open.untimed_callees -= 1;
         return None;
     }
     let call = *open;
-    let _ = OPEN_CALLS.remove(key);
+    let _ = OPEN_CALLS.remove(hash);
     Some(call)
 }
 
@@ -101,11 +151,11 @@ fn take_from_map(key: CallKey) -> Option<OpenCall> {
 #[inline(always)]
 pub fn push(key: CallKey, call: OpenCall) {
     for place in 0..MAX_DEPTH {
-        if OPEN_CALLS.insert(CallKey { place, ..key }, call, BPF_NOEXIST.into()).is_ok() {
+        if OPEN_CALLS.insert(hash(CallKey { place, ..key }), call, BPF_NOEXIST.into()).is_ok() {
             return;
         }
     }
-    if let Some(deepest) = OPEN_CALLS.get_ptr_mut(CallKey { place: MAX_DEPTH - 1, ..key }) {
+    if let Some(deepest) = OPEN_CALLS.get_ptr_mut(hash(CallKey { place: MAX_DEPTH - 1, ..key })) {
         // SAFETY: no other thread uses this key.
         unsafe { (*deepest).untimed_callees += 1 };
     }
@@ -113,7 +163,7 @@ pub fn push(key: CallKey, call: OpenCall) {
 
 #[inline(always)]
 pub fn pop(key: CallKey) -> Option<OpenCall> {
-    let deeper = (1..MAX_DEPTH)
-        .take_while(|place| OPEN_CALLS.get_ptr(CallKey { place: *place, ..key }).is_some());
-    take_from_map(CallKey { place: deeper.count() as u64, ..key })
+    let at = |place| hash(CallKey { place, ..key });
+    let deeper = (1..MAX_DEPTH).take_while(|place| OPEN_CALLS.get_ptr(at(*place)).is_some());
+    take_from_map(at(deeper.count() as u64))
 }

@@ -34,6 +34,13 @@ pub fn stack_pointer(context: &ProbeContext) -> u64 {
     probed(context, register::SP)
 }
 
+/// At a uprobe, the address of the probed instruction.
+#[inline(always)]
+pub fn instruction_pointer(context: &ProbeContext) -> u64 {
+    // SAFETY: the context is a `struct pt_regs`.
+    opaque(&unsafe { &*context.regs.cast::<PtRegs>() }[IP])
+}
+
 /// Go keeps the running goroutine in `r14`.
 #[inline(always)]
 pub fn goroutine(context: &ProbeContext) -> u64 {

@@ -172,7 +172,7 @@ impl Session {
             match unmatched? {
                 0 => {}
                 count => eprintln!(
-                    "{count} calls were not timed: they had not returned, left by a jump or an exception, or found no free kretprobe slot (--backend fentry needs none)."
+                    "{count} calls were not timed: they had not returned, left by an exception or by a jump that cannot be followed, or found no free kretprobe slot (--backend fentry needs none)."
                 ),
             }
         }

@@ -48,6 +48,19 @@ fn without_probe(frames: &[Interned<Frame>]) -> &[Interned<Frame>] {
     &frames[frames.iter().take_while(is_probe).count()..]
 }
 
+/// A timed call's stack is taken as of the function's first instruction. That may belong to a
+/// function that was inlined there, and the call was not of that one.
+fn without_inlined_leaf(stack: &Interned<Stack>, dictionary: &mut Dictionary) -> Interned<Stack> {
+    let Some((leaf, callers)) = stack.frames.split_first().filter(|(leaf, _)| leaf.lines.len() > 1)
+    else {
+        return stack.clone();
+    };
+    let lines = leaf.lines.last().cloned().into_iter().collect();
+    let leaf = dictionary.frame(Frame { module: leaf.module.clone(), lines, ..**leaf });
+    let frames = [leaf].into_iter().chain(callers.iter().cloned()).collect();
+    dictionary.stack(Stack { frames, outcome: stack.outcome })
+}
+
 impl Shaper {
     pub fn new(functions: &[(String, bool)]) -> Self {
         Self {
@@ -104,6 +117,9 @@ impl Shaper {
                     is_missing.then(|| made_up(&function, FrameKind::Kernel, dictionary)),
                     dictionary,
                 );
+                // A call that is only traced has no duration, and its one frame is its caller.
+                let is_timed = sample.weight.nanos > 0;
+                let stack = if is_timed { without_inlined_leaf(&stack, dictionary) } else { stack };
                 let on_cpu_ns =
                     off_cpu_ns.map(|off_cpu| sample.weight.nanos.saturating_sub(off_cpu));
                 into.push(Sample {

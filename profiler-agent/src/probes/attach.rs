@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use profiler_common::calls::{Site, pairing};
 
+use super::call_sites::CallSites;
 use super::plan::{Function, Place, Plan, WIDE};
 use crate::kernel::probes::{self, Edge};
 use crate::kernel::{Link, Loader, Role};
@@ -151,11 +152,18 @@ impl<'a> Attacher<'a> {
                 })
                 .collect(),
             Place::User { file, offsets, pid, pairing } => {
-                let (path, cookie) = (file.proc_path(), cookie(*pairing));
+                let path = file.proc_path();
+                let CallSites { after, around } = &offsets.call_sites;
+                // As with `edges`, the entry comes last. Calls that are not timed have only that.
+                let groups = [
+                    (Edge::Return, pairing::AROUND_CALL, Vec::from_iter(around.iter().copied())),
+                    (Edge::Return, pairing::AFTER_CALL, Vec::from_iter(after.iter().copied())),
+                    (Edge::Return, *pairing, offsets.returns.clone()),
+                    (Edge::Entry, *pairing, vec![offsets.entry]),
+                ];
                 let mut links = Vec::new();
-                for edge in edges {
-                    let offsets =
-                        if edge == Edge::Entry { &[offsets.entry][..] } else { &offsets.returns };
+                for (edge, pairing, offsets) in groups.iter().filter(|group| !group.2.is_empty()) {
+                    let (edge, cookie) = (*edge, cookie(*pairing));
                     if let Some(program) = self.user_programs.get(program_name(edge)) {
                         links.push(probes::many_uprobes(program, &path, offsets, *pid, cookie)?);
                         continue;
@@ -172,7 +180,7 @@ impl<'a> Attacher<'a> {
     /// Each probe holds a descriptor.
     fn make_room_for(&self, functions: &[Function]) -> Result<()> {
         let probes = functions.iter().map(|function| match &function.place {
-            Place::User { offsets, .. } => 1 + offsets.returns.len(),
+            Place::User { offsets, .. } => 1 + offsets.returns.len() + offsets.call_sites.probes(),
             _ => self.edges.len(),
         });
         let needed = (probes.sum::<usize>() + self.links.single.len()) as u64 + OTHER_DESCRIPTORS;

@@ -1,7 +1,7 @@
 //! Finds functions in a binary, and the file offsets to probe for each. It runs in a worker.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::time::Duration;
 
@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use object::{Architecture, Object, ObjectSymbol, SymbolKind};
 use serde::{Deserialize, Serialize};
 
+use super::call_sites::{self, CallSites};
 use super::pattern::Pattern;
-use super::returns;
+use super::returns::{self, Exits};
 use crate::binaries::elf::{Elf, Layout, Placed};
 use crate::binaries::worker::Job;
 use crate::binaries::{demangle, eh_frame};
@@ -32,6 +33,7 @@ pub type Found = Vec<(String, Result<Offsets, String>)>;
 pub struct Offsets {
     pub entry: u64,
     pub returns: Vec<u64>,
+    pub call_sites: CallSites,
     pub is_go: bool,
 }
 
@@ -161,10 +163,24 @@ impl<'a> Code<'a> {
             return Err(pattern.no_match(&format!("in {}", request.binary)));
         }
         ensure!(matched.len() <= MAX_FUNCTIONS, super::plan::too_many(matched.len()));
-        functions.extend(matched.into_iter().map(|(address, name)| {
-            // A Go binary may hold C too, whose names have no package.
+        // A Go binary may hold C too, whose names have no package.
+        let is_go = |name: &str| self.is_go && name.contains('.');
+        let exits = BTreeMap::from_iter(
+            matched
+                .keys()
+                .filter(|_| request.with_returns)
+                .map(|start| (*start, self.exits(*start))),
+        );
+        // Go's calls are matched by goroutine, which a probe after a call does not do.
+        let leaving = exits.iter().filter(|(start, exits)| {
+            exits.as_ref().is_ok_and(|exits| exits.jumps_away) && !is_go(&matched[start])
+        });
+        let mut call_sites = self.call_sites(&leaving.map(|(start, _)| *start).collect());
+        functions.extend(matched.into_iter().map(|(start, name)| {
+            let sites = call_sites.remove(&start).unwrap_or_default();
+            let exits = exits.get(&start).map(|exits| exits.as_ref().map_err(|reason| *reason));
             let offsets =
-                self.offsets(address, self.is_go && name.contains('.'), request.with_returns);
+                exits.transpose().and_then(|exits| self.offsets(start, is_go(&name), exits, sites));
             (name, offsets.map_err(String::from))
         }));
         Ok(functions)
@@ -175,30 +191,49 @@ impl<'a> Code<'a> {
         loaded.into_iter().filter(|address| self.extents.contains_key(address)).collect()
     }
 
+    fn exits(&self, start: u64) -> Result<Exits, &'static str> {
+        returns::exits(self.around(start).ok_or("its size is unknown")?, |target| {
+            self.around(target)
+        })
+    }
+
+    fn call_sites(&self, functions: &BTreeSet<u64>) -> BTreeMap<u64, CallSites> {
+        let code = self.layout.segments().iter().filter(|segment| segment.executable);
+        let code = code.filter_map(|segment| segment.contents(self.bytes));
+        call_sites::find(functions, code, |address| self.around(address))
+    }
+
+    /// `exits` is `None` if its calls are not timed.
     fn offsets(
         &self,
-        address: u64,
+        start: u64,
         is_go: bool,
-        with_returns: bool,
+        exits: Option<&Exits>,
+        sites: CallSites,
     ) -> Result<Offsets, &'static str> {
         const OUTSIDE: &str = "its code is not in the file";
         let entry =
-            returns::entry(self.layout.bytes_from(self.bytes, address).ok_or(OUTSIDE)?, is_go)?;
-        let mut ends = Vec::new();
-        if with_returns {
-            ends =
-                returns::returns(self.around(address).ok_or("its size is unknown")?, |target| {
-                    self.around(target)
-                })?;
-            // Two probes on one instruction run in no set order.
-            if ends.contains(&entry) {
-                return Err("it does nothing but return");
-            }
+            returns::entry(self.layout.bytes_from(self.bytes, start).ok_or(OUTSIDE)?, is_go)?;
+        let returns = exits.map_or(&[][..], |exits| &exits.returns);
+        if let Some(exits) = exits.filter(|_| returns.is_empty() && sites.after.is_empty()) {
+            return Err(if exits.jumps_away {
+                "it ends by jumping elsewhere, and this file has no direct call of it that can be probed"
+            } else {
+                "it never returns"
+            });
         }
-        let offset = |address| self.layout.offset_of(address).ok_or(OUTSIDE);
+        // Two probes on one instruction run in no set order.
+        if returns.contains(&entry) {
+            return Err("it does nothing but return");
+        }
+        let offset = |address: &u64| self.layout.offset_of(*address).ok_or(OUTSIDE);
         Ok(Offsets {
-            entry: offset(entry)?,
-            returns: ends.into_iter().map(offset).collect::<Result<_, _>>()?,
+            entry: offset(&entry)?,
+            returns: returns.iter().map(offset).collect::<Result<_, _>>()?,
+            call_sites: CallSites {
+                after: sites.after.iter().map(offset).collect::<Result<_, _>>()?,
+                around: sites.around.iter().map(offset).collect::<Result<_, _>>()?,
+            },
             is_go,
         })
     }

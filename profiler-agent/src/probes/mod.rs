@@ -1,6 +1,7 @@
 //! Finds the functions that a user names, and attaches to them.
 
 mod attach;
+mod call_sites;
 mod finder;
 mod kernel_functions;
 mod locate;

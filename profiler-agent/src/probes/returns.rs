@@ -1,12 +1,14 @@
 //! Chooses the instructions of a user function on which to put probes. It runs in a worker.
 //!
 //! A uretprobe would replace the return address. That kills Go programs when a stack moves, and
-//! C++ and Rust ones when they unwind. So each `ret` gets a plain probe.
+//! C++ and Rust ones when they unwind. So each `ret` gets a plain probe. A function that
+//! can leave by a jump to code elsewhere also needs those of [`super::call_sites`].
 
 use std::collections::BTreeSet;
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, Mnemonic, Register,
+    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind,
+    Register,
 };
 
 use crate::binaries::elf::Placed;
@@ -57,39 +59,82 @@ pub fn entry(code: Placed, is_go: bool) -> Result<u64, &'static str> {
     }
 }
 
-/// The `ret` instructions by which the function can end: its own, those of its cold part, and
-/// those of the functions that it ends by jumping to. `around` gives the function at an address.
-pub fn returns<'a>(
-    code: Placed<'a>,
-    around: impl Fn(u64) -> Option<Placed<'a>>,
-) -> Result<Vec<u64>, &'static str> {
-    let mut found = Vec::new();
-    let mut seen = BTreeSet::from([code.address]);
-    let mut pieces = vec![decode(code)?];
-    while let Some(instructions) = pieces.pop() {
-        for instruction in instructions {
-            match instruction.flow_control() {
-                FlowControl::Return if instruction.code() == Code::Retnq => {
-                    found.push(instruction.ip())
-                }
-                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
-                    if seen.len() <= MAX_PIECES =>
-                {
-                    let target = around(instruction.near_branch_target())
-                        .filter(|piece| seen.insert(piece.address));
-                    pieces.extend(target.and_then(|piece| decode(piece).ok()));
-                }
-                _ => {}
+/// The code that runs in a function's place on the stack: its own, its cold part, and the functions
+/// that it ends by jumping to.
+pub struct Body {
+    /// The function's own come first.
+    pub instructions: Vec<Instruction>,
+    /// Whether it holds the target of every direct jump.
+    is_complete: bool,
+}
+
+impl Body {
+    /// `around` gives the function at an address.
+    pub fn of<'a>(
+        code: Placed<'a>,
+        around: impl Fn(u64) -> Option<Placed<'a>>,
+    ) -> Result<Self, &'static str> {
+        let mut body = Self { instructions: decode(code)?, is_complete: true };
+        let mut seen = BTreeSet::from([code.address]);
+        let mut next = 0;
+        while let Some(instruction) = body.instructions.get(next) {
+            next += 1;
+            let Some(target) = jump_target(instruction) else { continue };
+            let piece = around(target);
+            if piece.is_some_and(|piece| seen.contains(&piece.address)) {
+                continue;
+            }
+            let piece =
+                piece.filter(|piece| seen.len() <= MAX_PIECES && seen.insert(piece.address));
+            match piece.and_then(|piece| decode(piece).ok()) {
+                Some(instructions) => body.instructions.extend(instructions),
+                None => body.is_complete = false,
             }
         }
+        Ok(body)
     }
-    match found.len() {
-        0 => {
-            Err("it has no return of its own: it never returns, or ends by jumping to another file")
-        }
-        1..=MAX_RETURNS => Ok(found),
-        _ => Err("it has more than 128 return instructions"),
+}
+
+/// Of a direct jump, with or without a condition.
+pub fn jump_target(instruction: &Instruction) -> Option<u64> {
+    let flow = instruction.flow_control();
+    matches!(flow, FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch)
+        .then(|| instruction.near_branch_target())
+}
+
+/// How a function can end.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Exits {
+    /// The `ret` instructions of its [`Body`].
+    pub returns: Vec<u64>,
+    /// It can also jump to code whose returns are not among those, as through the PLT.
+    pub jumps_away: bool,
+}
+
+pub fn exits<'a>(
+    code: Placed<'a>,
+    around: impl Fn(u64) -> Option<Placed<'a>>,
+) -> Result<Exits, &'static str> {
+    let Body { instructions, is_complete } = Body::of(code, around)?;
+    let returns = instructions.iter().filter(|instruction| instruction.code() == Code::Retnq);
+    let returns = Vec::from_iter(returns.map(Instruction::ip));
+    if returns.len() > MAX_RETURNS {
+        return Err("it has more than 128 return instructions");
     }
+    // A switch indexes a table of addresses, or adds an entry of its table to the table's address.
+    let is_switch = |position: usize| {
+        let adds = |before: &Instruction| {
+            before.mnemonic() == Mnemonic::Add && before.op1_kind() == OpKind::Register
+        };
+        instructions[position].memory_index() != Register::None
+            || instructions[..position].last().is_some_and(adds)
+                && instructions[position].op0_kind() == OpKind::Register
+    };
+    let through_pointer = instructions.iter().enumerate().any(|(position, instruction)| {
+        instruction.flow_control() == FlowControl::IndirectBranch
+            && (returns.is_empty() || !is_switch(position))
+    });
+    Ok(Exits { returns, jumps_away: through_pointer || !is_complete })
 }
 
 /// The addresses that an IFUNC's resolver may choose from, among other things that it loads.
@@ -110,8 +155,23 @@ mod tests {
         // mov ebx,eax (89 c3); je +0x0c to the piece at 0x10; ret
         let code = Placed { address: 0, bytes: &[0x89, 0xc3, 0x74, 0x0c, 0xc3] };
         let cold = Placed { address: 0x10, bytes: &[0x90, 0xc3] };
-        assert_eq!(returns(code, |address| (address == 0x10).then_some(cold)), Ok(vec![4, 0x11]));
-        assert!(returns(Placed { address: 0, bytes: &[0xc3, 0x06] }, |_| None).is_err());
+        assert_eq!(
+            exits(code, |address| (address == 0x10).then_some(cold)),
+            Ok(Exits { returns: vec![4, 0x11], jumps_away: false })
+        );
+        assert!(exits(Placed { address: 0, bytes: &[0xc3, 0x06] }, |_| None).is_err());
+    }
+
+    #[test]
+    fn a_jump_through_a_pointer_leaves_the_function_and_a_switch_does_not() {
+        let jumps_away = |bytes| exits(Placed { address: 0, bytes }, |_| None).unwrap().jumps_away;
+        // jmp [rip]; and add rsp,8; jmp rax; and jmp to an unknown place. Each is followed by ret.
+        assert!(jumps_away(&[0xff, 0x25, 0, 0, 0, 0, 0xc3]));
+        assert!(jumps_away(&[0x48, 0x83, 0xc4, 0x08, 0xff, 0xe0, 0xc3]));
+        assert!(jumps_away(&[0xeb, 0x40, 0xc3]));
+        // add rax,rdx; jmp rax; and jmp [8*rax]
+        assert!(!jumps_away(&[0x48, 0x01, 0xd0, 0xff, 0xe0, 0xc3]));
+        assert!(!jumps_away(&[0xff, 0x24, 0xc5, 0, 0, 0, 0, 0xc3]));
     }
 
     #[test]

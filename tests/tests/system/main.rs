@@ -1,6 +1,7 @@
 //! Tests of the built programs, with real BPF in real kernels and with real clients.
 
 mod accuracy;
+mod call_exits;
 mod churn;
 mod clients;
 mod containers;
