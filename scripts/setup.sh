@@ -104,6 +104,8 @@ test_tools() {
     command -v javac >/dev/null || packages default-jdk-headless
     for minor in 9 10 11 12 13 14; do from_conda "python3.$minor" "python=3.$minor"; done
     from_conda py-spy py-spy
+    # Profile-guided builds need Go 1.21.
+    (($(go env GOVERSION | cut -d. -f2 | grep -o '^[0-9]*') >= 21)) || from_conda go go-nocgo
     if [[ ! -x $tools/node_modules/.bin/tsc ]]; then
         say "installing eslint, TypeScript and Playwright"
         npm install --silent --no-audit --no-fund --prefix "$tools" eslint@8 typescript@5 playwright-core@1

@@ -50,7 +50,7 @@ pub struct Interpreter {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct PythonFrame {
-    /// Zero for a frame that only marks where a call from C begins.
+    /// Zero for a frame of the interpreter's own, such as one that marks where a call from C begins.
     pub code: u64,
     /// See [`fingerprint`].
     pub fingerprint: u32,
@@ -142,6 +142,9 @@ impl Walk {
                 first_line,
             );
             let entry = if layout.shim_from == 0 && marker != 0 { PythonFrame::ENTRY } else { 0 };
+            // Since 3.13 a frame with no source runs below `__init__`, to check what that returns.
+            // Python's own tracebacks leave it out.
+            let code = if layout.shim_from != 0 && first_line == 0 { 0 } else { code };
             PythonFrame { code, fingerprint, position: position | entry }
         };
         self.frame = previous;

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use ureq::tls::{RootCerts, TlsConfig};
 
+use super::debuginfod_cache::Cache;
 use crate::binaries::reach::Handle;
 use crate::credentials::cryptography;
+use crate::health;
 
 const MAX_BYTES: u64 = 1 << 30;
 /// Naming waits for a download, so a slow server is given up on, and then left alone for a while.
@@ -19,8 +21,7 @@ const REST: Duration = Duration::from_secs(300);
 pub struct Debuginfod {
     /// Each with the time until which it is not asked.
     servers: Vec<(String, Instant)>,
-    /// Laid out as elfutils does, so that it is shared with gdb.
-    cache: PathBuf,
+    cache: Cache,
 }
 
 impl Debuginfod {
@@ -39,28 +40,43 @@ impl Debuginfod {
         };
         let cache = variable("DEBUGINFOD_CACHE_PATH")
             .or_else(|| Some(caches()?.join("debuginfod_client")))?;
-        (!servers.is_empty()).then_some(Self { servers, cache })
+        (!servers.is_empty()).then_some(Self { servers, cache: Cache(cache) })
     }
 
     /// The worker still checks that the file is of this build.
     pub fn fetch(&mut self, build_id: &[u8]) -> Option<Handle> {
         let id = Some(hex::encode(build_id)).filter(|id| !id.is_empty())?;
-        let path = self.cache.join(&id).join("debuginfo");
+        self.cache.note_use(&id);
+        self.cache.prune();
+        let path = self.cache.path(&id);
         // elfutils leaves an empty file for what it did not find.
         let cached = || Handle::at(&path).filter(|handle| handle.metadata.len() > 0);
         cached().or_else(|| {
-            self.servers.iter_mut().filter(|(_, resting)| *resting <= Instant::now()).find_map(
-                |(server, resting)| {
-                    if let Err(error) = download(&format!("{server}/buildid/{id}/debuginfo"), &path)
-                    {
-                        tracing::warn!(
-                            "a debuginfod server will not be asked for {REST:?}: {error:#}"
-                        );
-                        *resting = Instant::now() + REST;
-                    }
-                    cached()
-                },
-            )
+            if self.cache.missed_lately(&id) {
+                return None;
+            }
+            // A server that did not answer may have the file.
+            let mut all_answered = true;
+            for (server, resting) in &mut self.servers {
+                if *resting > Instant::now() {
+                    all_answered = false;
+                    continue;
+                }
+                let url = format!("{server}/buildid/{id}/debuginfo");
+                // The URL may hold a password, so the status does not show it.
+                let what = format!("a debuginfod server to send the file of build {id}");
+                if let Err(error) = health::waiting_for(what, || download(&url, &path)) {
+                    tracing::warn!("a debuginfod server will not be asked for {REST:?}: {error:#}");
+                    (*resting, all_answered) = (Instant::now() + REST, false);
+                }
+                if let Some(found) = cached() {
+                    return Some(found);
+                }
+            }
+            if all_answered {
+                self.cache.note_miss(&id);
+            }
+            None
         })
     }
 }

@@ -126,6 +126,9 @@ impl Files {
                 )
             })
             .flatten();
+        for links in [links].into_iter().chain(&separate) {
+            super::limits::report(&binary.path, links);
+        }
         if let Some((path, build_id)) = &separate.as_ref().unwrap_or(links).supplement {
             self.offer(
                 &Request::OfferSupplement(binary.id),

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::files::Files;
 use super::kernel::KernelSymbols;
-use super::resolver::Resolved;
+use super::resolver::{Resolved, ResolvedLine};
 use crate::binaries::{Binaries, Binary, BinaryId};
 use crate::events::KernelCode;
 use crate::processes::Location;
@@ -120,11 +120,11 @@ impl Frames {
         };
         let module = dictionary.module(module);
         for (location, Resolved { address, lines }) in locations.zip(resolved) {
-            let line = |(function, file, line): (String, String, u32)| Line {
+            let line = |ResolvedLine { function, file, line, start_line }| Line {
                 function: dictionary.text(&function),
                 file: dictionary.text(&file),
                 line,
-                start_line: 0,
+                start_line,
             };
             let frame = Frame {
                 kind: FrameKind::Native,

@@ -2,9 +2,11 @@
 
 mod debug_files;
 mod debuginfod;
+mod debuginfod_cache;
 mod files;
 mod frames;
 mod kernel;
+mod limits;
 mod resolver;
 mod stubs;
 

@@ -13,6 +13,7 @@ use memmap2::Mmap;
 use object::{Object, ObjectSection, SectionKind};
 use serde::{Deserialize, Serialize};
 
+use super::limits;
 use super::stubs::Stubs;
 use crate::binaries::BinaryId;
 use crate::binaries::elf::{Elf, Layout};
@@ -55,14 +56,25 @@ pub struct Links {
     pub debug_link: Option<(String, u32)>,
     /// The path and build id of the supplement.
     pub supplement: Option<(String, Vec<u8>)>,
+    /// What the file's frames will lack. Each gives a cause and a remedy.
+    pub limits: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Resolved {
     /// The ELF virtual address.
     pub address: u64,
-    /// (function, file, line), innermost first.
-    pub lines: Vec<(String, String, u32)>,
+    /// Innermost first.
+    pub lines: Vec<ResolvedLine>,
+}
+
+/// A [`profiler_model::Line`] whose texts are not yet shared.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ResolvedLine {
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+    pub start_line: u32,
 }
 
 #[derive(Default)]
@@ -111,14 +123,18 @@ impl Job for Resolver {
         let file = file.context("no file came")?;
         let bytes = memory::map_in_worker(&file)?;
         let elf = Elf::parse(&*bytes).context("it is not a 64-bit ELF file")?;
-        let links = Links::of(&elf);
+        let mut links = Links::of(&elf);
+        links.limits.extend(limits::of_dwarf(&elf).map(String::from));
         match (request, self.0.get_mut(&id)) {
             (Request::OfferDebugFile(_), Some(opened)) => {
                 opened.add_debug_file(file, links.clone(), &bytes)?
             }
             (Request::OfferSupplement(_), Some(opened)) => opened.add_supplement(file, &links)?,
             (Request::Open(_), _) => {
-                drop(self.0.insert(id, Opened::new(file, links.clone(), &elf)))
+                let opened = Opened::new(file, links.clone(), &elf);
+                let places = opened.go.as_ref().map(|(_, places)| *places);
+                links.limits.extend(go::limit(&elf, places).map(String::from));
+                self.0.insert(id, opened);
             }
             _ => anyhow::bail!("the file is not open"),
         }
@@ -147,6 +163,7 @@ impl Links {
                 .ok()
                 .flatten()
                 .map(|(path, id)| (text(path), id.into())),
+            limits: Vec::new(),
         }
     }
 }
@@ -200,7 +217,9 @@ impl Opened {
         let Some(address) = self.layout.address_of(offset) else {
             return Resolved { address: offset, lines: Vec::new() };
         };
-        let stub = self.stubs.name(address).map(|name| vec![(shortened(&name), String::new(), 0)]);
+        let stub = self.stubs.name(address).map(|name| {
+            vec![ResolvedLine { function: shortened(&name), ..ResolvedLine::default() }]
+        });
         let mut lines = stub
             .or_else(|| self.go_lines(address))
             .or_else(|| self.symbol(address).map(lines))
@@ -213,14 +232,19 @@ impl Opened {
     }
 
     /// Go's own table is cheaper than its DWARF, and gives the same names whether or not that is there.
-    fn go_lines(&self, address: u64) -> Option<Vec<(String, String, u32)>> {
+    fn go_lines(&self, address: u64) -> Option<Vec<ResolvedLine>> {
         let (bytes, places) = self.go.as_ref()?;
         let table = go::Table::new(bytes, *places)?;
         Some(
             table
                 .lines(address)?
                 .into_iter()
-                .map(|(function, file, line)| (function.into(), file.into(), line))
+                .map(|found| ResolvedLine {
+                    function: found.function.into(),
+                    file: found.file.into(),
+                    line: found.line,
+                    start_line: found.start_line,
+                })
                 .collect(),
         )
     }
@@ -246,16 +270,14 @@ impl Opened {
     }
 }
 
-fn lines(symbol: Sym) -> Vec<(String, String, u32)> {
+fn lines(symbol: Sym) -> Vec<ResolvedLine> {
     let line = |name: &str, place: Option<&CodeInfo>| {
         let file =
             place.map(|place| shortened(&place.to_path().to_string_lossy())).unwrap_or_default();
         // glibc's debug files know exported functions by an internal alias.
-        (
-            shortened(name.trim_start_matches("__GI_")),
-            file,
-            place.and_then(|place| place.line).unwrap_or(0),
-        )
+        let function = shortened(name.trim_start_matches("__GI_"));
+        let line = place.and_then(|place| place.line).unwrap_or(0);
+        ResolvedLine { function, file, line, start_line: 0 }
     };
     // blazesym does not follow an inlined function into a file that `dwz` has shared.
     let inlined = symbol

@@ -115,6 +115,8 @@ fn debuginfod_is_asked_only_when_the_environment_names_it() {
         hottest(&Folded::parse(&scratch.read("out.folded"))).to_string()
     };
     wait_for("the server to have indexed the file", || {
+        // Until then it answers 404, which would be remembered.
+        scratch.shell("rm -rf cache");
         (record(&format!("http://{address}/")) == "inlined").then_some(())
     });
     assert!(record("").starts_with("app+0x"));

@@ -7,6 +7,7 @@ mod clients;
 mod containers;
 mod daemon;
 mod debug_files;
+mod debuginfod_cache;
 mod functions;
 mod guests;
 mod history;
@@ -22,6 +23,7 @@ mod push;
 mod record;
 mod remote;
 mod runtimes;
+mod source_frames;
 mod stacks;
 mod waits;
 

@@ -5,6 +5,6 @@ mod locate;
 mod pclntab;
 mod rules;
 
-pub use locate::{Places, locate};
+pub use locate::{Places, limit, locate};
 pub use pclntab::Table;
 pub use rules::unwind_rows;

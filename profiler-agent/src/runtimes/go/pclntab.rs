@@ -8,6 +8,9 @@ use super::Places;
 const INLINE_INDEX_TABLE: usize = 2;
 const INLINE_TREE_DATA: usize = 3;
 const MAX_INLINE_DEPTH: usize = 64;
+/// How much of the inline trees is checked, to tell whether they were found.
+const TREES_CHECKED: usize = 64;
+const RUNS_CHECKED: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Version {
@@ -55,6 +58,25 @@ pub struct Function<'a> {
     pub addresses: Range<u64>,
 }
 
+/// A place in the source.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Line<'a> {
+    pub function: &'a str,
+    pub file: &'a str,
+    pub line: u32,
+    /// Of the function. 0 before Go 1.20.
+    pub start_line: u32,
+}
+
+/// A node of an inline tree.
+struct InlinedCall {
+    /// A position among the names.
+    name: u32,
+    /// An address of the call, in the function that this one was inlined into.
+    call_site: u64,
+    start_line: u32,
+}
+
 impl<'a> Table<'a> {
     pub fn new(file: &'a [u8], places: Places) -> Option<Self> {
         let bytes = file.get(places.table..)?;
@@ -96,8 +118,34 @@ impl<'a> Table<'a> {
         (0..self.index.len()).filter_map(|number| self.function(number))
     }
 
-    /// (function, file, line), innermost first. `None` for an address that is not in Go code.
-    pub fn lines(&self, mut address: u64) -> Option<Vec<(&str, &str, u32)>> {
+    pub(super) fn has_inline_trees(&self) -> bool {
+        self.functions().any(|function| function.inline_tree().is_some())
+    }
+
+    /// Whether the inline trees are where this table takes them to be. In a real one, each name
+    /// starts where another ends, and each call lies inside its function.
+    pub(super) fn inline_trees_fit(&self) -> bool {
+        let mut has_names = false;
+        let with_trees = self.functions().filter(|function| function.inline_tree().is_some());
+        for function in with_trees.take(TREES_CHECKED) {
+            let runs = function.runs(function.inline_index()).take(RUNS_CHECKED);
+            for node in runs.filter_map(|(_, node)| usize::try_from(node).ok()) {
+                let Some(call) = function.inlined_call(node) else { return false };
+                let before = (call.name as usize).checked_sub(1);
+                if before.is_some_and(|before| self.names.get(before) != Some(&0))
+                    || !function.addresses.contains(&call.call_site)
+                {
+                    return false;
+                }
+                // Zeros pass both checks, so they prove nothing.
+                has_names |= before.is_some();
+            }
+        }
+        has_names
+    }
+
+    /// Innermost first. `None` for an address that is not in Go code.
+    pub fn lines(&self, mut address: u64) -> Option<Vec<Line<'_>>> {
         let function = self.function(
             self.index.partition_point(|indexed| self.entry(indexed) <= address).checked_sub(1)?,
         )?;
@@ -105,12 +153,13 @@ impl<'a> Table<'a> {
         function.value(Function::STACK, address)?;
         let mut lines = Vec::new();
         while lines.len() < MAX_INLINE_DEPTH
-            && let Some((name, call_site)) = function.inlined_at(address)
+            && let Some(call) = function.inlined_at(address)
+            && let Some(name) = text_at(self.names, call.name)
         {
-            lines.push(function.line(name, address));
-            address = call_site;
+            lines.push(function.line(name, call.start_line, address));
+            address = call.call_site;
         }
-        lines.push(function.line(function.name()?, address));
+        lines.push(function.line(function.name()?, function.start_line(), address));
         Some(lines)
     }
 }
@@ -123,6 +172,7 @@ impl<'a> Function<'a> {
     const LINE: usize = 24;
     const TABLE_COUNT: usize = 28;
     const UNIT: usize = 32;
+    const START_LINE: usize = 36;
 
     /// Of the part that has a fixed size. It ends with an id, flags, padding and a count of data.
     fn fixed_bytes(&self) -> usize {
@@ -131,6 +181,11 @@ impl<'a> Function<'a> {
 
     pub fn name(&self) -> Option<&'a str> {
         text_at(self.table.names, u32_at(self.record, Self::NAME)?)
+    }
+
+    fn start_line(&self) -> u32 {
+        let is_recorded = self.table.version == Version::From120;
+        u32_at(self.record, Self::START_LINE).filter(|_| is_recorded).unwrap_or(0)
     }
 
     pub fn flags(&self) -> u8 {
@@ -163,39 +218,50 @@ impl<'a> Function<'a> {
         self.runs(field).find(|(run, _)| run.contains(&address)).map(|(_, value)| value)
     }
 
-    fn line(&self, name: &'a str, address: u64) -> (&'a str, &'a str, u32) {
+    fn line(&self, name: &'a str, start_line: u32, address: u64) -> Line<'a> {
         let file = || {
             let number = u32_at(self.record, Self::UNIT)?
                 .checked_add_signed(self.value(Self::FILE, address)?)?;
             text_at(self.table.files, u32_at(self.table.units, 4 * number as usize)?)
         };
-        (
-            name,
-            file().unwrap_or_default(),
-            self.value(Self::LINE, address).map_or(0, |line| line.max(0) as u32),
-        )
+        let line = self.value(Self::LINE, address).map_or(0, |line| line.max(0) as u32);
+        Line { function: name, file: file().unwrap_or_default(), line, start_line }
     }
 
-    /// The innermost function that was inlined at the address, and an address of its call.
-    fn inlined_at(&self, address: u64) -> Option<(&'a str, u64)> {
+    /// The field of the table that gives each address its node of the inline tree.
+    fn inline_index(&self) -> usize {
+        self.fixed_bytes() + 4 * INLINE_INDEX_TABLE
+    }
+
+    /// Its position in the functions' data. `None` if nothing was inlined here.
+    fn inline_tree(&self) -> Option<usize> {
         let tables = u32_at(self.record, Self::TABLE_COUNT)? as usize;
         if tables <= INLINE_INDEX_TABLE
             || usize::from(*self.record.get(self.fixed_bytes() - 1)?) <= INLINE_TREE_DATA
         {
             return None;
         }
-        let node =
-            usize::try_from(self.value(self.fixed_bytes() + 4 * INLINE_INDEX_TABLE, address)?)
-                .ok()?;
-        let tree = self.table.function_data.get(
-            u32_at(self.record, self.fixed_bytes() + 4 * (tables + INLINE_TREE_DATA))? as usize..,
-        )?;
-        let name_at =
-            if self.table.version == Version::From118 { 20 * node + 12 } else { 16 * node + 4 };
-        Some((
-            text_at(self.table.names, u32_at(tree, name_at)?)?,
-            self.addresses.start.checked_add(u32_at(tree, name_at + 4)?.into())?,
-        ))
+        let position = u32_at(self.record, self.fixed_bytes() + 4 * (tables + INLINE_TREE_DATA))?;
+        (position != u32::MAX).then_some(position as usize)
+    }
+
+    fn inlined_call(&self, node: usize) -> Option<InlinedCall> {
+        let tree = self.table.function_data.get(self.inline_tree()?..)?;
+        let (name_at, start_line) = match self.table.version {
+            Version::From118 => (20 * node + 12, 0),
+            Version::From120 => (16 * node + 4, u32_at(tree, 16 * node + 12)?),
+        };
+        Some(InlinedCall {
+            name: u32_at(tree, name_at)?,
+            call_site: self.addresses.start.checked_add(u32_at(tree, name_at + 4)?.into())?,
+            start_line,
+        })
+    }
+
+    /// The innermost function that was inlined at the address.
+    fn inlined_at(&self, address: u64) -> Option<InlinedCall> {
+        self.inline_tree()?;
+        self.inlined_call(self.value(self.inline_index(), address)?.try_into().ok()?)
     }
 }
 
@@ -214,13 +280,13 @@ mod tests {
 
     const PLACES: Places = Places { table: 0, function_data: Some(0), text: 0x1000 };
 
-    /// `main.f` in `a.go`, 16 bytes long. It pushes 8 bytes after its first, and is on line 7.
+    /// `main.f` in `a.go`, 16 bytes long, from line 5. It pushes 8 bytes after its first, and is on line 7.
     fn example() -> Vec<u8> {
         let header =
             [0x0801_0000_ffff_fff1, 1, 1, 0, 72, 80, 84, 92, 104u64].map(u64::to_le_bytes).concat();
         let values = [0, 2, 1, 16, 15, 0, 2, 16, 0, 16, 16, 0];
         let records =
-            [0, 16, 16, 0, 0, 0, 0, 0, 1, 6, 9, 0, 0, 0, 0u32].map(u32::to_le_bytes).concat();
+            [0, 16, 16, 0, 0, 0, 0, 0, 1, 6, 9, 0, 0, 5, 0u32].map(u32::to_le_bytes).concat();
         [&header[..], b"main.f\0\0", &[0; 4], b"a.go\0\0\0\0", &values, &records].concat()
     }
 
@@ -228,10 +294,8 @@ mod tests {
     fn an_address_has_its_function_its_line_and_its_stack_size() {
         let bytes = example();
         let table = Table::new(&bytes, PLACES).unwrap();
-        assert_eq!(
-            (table.lines(0x100f), table.lines(0x1010)),
-            (Some(vec![("main.f", "a.go", 7)]), None)
-        );
+        let line = Line { function: "main.f", file: "a.go", line: 7, start_line: 5 };
+        assert_eq!((table.lines(0x100f), table.lines(0x1010)), (Some(vec![line]), None));
         assert!(
             table
                 .functions()
@@ -250,6 +314,7 @@ mod tests {
             let mut bytes = example();
             damage.into_iter().for_each(|(position, byte)| *position.get_mut(&mut bytes) = byte);
             if let Some(table) = Table::new(&bytes, PLACES) {
+                prop_assert!(table.has_inline_trees() || !table.inline_trees_fit());
                 prop_assert!(table.lines(address).is_none_or(|lines| lines.len() <= MAX_INLINE_DEPTH + 1));
                 prop_assert!(table.functions().all(|function| function.stack_sizes().all(|(run, _)| function.addresses.contains(&run.start))));
             }
