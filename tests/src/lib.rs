@@ -5,6 +5,7 @@ pub mod certificates;
 pub mod cgroup;
 pub mod folded;
 pub mod generated;
+pub mod growth;
 pub mod guest;
 pub mod held;
 pub mod pprof;

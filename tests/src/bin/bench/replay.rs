@@ -1,4 +1,7 @@
-//! The agent's own throughput: a host with 256 CPUs, replayed through all stages on one thread.
+//! The throughput of the process table, names and history, on one thread, for a host with 256 CPUs.
+//!
+//! The samples are generated, and their stacks are already walked, as BPF delivers most of them.
+//! Draining the rings, ordering events and walking stack copies are not measured.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -139,6 +142,9 @@ fn measure((processes, cap_mib): (u32, u64)) -> [f64; 2] {
 }
 
 pub fn run() {
+    println!(
+        "Stacks of 30 frames that are already walked, through the process table, names and history. Draining, ordering and walking are not measured."
+    );
     let mut mib: [Series; CASES.len()] = Default::default();
     let rates = alternate::<{ CASES.len() }>(ROUNDS, |case| {
         let [rate, most] = measure(CASES[case]);

@@ -10,6 +10,7 @@ use profiler_agent::kernel::usage::Usage;
 use system_tests::agent::Agent;
 use system_tests::cgroup::Cgroup;
 use system_tests::generated::Random;
+use system_tests::growth::{self, MAX_MIB_AN_HOUR, WARM_UP_MINUTES};
 use system_tests::process::Run;
 use system_tests::scratch::{Scratch, workload};
 use system_tests::servers::free_address;
@@ -38,9 +39,9 @@ const QUERIES: [&str; 8] = [
 ];
 const FIGURES: [&str; 5] = ["RSS, MiB", "BPF maps, MiB", "descriptors", "threads", "BPF objects"];
 
-/// The most of each figure in one minute.
-fn watch_a_minute(pid: &str, mut halfway: impl FnMut()) -> [u64; FIGURES.len()] {
-    let mut most = [0; FIGURES.len()];
+/// The most of each figure in one minute, and the least RSS in MiB.
+fn watch_a_minute(pid: &str, mut halfway: impl FnMut()) -> ([u64; FIGURES.len()], f64) {
+    let (mut most, mut least_bytes) = ([0; FIGURES.len()], u64::MAX);
     for second in 0..60 {
         sleep(Duration::from_secs(1));
         if second % 20 == 10 {
@@ -56,8 +57,9 @@ fn watch_a_minute(pid: &str, mut halfway: impl FnMut()) -> [u64; FIGURES.len()] 
             bpf_objects as u64,
         ];
         most = std::array::from_fn(|index| most[index].max(now[index]));
+        least_bytes = least_bytes.min(resident_bytes);
     }
-    most
+    (most, least_bytes as f64 / f64::from(1 << 20))
 }
 
 pub fn run() {
@@ -80,25 +82,27 @@ pub fn run() {
             sleep(Duration::from_millis(random.below(8000)));
         }
     };
-    println!("The most in each minute: {FIGURES:?}");
-    let minutes = scope(|threads| {
+    println!("The most in each minute: {FIGURES:?}, and the least RSS");
+    let (minutes, least_mib): (Vec<_>, Vec<_>) = scope(|threads| {
         for seed in 1..=CLIENTS {
             let (repeat, answered) = (&repeat, &answered);
             threads.spawn(move || repeat(&QUERIES, answered, seed));
         }
         threads.spawn(|| repeat(&["profctl funclatency -d 2 ./calls:nap"], &traced, 1));
         let mut rules = ["", RULES].into_iter().cycle();
-        let minutes = Vec::from_iter((0..MINUTES).map(|minute| {
-            // A reload starts a new pipeline, which would hide a leak in the old. So they end early.
-            let most = watch_a_minute(&agent.process.pid(), || {
-                if minute < MINUTES / 3 {
-                    scratch.write("agent.yaml", config(rules.next().unwrap()));
-                    agent.process.signal(Signal::SIGHUP);
-                }
-            });
-            println!("{:4} {most:?}", minute + 1);
-            most
-        }));
+        let minutes = (0..MINUTES)
+            .map(|minute| {
+                // A reload starts a new pipeline, which would hide a leak in the old. So they end early.
+                let (most, least) = watch_a_minute(&agent.process.pid(), || {
+                    if minute < MINUTES / 3 {
+                        scratch.write("agent.yaml", config(rules.next().unwrap()));
+                        agent.process.signal(Signal::SIGHUP);
+                    }
+                });
+                println!("{:4} {most:?} {least:.1}", minute + 1);
+                (most, least)
+            })
+            .unzip();
         is_over.store(true, Relaxed);
         minutes
     });
@@ -114,7 +118,12 @@ pub fn run() {
     let [taken, reported, lost] = ["taken=", "reported=", "lost="].map(count);
     println!("{taken} taken, {reported} reported, {lost} lost");
     assert_eq!(taken, reported + lost);
-    for (index, name) in FIGURES.iter().enumerate() {
+    let growth = growth::mib_an_hour(&least_mib);
+    println!(
+        "After minute {WARM_UP_MINUTES}, the least RSS in a minute grows by {growth:.1} MiB an hour, and the limit is {MAX_MIB_AN_HOUR}"
+    );
+    // The peaks of RSS depend on which queries coincide, so RSS is judged by its growth alone.
+    for (index, name) in FIGURES.iter().enumerate().skip(1) {
         let most = Vec::from_iter(
             minutes
                 .chunks(MINUTES / 3)
@@ -123,4 +132,5 @@ pub fn run() {
         println!("{name}, the most in each third: {most:?}");
         assert!(most[2] <= most[1] + most[1] / 10 + 2, "{name}: it has not levelled off");
     }
+    assert!(growth <= MAX_MIB_AN_HOUR, "RSS goes on growing");
 }
