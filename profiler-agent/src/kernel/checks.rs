@@ -10,6 +10,10 @@ use caps::{CapSet, Capability};
 use super::version::Version;
 use super::{btf, cgroup, perf};
 
+const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
+pub(super) const LOCKDOWN_REMEDY: &str =
+    "boot with lockdown=integrity, since a running kernel cannot lower it";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Works,
@@ -57,6 +61,7 @@ pub fn all(allow_unsafe_kernel: bool) -> Vec<Check> {
         version,
         type_information(),
         bpf(),
+        lockdown(),
         perf_events(),
         other_processes(),
         kernel_names(),
@@ -114,12 +119,37 @@ fn kernel_version(allow_unsafe: bool) -> Check {
                 format!("{remedy}, or for a patched build pass --allow-unsafe-kernel"),
             )
         }
+        Some(version) if version.is_older_than_supported() && lacks_bpf_loop() => Check::blocked(
+            NAME,
+            format!("Linux {version} is too old: it has no bpf_loop, with which stacks are walked"),
+            "upgrade to 6.1.36 or later",
+        ),
         Some(version) => Check::works(NAME, format!("Linux {version}")),
         None => Check::limited(
             NAME,
             "the kernel's version is unreadable",
             "make sure it is 6.1.36 or later",
         ),
+    }
+}
+
+/// A kernel whose BTF cannot be read is left to the check of that.
+fn lacks_bpf_loop() -> bool {
+    btf::function_ids(&["bpf_loop"]).is_ok_and(|ids| ids == [None])
+}
+
+fn lockdown() -> Check {
+    const NAME: &str = "lockdown";
+    // The file lists all modes, with the current one in brackets.
+    let modes = fs::read_to_string(LOCKDOWN).unwrap_or_default();
+    match modes.split(['[', ']']).nth(1) {
+        Some("confidentiality") => Check::blocked(
+            NAME,
+            "kernel lockdown is in confidentiality mode, in which BPF may not read kernel memory",
+            LOCKDOWN_REMEDY,
+        ),
+        Some(mode) => Check::works(NAME, format!("the mode is {mode}")),
+        None => Check::works(NAME, "the kernel shows none"),
     }
 }
 

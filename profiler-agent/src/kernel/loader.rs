@@ -12,6 +12,7 @@ use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_attr__bindgen_ty_4, bpf_cmd, bpf_prog_type};
 
 use super::bpf;
+use super::checks::LOCKDOWN_REMEDY;
 
 const LOG_BYTES: usize = 4 << 20;
 
@@ -66,6 +67,11 @@ impl Loader {
             let log = log.trim_end_matches('\0');
             tracing::debug!("the verifier's log:\n{log}");
             let reason = log.lines().rev().find(|line| !line.starts_with("processed ")).unwrap_or_default();
+            // Lockdown hides these helpers. Without securityfs, nothing else gives it away.
+            let is_hidden = ["unknown func bpf_probe_read", "cannot use helper bpf_probe_read"];
+            if is_hidden.iter().any(|text| reason.contains(text)) {
+                return anyhow!("the kernel does not let BPF read its memory ({reason}), as under lockdown in confidentiality mode; {LOCKDOWN_REMEDY}");
+            }
             anyhow!("the kernel refused the BPF program {name}: {error} {reason}; it takes Linux 6.1 or later, with BPF tracing allowed")
         })
     }

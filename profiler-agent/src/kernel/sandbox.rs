@@ -69,8 +69,10 @@ pub fn enter() -> Result<()> {
     // Without CAP_KILL, the agent could not end a parser that hangs as another user.
     let held = caps::read(None, CapSet::Effective)?;
     if [Capability::CAP_SETUID, Capability::CAP_KILL].iter().all(|needed| held.contains(needed)) {
-        setgroups(&[])?;
-        setgid(Gid::from_raw(NOBODY))?;
+        if held.contains(&Capability::CAP_SETGID) {
+            setgroups(&[])?;
+            setgid(Gid::from_raw(NOBODY))?;
+        }
         setuid(Uid::from_raw(NOBODY))?;
     }
     for set in [CapSet::Ambient, CapSet::Effective, CapSet::Inheritable, CapSet::Permitted] {

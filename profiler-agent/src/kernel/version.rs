@@ -29,6 +29,11 @@ impl Version {
         Some(Self(numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)))
     }
 
+    /// Such a kernel may still work, if its distribution has backported what is needed.
+    pub fn is_older_than_supported(self) -> bool {
+        self < Self(6, 1, 0)
+    }
+
     pub fn can_freeze(self) -> bool {
         (Self(5, 19, 0)..Self(6, 1, 36)).contains(&self)
             || (Self(6, 2, 0)..Self(6, 3, 10)).contains(&self)
