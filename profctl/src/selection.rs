@@ -35,7 +35,7 @@ pub struct Flags {
     /// The container whose id starts like this
     #[arg(long = "container", value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     containers: Vec<String>,
-    /// From this time: 5m, 03:12:07.250 or RFC 3339 [default: a minute before the end]
+    /// From this time: 5m, 03:12:07.250, 'yesterday 03:12', RFC 3339 or Unix time [default: a minute before the end]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     since: Option<String>,
     /// Up to this time [default: now]

@@ -83,7 +83,34 @@ fn parse_span(text: &str) -> Option<Duration> {
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
-/// `now`, `5m`, `5m ago`, a time of day, a date, both, or RFC 3339. What has no zone is in `now`'s.
+/// Seconds, milliseconds, microseconds or nanoseconds since 1970, told apart by their number of
+/// digits. Any other number could be an age, a time of day or a date, so it needs an `@` before it.
+fn parse_unix_time(text: &str) -> Option<UnixNanos> {
+    let number = text.strip_prefix('@').unwrap_or(text);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let decimals = match whole.len() {
+        digits @ (10 | 13 | 16 | 19) => 19 - digits,
+        1..10 if text.starts_with('@') => 9,
+        _ => return None,
+    };
+    let is_number = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    format!("{whole}{fraction:0<decimals$.decimals$}")
+        .parse()
+        .ok()
+        .filter(|_| is_number)
+        .map(UnixNanos)
+}
+
+/// `3:12` or `03:12:07.250`.
+fn parse_time_of_day(text: &str) -> Option<civil::Time> {
+    let padding = if text.find(':') == Some(1) { "0" } else { "" };
+    // jiff would drop an offset without a word.
+    let is_plain = text.contains(':') && !text.contains(['+', '-']);
+    format!("{padding}{}", text.to_uppercase()).parse().ok().filter(|_| is_plain)
+}
+
+/// `now`, `5m`, `5m ago`, a time of day, a date, `today` or `yesterday`, a day with a time, RFC 3339,
+/// or Unix time. What has no zone is in `now`'s.
 pub fn parse_time(text: &str, now: &ZonedDateTime) -> Result<UnixNanos> {
     let lower = text.trim().to_lowercase();
     let present = UnixNanos::from(now.timestamp());
@@ -93,6 +120,20 @@ pub fn parse_time(text: &str, now: &ZonedDateTime) -> Result<UnixNanos> {
     let unreadable = || {
         anyhow!("{text:?} is not a time; write one like 5m, 03:12:07.250 or 2030-01-31T03:12:07Z")
     };
+    if let Some(time) = parse_unix_time(&lower) {
+        return Ok(time);
+    }
+    let local = |time: civil::DateTime| -> Result<UnixNanos> {
+        Ok(time.to_zoned_datetime(now.time_zone().clone())?.timestamp().into())
+    };
+    for (word, date) in [("today", now.date()), ("yesterday", now.date().yesterday()?)] {
+        let time = match lower.strip_prefix(word).map(str::trim_start) {
+            None => continue,
+            Some("") => Some(civil::Time::midnight()),
+            Some(rest) => parse_time_of_day(rest.strip_prefix("at ").unwrap_or(rest)),
+        };
+        return local(date.to_datetime(time.ok_or_else(unreadable)?));
+    }
     // jiff would read `03:12:07` as a span too, and `0312` as a time of day.
     if !lower.contains(':')
         && let Some(age) = parse_span(lower.trim_start_matches('-').trim_end_matches("ago"))
@@ -105,14 +146,11 @@ pub fn parse_time(text: &str, now: &ZonedDateTime) -> Result<UnixNanos> {
         return Ok(time.into());
     }
     if let Ok(time) = upper.parse::<civil::DateTime>() {
-        return Ok(time.to_zoned_datetime(now.time_zone().clone())?.timestamp().into());
+        return local(time);
     }
-    let padded = if upper.find(':') == Some(1) { format!("0{upper}") } else { upper };
-    // jiff would drop an offset without a word.
-    ensure!(!padded.contains(['+', '-']), unreadable());
-    let time: civil::Time = padded.parse().map_err(|_| unreadable())?;
+    let time = parse_time_of_day(&lower).ok_or_else(unreadable)?;
     let date = if time <= now.time() { now.date() } else { now.date().yesterday()? };
-    Ok(date.to_datetime(time).to_zoned_datetime(now.time_zone().clone())?.timestamp().into())
+    local(date.to_datetime(time))
 }
 
 /// Three significant digits, in the unit that suits.
@@ -152,6 +190,15 @@ mod tests {
             ("03:12:07.250", "2030-01-31T01:12:07.25Z"),
             ("3:12", "2030-01-31T01:12:00Z"),
             ("23:30", "2030-01-30T21:30:00Z"),
+            ("Yesterday 3:12", "2030-01-30T01:12:00Z"),
+            ("yesterday", "2030-01-29T22:00:00Z"),
+            ("today at 23:30", "2030-01-31T21:30:00Z"),
+            ("1798302187", "2026-12-26T16:23:07Z"),
+            ("1798302187.25", "2026-12-26T16:23:07.25Z"),
+            ("1798302187250", "2026-12-26T16:23:07.25Z"),
+            ("1798302187250000", "2026-12-26T16:23:07.25Z"),
+            ("1798302187000000001", "2026-12-26T16:23:07.000000001Z"),
+            ("@90.5", "1970-01-01T00:01:30.5Z"),
             ("2030-01-30", "2030-01-29T22:00:00Z"),
             ("2030-01-30 03:12:07", "2030-01-30T01:12:07Z"),
             ("2030-01-30 03:12:07 UTC", "2030-01-30T03:12:07Z"),
@@ -163,7 +210,20 @@ mod tests {
 
     #[test]
     fn an_ambiguous_time_is_refused() {
-        for text in ["", "12", "0312", "01/02/2030", "25:00", "03:12+05:00", "soon"] {
+        for text in [
+            "",
+            "12",
+            "0312",
+            "01/02/2030",
+            "25:00",
+            "03:12+05:00",
+            "soon",
+            "20300131",
+            "203001310312",
+            "9999999999",
+            "yesterday 0312",
+            "@",
+        ] {
             assert!(at_nine(text).unwrap_err().to_string().contains("is not a time"), "{text}");
         }
     }

@@ -1,6 +1,7 @@
 //! The YAML file. All use of `serde_yaml` is in here.
 
 mod remote;
+mod scalars;
 
 use std::fs::File;
 use std::io::Read;
@@ -31,17 +32,22 @@ const CALLS_PER_SECOND: u32 = 10;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, expecting = "keys and values, as in `frequency: 99`")]
 pub struct Config {
+    #[serde(deserialize_with = "scalars::one")]
     pub frequency: u32,
     pub socket: PathBuf,
     pub socket_group: String,
     pub data_dir: PathBuf,
     pub history: HistoryLimits,
+    #[serde(deserialize_with = "scalars::list")]
     pub pids: Vec<u32>,
+    #[serde(deserialize_with = "scalars::one")]
     pub children: bool,
     pub cgroups: Vec<PathBuf>,
+    #[serde(deserialize_with = "scalars::one")]
     pub unwind: UnwindMode,
     pub max_memory: ByteSize,
     pub kernel_table_memory: ByteSize,
+    #[serde(deserialize_with = "scalars::one")]
     pub allow_unsafe_kernel: bool,
     pub off_cpu: OffCpu,
     pub slow_calls: Vec<SlowCalls>,
@@ -49,9 +55,12 @@ pub struct Config {
     pub http: Option<Address>,
     pub tls: Option<Tls>,
     pub token_file: Option<PathBuf>,
+    #[serde(deserialize_with = "scalars::one")]
     pub allow_insecure_listeners: bool,
     pub push: Vec<Push>,
+    #[serde(deserialize_with = "scalars::one")]
     pub log_level: LogLevel,
+    #[serde(deserialize_with = "scalars::one")]
     pub log_format: LogFormat,
 }
 
@@ -72,9 +81,11 @@ impl Default for HistoryLimits {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, expecting = "enabled, threshold and max_per_second")]
 pub struct OffCpu {
+    #[serde(deserialize_with = "scalars::one")]
     pub enabled: bool,
     #[serde(deserialize_with = "duration")]
     pub threshold: Duration,
+    #[serde(deserialize_with = "scalars::one")]
     pub max_per_second: u32,
 }
 
@@ -92,6 +103,7 @@ pub struct SlowCalls {
     pub threshold: Duration,
     pub unit: Option<String>,
     pub cgroup: Option<PathBuf>,
+    #[serde(default, deserialize_with = "scalars::optional")]
     pub max_per_second: Option<u32>,
 }
 

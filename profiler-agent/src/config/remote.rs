@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::duration;
+use super::{duration, scalars};
 
 const MAX_LABELS: usize = 20;
 
@@ -62,6 +62,7 @@ pub enum Protocol {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(expecting = "a receiver with a protocol and a url")]
 pub struct Push {
+    #[serde(deserialize_with = "scalars::one")]
     pub protocol: Protocol,
     pub url: String,
     #[serde(default = "default_interval", deserialize_with = "duration")]
