@@ -43,7 +43,7 @@ pub struct ProfileFile {
     name: String,
     path: PathBuf,
     /// A view may read its input twice, and perf.data is not read from front to back.
-    _copy: Option<File>,
+    copy: Option<File>,
     is_gzip: bool,
     content: Content,
     flags: Flags,
@@ -83,15 +83,6 @@ fn copy_of(fill: impl FnOnce(&mut File) -> Result<()>) -> Result<(PathBuf, Optio
     Ok((format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&copy)).into(), Some(copy)))
 }
 
-/// A cut shows when the file is read in full.
-fn head(input: impl Read) -> Result<Vec<u8>> {
-    let mut head = Vec::new();
-    match input.take(detect::HEAD_BYTES).read_to_end(&mut head) {
-        Err(error) if head.is_empty() => Err(error.into()),
-        _ => Ok(head),
-    }
-}
-
 /// The readers' errors complete a sentence about the file.
 fn about(name: &str, error: &anyhow::Error) -> anyhow::Error {
     match error.downcast_ref::<io::Error>() {
@@ -123,13 +114,21 @@ impl ProfileFile {
         let from = |input: &mut dyn Read| copy_of(|copy| Ok(io::copy(input, copy).map(drop)?));
         let (mut path, mut copy) = match path {
             _ if is_standard(path) => from(&mut io::stdin())?,
+            // perf writes a directory for --threads and for --kcore.
+            _ if path.is_dir() => {
+                ensure!(
+                    path.join("data").is_file(),
+                    "is a directory, and not one that perf has recorded; name a file in it"
+                );
+                (path.join("data"), None)
+            }
             _ if !path.is_file() => from(&mut File::open(path)?)?,
             _ => (path.into(), None),
         };
-        let mut first = head(File::open(&path)?)?;
+        let mut first = detect::head(File::open(&path)?)?;
         let mut is_gzip = detect::is_gzip(&first);
         if is_gzip {
-            first = head(Unpacked::new(File::open(&path)?))?;
+            first = detect::head(Unpacked::new(File::open(&path)?))?;
         }
         let content = detect::content(&first)?;
         if is_gzip && content == Content::PerfData {
@@ -144,7 +143,7 @@ impl ProfileFile {
         Ok(Self {
             name,
             path,
-            _copy: copy,
+            copy,
             is_gzip,
             content,
             flags: flags.clone(),
@@ -161,7 +160,7 @@ impl ProfileFile {
         let (path, copy) = copy_of(|copy| capture::write(copy, |sink| self.read_all(sink)))?;
         Ok(Self {
             path,
-            _copy: copy,
+            copy,
             is_gzip: true,
             content: Content::Capture,
             flags: Flags::default(),
@@ -221,7 +220,9 @@ impl ProfileFile {
         };
         match self.content {
             Content::PerfData => {
-                perf_data::read(file, self.flags.symfs.as_deref(), written, intake)
+                let real = self.path.canonicalize().ok().filter(|_| self.copy.is_none());
+                let directory = real.as_deref().and_then(Path::parent);
+                perf_data::read(file, directory, self.flags.symfs.as_deref(), written, intake)
             }
             Content::Capture => capture::read(&mut buffered(file), intake),
             Content::PerfScript => perf_script::read(&mut buffered(file), intake),
@@ -233,8 +234,7 @@ impl ProfileFile {
 
 impl Source for ProfileFile {
     fn read(&self, selection: &Selection, _: Detail, sink: Sink) -> Result<()> {
-        let (mut filter, names_a_time) =
-            (selection.compile()?, selection.since.or(selection.until).is_some());
+        let (mut filter, names_a_time) = (selection.compile()?, selection.names_a_time());
         self.read_all(&mut |block| {
             let is_timeless = !block.coverage.is_coarse()
                 && block.samples.iter().any(|sample| sample.time.is_none());

@@ -3,12 +3,14 @@
 mod calls;
 mod client;
 mod commands;
+mod empty;
 mod file;
 mod func;
 mod input;
 mod notes;
 mod output;
 mod record;
+mod replace;
 mod selection;
 mod signals;
 mod sudo;

@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use profiler_model::formats::Format;
 
-use crate::{Usage, sudo};
+use crate::{Usage, replace, sudo};
 
 pub struct Output {
     path: PathBuf,
@@ -101,14 +101,8 @@ impl Output {
         // What is made may still turn out to be an error, and the old content must survive that.
         let mut made = tempfile::spooled_tempfile(16 << 20);
         write_through(&mut made, fill)?;
-        let mut replace = || {
-            io::Seek::rewind(&mut made)?;
-            if file.metadata()?.is_file() {
-                file.set_len(0)?;
-            }
-            io::copy(&mut made, &mut &*file)
-        };
-        replace().map_err(|error| cannot_write(&self.path, &error))?;
+        replace::content(&self.path, file, &mut made)
+            .map_err(|error| cannot_write(&self.path, &error))?;
         self.is_placeholder = false;
         eprintln!("Wrote {}", self.path.display());
         Ok(())

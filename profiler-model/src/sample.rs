@@ -170,6 +170,8 @@ pub struct Coverage {
     pub resolution_ns: u64,
     /// What the weights count in place of nanoseconds, as in `cycles`. Only a file has such.
     pub event: Text,
+    /// Whether it is of a command that ran to its end. The work is then fixed, and the time is not.
+    pub is_whole_run: bool,
     /// By reason.
     pub lost: BTreeMap<String, u64>,
 }
@@ -217,6 +219,7 @@ impl Coverage {
         };
         self.covered_ns = self.covered_ns.saturating_add(other.covered_ns);
         self.resolution_ns = self.resolution_ns.max(other.resolution_ns);
+        self.is_whole_run |= other.is_whole_run;
         if !other.event.is_empty() {
             self.event = other.event.clone();
         }

@@ -45,6 +45,10 @@ impl Selection {
             .is_some_and(|since| self.until.unwrap_or_else(UnixNanos::now).since(since) > LONG_NS)
     }
 
+    pub fn names_a_time(&self) -> bool {
+        self.since.or(self.until).is_some()
+    }
+
     pub fn looks_at_labels(&self) -> bool {
         let texts = [&self.comms, &self.cgroups, &self.units, &self.containers];
         !(self.pids.is_empty() && self.tids.is_empty() && texts.iter().all(|list| list.is_empty()))
@@ -139,6 +143,7 @@ impl Filter<'_> {
     pub fn coverage(&self, coverage: &Coverage) -> Option<Coverage> {
         let mut coverage = coverage.within(&self.selection.range())?;
         coverage.lost.retain(|key, _| self.selection.kind.owns_loss(key));
+        coverage.is_whole_run &= !self.selection.names_a_time();
         Some(coverage)
     }
 

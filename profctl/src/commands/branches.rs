@@ -9,7 +9,7 @@ use profiler_model::{Branch, Detail, Sample, Source};
 use serde_json::json;
 
 use crate::table::{self, Align, Format, json_line, percent};
-use crate::{Usage, client, selection};
+use crate::{Usage, client, empty, selection};
 
 #[derive(clap::Args)]
 #[command(mut_arg("input", |input| input.required(true)))]
@@ -33,13 +33,18 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         Usage("--samples has no CSV form; use --format json".into())
     );
     let (input, selection) = flags.selection.open(agent)?;
+    let mut coverage = profiler_model::Coverage::default();
     let (mut edges, mut out) = (Edges::default(), BufWriter::new(io::stdout()));
     input.read(&selection, Detail::Times, &mut |block| {
         edges.add(&block);
+        coverage.add(&block.coverage);
         let mut listed = block.samples.iter().filter(|_| flags.samples && edges.branches > 0);
         Ok(listed.try_for_each(|sample| write_sample(sample, format, &mut out))?)
     })?;
     out.flush()?;
+    if edges.samples == 0 {
+        return Err(empty::why(&input, &selection, &coverage));
+    }
     ensure!(
         edges.branches > 0,
         "none of the {} samples has a branch stack; record with `perf record -j any_call,any_ret`, or `profctl record --branches`",

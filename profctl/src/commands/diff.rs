@@ -21,7 +21,7 @@ pub struct Flags {
     before: String,
     /// The same
     after: String,
-    /// Scale BEFORE to the covered time of AFTER, to its total, or not at all [default: time, if both have one]
+    /// Scale BEFORE to the covered time of AFTER, to its total, or not at all [default: time, or none for a command that ran to its end]
     #[arg(long, ignore_case = true, value_parser = one_of(&Normalization::ALL, Normalization::name))]
     normalize: Option<Normalization>,
     /// The process on that side, for one that has been restarted
@@ -46,7 +46,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    fn side(&self, text: &str, pid: Option<u32>, agent: &client::Flags) -> Result<Totals> {
+    /// Also returns whether a range of time was chosen for it.
+    fn side(&self, text: &str, pid: Option<u32>, agent: &client::Flags) -> Result<(Totals, bool)> {
         // A path like ../a.profcap has two dots as well.
         let range = text.split_once("..").filter(|(from, to)| {
             !from.is_empty() && !to.starts_with('/') && !Path::new(text).exists()
@@ -59,9 +60,9 @@ impl Flags {
         };
         let (input, mut selection) = flags.open(agent)?;
         selection.pids = pid.map_or(selection.pids, |pid| vec![pid]);
-        input
-            .some_totals(&selection, Detail::Folded)
-            .inspect(|totals| notes::gaps(&input, &selection, &totals.coverage))
+        let totals = input.some_totals(&selection, Detail::Folded)?;
+        notes::gaps(&input, &selection, &totals.coverage);
+        Ok((totals, selection.names_a_time()))
     }
 }
 
@@ -73,15 +74,25 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         flags.selection.output(path)
     };
     let output = flags.output.as_deref().map(open).transpose()?;
-    let before = flags.side(&flags.before, flags.before_pid, agent).context("BEFORE")?;
-    let after = flags.side(&flags.after, flags.after_pid, agent).context("AFTER")?;
+    let (before, before_is_range) =
+        flags.side(&flags.before, flags.before_pid, agent).context("BEFORE")?;
+    let (after, after_is_range) =
+        flags.side(&flags.after, flags.after_pid, agent).context("AFTER")?;
     let [was, is] = [&before, &after].map(|side| side.coverage.event_name().unwrap_or("time"));
     anyhow::ensure!(
         was == is,
         "BEFORE counts {was} and AFTER counts {is}; export both as folded stacks, and compare those"
     );
     let has_times = before.coverage.covered_ns > 0 && after.coverage.covered_ns > 0;
-    let normalization = flags.normalize.unwrap_or(if has_times {
+    // A command that does the same work sooner would make all that did not change look slower.
+    let is_fixed_work = (before.coverage.is_whole_run || after.coverage.is_whole_run)
+        && !(before_is_range || after_is_range);
+    if is_fixed_work && flags.normalize.is_none() {
+        eprintln!(
+            "profctl: BEFORE is not scaled, because a command that ran to its end does the same work however long it takes; to compare rates, pass --normalize time"
+        );
+    }
+    let normalization = flags.normalize.unwrap_or(if has_times && !is_fixed_work {
         Normalization::Time
     } else {
         Normalization::None

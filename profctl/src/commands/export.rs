@@ -10,7 +10,7 @@ use profiler_model::{Coverage, Detail, Kind, Selection, Sink, Source};
 use crate::input::Input;
 use crate::notes;
 use crate::output;
-use crate::{client, one_of, selection};
+use crate::{client, empty, one_of, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -86,5 +86,5 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
         )?;
     }
     notes::gaps(input, selection, &coverage);
-    if count == 0 { Err(input.why_empty(selection, &coverage)) } else { Ok(()) }
+    if count == 0 { Err(empty::why(input, selection, &coverage)) } else { Ok(()) }
 }

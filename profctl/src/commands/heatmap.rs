@@ -7,7 +7,7 @@ use profiler_model::formats::heatmap_svg;
 use profiler_model::views::heatmap::Heatmap;
 use profiler_model::{Detail, Source};
 
-use crate::{client, notes, selection};
+use crate::{client, empty, notes, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -24,7 +24,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let mut map = Heatmap::default();
     input.read(&selection, Detail::Times, &mut |block| map.add(&block))?;
     if map.most() == 0 {
-        return Err(input.why_empty(&selection, &map.coverage));
+        return Err(empty::why(&input, &selection, &map.coverage));
     }
     notes::gaps(&input, &selection, &map.coverage);
     output.write(|out| heatmap_svg::write(&map, selection.kind, out))

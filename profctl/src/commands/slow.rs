@@ -9,7 +9,7 @@ use profiler_model::{Coverage, Detail, Kind, Sample, Selection, Source};
 
 use crate::calls::EventFormat;
 use crate::table::json_line;
-use crate::{Usage, calls, client, notes, selection};
+use crate::{Usage, calls, client, empty, notes, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -48,6 +48,9 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     notes::gaps(&input, &selection, &coverage);
     if count == 0 {
         input.require_recorded(Kind::Call)?;
+        if let Some(mistake) = empty::mistaken_selector(&input, &selection)? {
+            eprintln!("profctl: {}", printable(&mistake));
+        }
         eprintln!(
             "No slow calls in the {} that were covered; widen --since, or see the rules in `profctl status`.",
             format_duration(coverage.covered_ns)

@@ -11,7 +11,7 @@ use nix::unistd::{Pid, User};
 use profiler_agent::kernel::launch::{self, Account};
 use profiler_agent::pipeline::Collector;
 
-use crate::signals::Signals;
+use crate::signals::{STOPPING, Signals};
 
 pub const ALSO_CAUGHT: [Signal; 3] = [Signal::SIGCHLD, Signal::SIGUSR1, Signal::SIGUSR2];
 
@@ -33,21 +33,38 @@ pub fn spawn(
     })
 }
 
-/// Passes signals on until the command ends, and returns its status as a shell would.
-pub fn supervise(mut child: Child, signals: &Signals, mut deadline: Option<Instant>) -> Result<u8> {
+pub struct Ended {
+    /// As a shell would give it.
+    pub status: u8,
+    /// Whether it exited without having been asked to.
+    pub ran_to_its_end: bool,
+}
+
+/// Passes signals on until the command ends.
+pub fn supervise(
+    mut child: Child,
+    signals: &Signals,
+    mut deadline: Option<Instant>,
+) -> Result<Ended> {
     let pid = Pid::from_raw(child.id() as i32);
+    let mut was_stopped = false;
     loop {
         if let Some(status) = child.try_wait()? {
-            return Ok(
-                status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-            );
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            return Ok(Ended {
+                status: code.unwrap_or(1) as u8,
+                ran_to_its_end: status.code().is_some() && !was_stopped,
+            });
         }
         let received =
             signals.wait(deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now()))?;
+        was_stopped |=
+            received.as_ref().is_some_and(|received| STOPPING.contains(&received.signal));
         let passed_on = received
             .filter(|received| received.from_a_process && received.signal != Signal::SIGCHLD);
         let expired =
             deadline.take_if(|deadline| *deadline <= Instant::now()).map(|_| Signal::SIGTERM);
+        was_stopped |= expired.is_some();
         for signal in passed_on.map(|received| received.signal).into_iter().chain(expired) {
             if let Err(error) = kill(pid, signal) {
                 tracing::warn!("cannot send {signal} to the command: {error}");

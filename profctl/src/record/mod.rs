@@ -19,6 +19,7 @@ use profiler_model::Totals;
 use profiler_model::formats::Format;
 use profiler_model::time::parse_duration;
 
+use self::command::Ended;
 use self::runtime_flags::RuntimeFlags;
 use crate::output::{self, Output};
 use crate::signals::{STOPPING, Signals};
@@ -140,9 +141,9 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         Prepared::new(&flags.options())?.start(move |block| drop(blocks.send(block)))?;
     let deadline = flags.duration.and_then(|duration| Instant::now().checked_add(duration));
     let mut runtime_flags = None;
-    let status = if flags.command.is_empty() {
+    let Ended { status, ran_to_its_end } = if flags.command.is_empty() {
         watch(flags, &collector, &signals, deadline)?;
-        0
+        Ended { status: 0, ran_to_its_end: false }
     } else {
         let mut command = std::process::Command::new(&flags.command[0]);
         runtime_flags = (!flags.no_runtime_flags).then(|| RuntimeFlags::add_to(&mut command));
@@ -154,6 +155,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let statistics = collector.stop()?;
     let Ok(mut blocks) = gatherer.join() else { bail!("the samples could not be added up") };
 
+    blocks.iter_mut().for_each(|block| block.coverage.is_whole_run = ran_to_its_end);
     if flags.branches {
         blocks.iter_mut().for_each(|block| block.coverage.event = "cycles".into());
     }

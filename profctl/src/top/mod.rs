@@ -8,11 +8,11 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 use profiler_model::views::top::{Grouping, Order, Table};
-use profiler_model::{Detail, Kind, Selection, Source};
+use profiler_model::{Detail, FrameKind, Kind, Selection, Source, Totals};
 
-use crate::input::{self, Input};
+use crate::input::Input;
 use crate::table::{self, Format};
-use crate::{client, notes, one_of, selection};
+use crate::{client, empty, notes, one_of, selection};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -47,11 +47,8 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     }
     // An idle process may get busy while the view is open. One that does not exist will not.
     let is_live = matches!(input, Input::Agent(_));
-    if let Input::Agent(agent) = &input
-        && !selection.pids.is_empty()
-        && input.totals(&selection, Detail::Labels)?.is_empty()
-    {
-        input::require_live_pids(agent, &selection)?;
+    if empty::missing_process(&input, &selection).is_some() {
+        input.some_totals(&selection, Detail::Labels)?;
     }
     let selection_flags = flags.selection.clone();
     let view = live::View::new(
@@ -76,7 +73,7 @@ fn ranked(
     {
         let table = agent.functions(selection, order, most)?;
         if table.rows.is_empty() {
-            return Err(input.why_empty(selection, &table.coverage));
+            return Err(empty::why(input, selection, &table.coverage));
         }
         // Only the stacks tell whose code has no names.
         if !selection.is_long()
@@ -86,7 +83,34 @@ fn ranked(
         }
         return Ok(table);
     }
-    let totals = input.some_totals(selection, grouping.needs())?;
-    notes::advice(&totals);
-    Ok(Table::new(&totals, grouping).ranked(order, most))
+    Ok(tabulated(input, selection, grouping)?.ranked(order, most))
+}
+
+/// The stacks are added to the table in batches, so that not all of them are held at once.
+fn tabulated(input: &Input, selection: &Selection, grouping: Grouping) -> Result<Table> {
+    const STACKS_IN_A_BATCH: usize = 100_000;
+    let (mut table, mut batch) = (Table::default(), Totals::default());
+    // The advice is about generated code, and weighs all of its stacks together.
+    let mut with_jit = Totals::default();
+    let mut add = |batch: Totals| {
+        table.add(Table::new(&batch, grouping));
+        let mut block = batch.into_block();
+        block
+            .samples
+            .retain(|sample| sample.stack.frames.iter().any(|frame| frame.kind == FrameKind::Jit));
+        with_jit.add(block);
+    };
+    input.read(selection, grouping.needs(), &mut |block| {
+        batch.add(block);
+        if batch.len() >= STACKS_IN_A_BATCH {
+            add(std::mem::take(&mut batch));
+        }
+        Ok(())
+    })?;
+    add(batch);
+    if table.rows.is_empty() {
+        return Err(empty::why(input, selection, &table.coverage));
+    }
+    notes::advice(&with_jit);
+    Ok(table)
 }

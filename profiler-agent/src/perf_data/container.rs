@@ -1,38 +1,28 @@
-//! The records of a perf.data file or pipe, in time order. `perf.data-file-format.txt` in the
-//! kernel's source describes the format.
+//! The records of a perf.data file, pipe or directory, in time order. `perf.data-file-format.txt`
+//! and `perf.data-directory-format.txt` in the kernel's source describe the formats.
 //!
 //! The crates for it give up on a file that is cut short, which is what a killed `perf` leaves.
 
-use std::collections::VecDeque;
-use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::fs::File;
+use std::io::{self, ErrorKind, SeekFrom};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
-use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-use super::header::Header;
+use super::header::{Header, feature};
+use super::stream::{Input, Stream, kind};
 use crate::events::perf_samples::Fields;
-
-/// Records that perf itself adds.
-mod kind {
-    pub const ATTRIBUTES: u32 = 64;
-    pub const TRACING_DATA: u32 = 66;
-    pub const BUILD_ID: u32 = 67;
-    pub const FINISHED_ROUND: u32 = 68;
-    pub const AUX_TRACE: u32 = 71;
-    pub const EVENT_UPDATE: u32 = 78;
-    pub const FEATURE: u32 = 80;
-    pub const COMPRESSED: u32 = 81;
-    pub const COMPRESSED_2: u32 = 83;
-}
 
 const PIPE_HEADER_BYTES: u64 = 16;
 const MAX_SECTION_BYTES: u64 = 64 << 20;
 const MAX_EVENTS: u64 = 4096;
 /// Old recordings have no rounds. Beyond this much, the older half is taken to be in order.
 const MAX_WAITING_BYTES: usize = 256 << 20;
-/// What one compressed record may unpack to. perf compresses one ring's content at a time.
-const MAX_UNPACKED_BYTES: usize = 256 << 20;
+/// A directory has no rounds either, so one is made after this many reads.
+const READS_IN_A_ROUND: u64 = 1024;
 
 pub struct Record {
     pub kind: u32,
@@ -43,68 +33,88 @@ pub struct Record {
     pub event: usize,
 }
 
-pub struct Container<R> {
-    input: BufReader<R>,
+pub struct Container<'a> {
+    /// The file with the header, and in a directory one more for each of perf's rings.
+    streams: Vec<Stream<'a>>,
+    /// The latest time and the position of each stream that has not ended. The one that is furthest
+    /// behind is read next, so that few records have to wait.
+    turns: BinaryHeap<Reverse<(u64, usize)>>,
+    reads: u64,
     pub header: Header,
-    /// Of the data. `None` if it goes on to the end of the input.
-    left: Option<u64>,
     pub is_cut: bool,
-    has_ended: bool,
     waiting: Vec<Record>,
     waiting_bytes: usize,
-    /// The latest time so far, and the latest before the last round. No later record is older than that.
-    latest: [u64; 2],
+    latest: u64,
+    /// The time at which the last round ended. Once the next has ended, no older record can follow.
+    round: u64,
     ready: VecDeque<Record>,
-    unpacker: Decoder<'static>,
-    /// A record may go on in the next compressed one.
-    unpacked: Vec<u8>,
 }
 
-/// The kind, the flags and the size of the body.
-fn record_header(bytes: [u8; 8]) -> Result<(u32, u16, usize)> {
-    let header = Fields(&bytes).record_header();
-    let (kind, misc, size) = header.context("is damaged: a record has no size; record it again")?;
-    Ok((kind, misc, size as usize))
+fn section(input: &mut dyn Input, offset: u64, size: u64) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; Some(size).filter(|size| *size <= MAX_SECTION_BYTES)? as usize];
+    input.seek(SeekFrom::Start(offset)).and_then(|_| input.read_exact(&mut bytes)).ok()?;
+    Some(bytes)
 }
 
-impl<R: Read + Seek> Container<R> {
-    pub fn open(input: R) -> Result<Self> {
+/// The N of each file `data.N`, in order.
+fn part_numbers(directory: &Path) -> io::Result<Vec<usize>> {
+    let mut numbers = Vec::new();
+    for entry in directory.read_dir()? {
+        let name = entry?.file_name();
+        let number = name.to_str().and_then(|name| name.strip_prefix("data."));
+        numbers.extend(number.and_then(|number| number.parse::<usize>().ok()));
+    }
+    numbers.sort();
+    numbers.dedup();
+    Ok(numbers)
+}
+
+impl<'a> Container<'a> {
+    /// `directory` is the one that `input` is in, if it is a file.
+    pub fn open(mut input: impl Input + 'a, directory: Option<&Path>) -> Result<Self> {
         let mut container = Self {
-            input: BufReader::with_capacity(256 << 10, input),
+            streams: Vec::new(),
+            turns: BinaryHeap::new(),
+            reads: 0,
             header: Header::default(),
-            left: None,
             is_cut: false,
-            has_ended: false,
             waiting: Vec::new(),
             waiting_bytes: 0,
-            latest: [0; 2],
+            latest: 0,
+            round: 0,
             ready: VecDeque::new(),
-            unpacker: Decoder::new()?,
-            unpacked: Vec::new(),
         };
-        let start = container
-            .read_header()
+        let (start, size) = container
+            .read_header(&mut input)
             .context("is cut short or damaged in its header; record it again")?;
-        container.input.seek(SeekFrom::Start(start))?;
+        input.seek(SeekFrom::Start(start))?;
+        container.streams.push(Stream::new(input, size)?);
+        if container.header.has_parts {
+            container.open_parts(directory)?;
+        }
+        container.turns.extend((0..container.streams.len()).map(|index| Reverse((0, index))));
         Ok(container)
     }
 
-    fn section(&mut self, offset: u64, size: u64) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; Some(size).filter(|size| *size <= MAX_SECTION_BYTES)? as usize];
-        let input = self.input.get_mut();
-        input
-            .seek(SeekFrom::Start(offset))
-            .and_then(|_| input.read_exact(&mut bytes))
-            .ok()
-            .map(|()| bytes)
+    fn open_parts(&mut self, directory: Option<&Path>) -> Result<()> {
+        let numbers = directory.map(part_numbers).transpose()?.unwrap_or_default();
+        let directory = directory.filter(|_| !numbers.is_empty()).context(
+            "is only the header of a recording by `perf record --threads`, whose samples are in files named data.N; give -i the directory that has them all",
+        )?;
+        for (expected, number) in numbers.into_iter().enumerate() {
+            ensure!(number == expected, "lacks its part data.{expected}; copy the directory again");
+            let part = File::open(directory.join(format!("data.{number}")))?;
+            self.streams.push(Stream::new(part, None)?);
+        }
+        Ok(())
     }
 
-    /// Returns where the records start.
-    fn read_header(&mut self) -> Option<u64> {
-        if Fields(&self.section(8, 8)?).u64()? == PIPE_HEADER_BYTES {
-            return Some(PIPE_HEADER_BYTES);
+    /// Returns where the records start, and their size if it is known.
+    fn read_header(&mut self, input: &mut dyn Input) -> Option<(u64, Option<u64>)> {
+        if Fields(&section(input, 8, 8)?).u64()? == PIPE_HEADER_BYTES {
+            return Some((PIPE_HEADER_BYTES, None));
         }
-        let words = Vec::from_iter(Fields(&self.section(16, 88)?).words(11)?);
+        let words = Vec::from_iter(Fields(&section(input, 16, 88)?).words(11)?);
         let [entry_bytes, events_at, events_bytes, data_at, data_bytes, _, _, features, ..] =
             words[..]
         else {
@@ -113,144 +123,98 @@ impl<R: Read + Seek> Container<R> {
         let entry_bytes = Some(entry_bytes)
             .filter(|size| *size > 16 && events_bytes / size <= MAX_EVENTS)?
             as usize;
-        for entry in self.section(events_at, events_bytes)?.chunks_exact(entry_bytes) {
+        for entry in section(input, events_at, events_bytes)?.chunks_exact(entry_bytes) {
             let (attributes, mut ids) =
                 (&entry[..entry_bytes - 16], Fields(&entry[entry_bytes - 16..]));
-            let ids = self.section(ids.u64()?, ids.u64()?)?;
+            let ids = section(input, ids.u64()?, ids.u64()?)?;
             self.header.add_event(attributes, Fields(&ids).words(ids.len() as u64 / 8)?);
         }
-        // perf fills in the size as it ends.
-        self.left = Some(data_bytes).filter(|size| *size > 0);
-        self.is_cut = self.left.is_none()
-            || self.read_features(data_at.checked_add(data_bytes)?, features).is_none();
-        Some(data_at)
+        // perf fills in the size and the features as it ends. Before that, only their bits are there.
+        self.header.has_parts = features >> feature::DIRECTORY & 1 != 0;
+        self.is_cut = data_bytes == 0
+            || self.read_features(input, data_at.checked_add(data_bytes)?, features).is_none();
+        Some((data_at, Some(data_bytes).filter(|size| *size > 0)))
     }
 
-    fn read_features(&mut self, offset: u64, present: u64) -> Option<()> {
-        let index = self.section(offset, 16 * u64::from(present.count_ones()))?;
+    fn read_features(&mut self, input: &mut dyn Input, offset: u64, present: u64) -> Option<()> {
+        let index = section(input, offset, 16 * u64::from(present.count_ones()))?;
         let mut index = Fields(&index);
         for number in (0..64).filter(|number| present >> number & 1 != 0) {
             let (offset, size) = (index.u64()?, index.u64()?);
             if size <= MAX_SECTION_BYTES {
-                let section = self.section(offset, size)?;
-                self.header.add_feature(number, Fields(&section));
+                self.header.add_feature(number, Fields(&section(input, offset, size)?));
             }
         }
         Some(())
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>> {
-        while self.ready.is_empty() && !self.has_ended {
-            self.has_ended = match self.read_record() {
-                Err(error)
-                    if error
-                        .downcast_ref::<std::io::Error>()
-                        .is_some_and(|error| error.kind() == ErrorKind::UnexpectedEof) =>
-                {
-                    self.is_cut = true;
-                    true
-                }
-                has_more => !has_more?,
-            };
-            if self.has_ended {
+        while self.ready.is_empty()
+            && let Some(Reverse((behind, index))) = self.turns.pop()
+        {
+            self.reads += 1;
+            if self.header.has_parts && self.reads.is_multiple_of(READS_IN_A_ROUND) {
+                self.end_round(behind);
+            }
+            if let Some(latest) = self.read_from(index)? {
+                self.turns.push(Reverse((behind.max(latest), index)));
+            } else if self.turns.is_empty() {
                 self.release(u64::MAX);
             }
         }
         Ok(self.ready.pop_front())
     }
 
-    /// Returns whether there was one.
-    fn read_record(&mut self) -> Result<bool> {
-        if self.left.map_or_else(
-            || std::io::BufRead::fill_buf(&mut self.input).map(<[u8]>::is_empty),
-            |left| Ok(left == 0),
-        )? {
-            return Ok(false);
-        }
-        let mut first = [0; 8];
-        self.input.read_exact(&mut first)?;
-        let (kind, misc, size) = record_header(first)?;
-        let mut body = vec![0; size];
-        self.input.read_exact(&mut body)?;
-        let mut fields = Fields(&body);
-        // These two are followed by data that their size leaves out.
-        let beyond = match kind {
-            kind::TRACING_DATA => fields.u32().map_or(0, u64::from),
-            kind::AUX_TRACE => fields.u64().unwrap_or(0),
-            _ => 0,
-        };
-        self.input.seek_relative(beyond.try_into()?)?;
-        self.left =
-            self.left.map(|left| left.saturating_sub(beyond).saturating_sub(8 + size as u64));
-        match kind {
-            kind::COMPRESSED => self.unpack(&body)?,
-            kind::COMPRESSED_2 => {
-                self.unpack(fields.u64().and_then(|size| fields.bytes(size)).unwrap_or_default())?
-            }
-            _ => self.take(kind, misc, body),
-        }
+    /// Returns the latest time among the records that it read, or `None` at the stream's end.
+    fn read_from(&mut self, index: usize) -> Result<Option<u64>> {
+        let (mut streams, mut latest) = (std::mem::take(&mut self.streams), 0);
+        let has_more = streams[index].read(&mut |kind, misc, body| {
+            latest = latest.max(self.take(kind, misc, body).unwrap_or(0));
+        });
+        self.streams = streams;
         ensure!(
             self.header.events.len() as u64 <= MAX_EVENTS,
             "has over {MAX_EVENTS} events; record fewer"
         );
-        Ok(true)
+        let is_cut = |error: &io::Error| error.kind() == ErrorKind::UnexpectedEof;
+        match has_more {
+            Err(error) if error.downcast_ref().is_some_and(is_cut) => {
+                self.is_cut = true;
+                Ok(None)
+            }
+            has_more => Ok(has_more?.then_some(latest)),
+        }
     }
 
-    fn unpack(&mut self, packed: &[u8]) -> Result<()> {
-        let (mut input, mut bytes) = (InBuffer::around(packed), std::mem::take(&mut self.unpacked));
-        loop {
-            bytes.reserve(256 << 10);
-            let filled = bytes.len();
-            if let Err(error) =
-                self.unpacker.run(&mut input, &mut OutBuffer::around_pos(&mut bytes, filled))
-            {
-                bail!("is damaged: {error}; record it again");
-            }
-            ensure!(
-                bytes.len() <= MAX_UNPACKED_BYTES,
-                "has a record that unpacks to over {} MiB; record it with a smaller -m",
-                MAX_UNPACKED_BYTES >> 20
-            );
-            if input.pos() == packed.len() && bytes.len() < bytes.capacity() {
-                break;
-            }
-        }
-        let mut rest = &bytes[..];
-        while let Some((first, after)) = rest.split_first_chunk()
-            && let (kind, misc, size) = record_header(*first)?
-            && let Some((body, after)) = after.split_at_checked(size)
-        {
-            self.take(kind, misc, body.into());
-            rest = after;
-        }
-        bytes.drain(..bytes.len() - rest.len());
-        self.unpacked = bytes;
-        Ok(())
+    fn end_round(&mut self, time: u64) {
+        let before = std::mem::replace(&mut self.round, time);
+        self.release(before);
     }
 
-    fn take(&mut self, kind: u32, misc: u16, body: Vec<u8>) {
-        if kind == kind::FINISHED_ROUND {
-            let [latest, before] = self.latest;
-            self.latest = [latest; 2];
-            return self.release(before);
+    /// Returns the record's time.
+    fn take(&mut self, kind: u32, misc: u16, body: Vec<u8>) -> Option<u64> {
+        if kind == kind::FINISHED_ROUND && !self.header.has_parts {
+            self.end_round(self.latest);
         }
         if kind >= kind::ATTRIBUTES {
             self.describe(kind, misc, &body);
-            return;
+            return None;
         }
         let (time, event) = self.header.place(&body, kind == PERF_RECORD_SAMPLE);
         let record = Record { kind, misc, body, time, event };
         // What perf made up for the processes that were already there has no time, and comes first.
         let Some(time) = time.filter(|time| (1..u64::MAX).contains(time)) else {
-            return self.ready.push_back(Record { time: None, ..record });
+            self.ready.push_back(Record { time: None, ..record });
+            return None;
         };
-        self.latest[0] = self.latest[0].max(time);
+        self.latest = self.latest.max(time);
         self.waiting_bytes += size_of::<Record>() + record.body.len();
         self.waiting.push(record);
         if self.waiting_bytes > MAX_WAITING_BYTES {
             self.waiting.sort_by_key(|record| record.time);
             self.release(self.waiting[self.waiting.len() / 2].time.unwrap_or(0));
         }
+        Some(time)
     }
 
     /// A pipe has its header among its records.

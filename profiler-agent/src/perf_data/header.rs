@@ -7,11 +7,12 @@ use profiler_model::time::UnixNanos;
 
 use crate::events::perf_samples::{Fields, Layout};
 
-mod feature {
+pub mod feature {
     pub const BUILD_IDS: u64 = 2;
     pub const HOST_NAME: u64 = 3;
     pub const ARCHITECTURE: u64 = 6;
     pub const EVENTS: u64 = 12;
+    pub const DIRECTORY: u64 = 24;
     pub const CLOCK: u64 = 29;
 }
 
@@ -37,6 +38,8 @@ const SOFTWARE: [&str; 7] = [
 pub struct EventType {
     pub name: String,
     pub layout: Layout,
+    /// perf asks for this when it records a command of its own, from the start.
+    pub starts_on_exec: bool,
 }
 
 #[derive(Default)]
@@ -50,6 +53,8 @@ pub struct Header {
     pub architecture: Option<Vec<u8>>,
     /// The wall time at which the recording's clock read 0. Only `perf record -k` tells it.
     pub epoch: Option<UnixNanos>,
+    /// Whether the samples are in files beside this one, as `perf record --threads` writes them.
+    pub has_parts: bool,
 }
 
 /// Its length, and then that many bytes.
@@ -87,7 +92,7 @@ impl Header {
             has_trailer: flags >> 18 & 1 != 0,
         };
         self.by_id.extend(ids.map(|id| (id, self.events.len())));
-        self.events.push(EventType { name, layout });
+        self.events.push(EventType { name, layout, starts_on_exec: flags >> 12 & 1 != 0 });
     }
 
     /// The time of a record, and the position of its event.
@@ -126,6 +131,8 @@ impl Header {
                     self.by_id.extend(fields.words(ids.into())?.map(|id| (id, index)));
                 }
             }
+            // Version 0 is a directory with all records in one file, as `--kcore` makes it.
+            feature::DIRECTORY => self.has_parts &= fields.u64()? != 0,
             feature::CLOCK => {
                 let (_, wall, clock) = (fields.u64()?, fields.u64()?, fields.u64()?);
                 self.epoch = Some(UnixNanos(wall as i64).minus(clock));

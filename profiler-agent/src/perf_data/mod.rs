@@ -4,6 +4,7 @@ mod container;
 mod files;
 mod header;
 mod stages;
+mod stream;
 mod tasks;
 
 use std::io::{Read, Seek};
@@ -45,17 +46,20 @@ struct Reader<'a, 'b> {
     /// Of the last record that had one.
     time: u64,
     has_times: bool,
+    is_of_a_command: bool,
     unreadable: u64,
 }
 
+/// `directory` is the one that `input` is in, where `perf record --threads` puts the samples.
 /// `root` is the directory under which the recording's binaries are, and `written` is when it ended.
 pub fn read(
     input: impl Read + Seek,
+    directory: Option<&Path>,
     root: Option<&Path>,
     written: SystemTime,
     intake: &mut Intake,
 ) -> Result<()> {
-    let mut container = Container::open(input)?;
+    let mut container = Container::open(input, directory)?;
     let mut reader = Reader {
         intake,
         files: Files::new(root, written),
@@ -67,6 +71,7 @@ pub fn read(
         bytes: 0,
         time: 0,
         has_times: false,
+        is_of_a_command: false,
         unreadable: 0,
     };
     while let Some(record) = container.next_record()? {
@@ -75,6 +80,7 @@ pub fn read(
     reader.flush(&container.header)?;
     let rest = reader.stages.take().map_or(Ok(Vec::new()), Stages::finish)?;
     reader.pass_on(rest)?;
+    reader.intake.coverage.is_whole_run = reader.is_of_a_command && !container.is_cut;
     let notes = [
         container.is_cut.then(|| "is cut short, so its end is missing".into()),
         (reader.unreadable > 0)
@@ -128,6 +134,7 @@ impl Reader<'_, '_> {
             _ => {}
         }
         self.has_times = record.time.is_some();
+        self.is_of_a_command = event.starts_on_exec;
         sample.comm = self.tasks.name(sample.tid);
         self.push(What::Sample(sample.into()));
         Ok(())

@@ -1,11 +1,13 @@
 //! Tells a file's format by its content.
 
+use std::io::{BufRead, BufReader, Read};
+
 use anyhow::{Result, bail};
 
 use super::{capture, folded, lines, perf_script};
 
 /// Enough to get past the header that perf prints for a large machine.
-pub const HEAD_BYTES: u64 = 1 << 20;
+const HEAD_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
@@ -14,6 +16,18 @@ pub enum Content {
     PerfScript,
     Folded,
     Pprof,
+}
+
+/// The start of a file, up to the end of a line, because a folded stack is told by how it ends.
+/// An error after the first byte is left to show when the file is read in full.
+pub fn head(input: impl Read) -> Result<Vec<u8>> {
+    let (mut input, mut head) = (BufReader::new(input), Vec::new());
+    let read = (input.by_ref().take(HEAD_BYTES).read_to_end(&mut head))
+        .and_then(|_| input.take(lines::MAX_LINE_BYTES).read_until(b'\n', &mut head));
+    match read {
+        Err(error) if head.is_empty() => Err(error.into()),
+        _ => Ok(head),
+    }
 }
 
 pub fn is_gzip(head: &[u8]) -> bool {
@@ -49,6 +63,10 @@ pub fn content(head: &[u8]) -> Result<Content> {
     match lines.filter(|line| folded::split(line).is_some()).count() {
         folded if folded > script => Ok(Content::Folded),
         _ if script > 0 || text.starts_with("# ====") => Ok(Content::PerfScript),
+        _ if text.lines().any(|line| line.len() as u64 > lines::MAX_LINE_BYTES) => bail!(
+            "has a line of over {} MiB; check that it is a profile",
+            lines::MAX_LINE_BYTES >> 20
+        ),
         _ => bail!(
             "is of no known format; -i reads captures, pprof, folded stacks, perf script text and perf.data"
         ),

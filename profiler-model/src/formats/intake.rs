@@ -124,7 +124,8 @@ impl<'a> Intake<'a> {
 
     /// Returns the notes. A file with no samples is an error.
     pub fn finish(mut self) -> Result<Vec<String>> {
-        if !self.samples.is_empty() || !self.coverage.lost.is_empty() {
+        if !self.samples.is_empty() || !self.coverage.lost.is_empty() || self.coverage.is_whole_run
+        {
             self.flush()?;
         }
         let listed = |skip: Option<usize>| {

@@ -5,7 +5,7 @@ use std::io::{BufRead, Read};
 use anyhow::{Result, ensure};
 
 /// A folded stack of 1,000 frames, each with the longest name, fits.
-const MAX_LINE_BYTES: u64 = 8 << 20;
+pub const MAX_LINE_BYTES: u64 = 8 << 20;
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// `visit` gets each line with its number, and without the white space at its end.

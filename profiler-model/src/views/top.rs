@@ -133,6 +133,23 @@ impl Table {
         }
     }
 
+    /// Adds the table of other samples. The rows end up in no order.
+    pub fn add(&mut self, other: Self) {
+        self.sum += other.sum;
+        self.incomplete = self.incomplete.saturating_add(other.incomplete);
+        self.coverage.add(&other.coverage);
+        self.rows.extend(other.rows);
+        self.rows.sort_by(|a, b| (&a.name, a.in_kernel).cmp(&(&b.name, b.in_kernel)));
+        self.rows.dedup_by(|row, kept| {
+            let is_same = row.name == kept.name && row.in_kernel == kept.in_kernel;
+            if is_same {
+                kept.own += row.own;
+                kept.total += row.total;
+            }
+            is_same
+        });
+    }
+
     /// Keeps the first `most` rows.
     pub fn ranked(mut self, order: Order, most: usize) -> Self {
         rank(&mut self.rows, order, most);

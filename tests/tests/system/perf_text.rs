@@ -190,7 +190,7 @@ fn odd_text_is_read_alike_and_bad_text_is_explained() {
         ("top -i cut.pb", "cut short"),
         ("top -i wide", "UTF-16"),
         ("top -i bomb", "times its size"),
-        ("top -i .", "cannot read"),
+        ("top -i .", "is a directory"),
         ("top -i odd --since 5m", "has no times"),
         ("top -i odd --event cycles", "has no events"),
         ("export -i odd -o x.stacks", "no times"),

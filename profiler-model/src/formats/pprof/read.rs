@@ -2,17 +2,19 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use profiler_proto::pprof;
-use prost::Message;
 use rustc_hash::FxHashMap;
 
+use super::fields;
 use crate::formats::intake::Intake;
 use crate::time::UnixNanos;
 use crate::*;
 
-/// The format cannot be streamed, and a decoded profile takes several times its size.
+/// The file is held in memory, because its samples may come before the tables that they refer to.
 const MAX_BYTES: u64 = 256 << 20;
+/// The size of the dictionary at which it is first rid of what nothing uses.
+const FIRST_SWEEP: usize = 150_000;
 
 /// A sample type that is wanted.
 struct Column {
@@ -35,16 +37,15 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
         "is over {} MiB, the limit for pprof; split it",
         MAX_BYTES >> 20
     );
-    let profile = pprof::Profile::decode(&*bytes)
-        .ok()
-        .filter(|profile| profile.string_table.first().is_some_and(String::is_empty));
-    let mut profile = profile.context("is of no known format, or is a pprof file that is cut short; -i reads captures, pprof, folded stacks, perf script text and perf.data")?;
+    let mut profile = fields::tables(&bytes)?;
     let mut reader = Reader {
         strings: profile.string_table.drain(..).map(Text::from).collect(),
         dictionary: Dictionary::default(),
     };
     let (counts, columns) = reader.columns(&profile, intake)?;
-    let frames = reader.frames(&profile);
+    let frames = reader.frames(&profile, &bytes)?;
+    intake.coverage.is_whole_run =
+        profile.comment.iter().any(|comment| &*reader.text(*comment) == super::WHOLE_RUN);
     if profile.time_nanos > 0 {
         let start = UnixNanos(profile.time_nanos);
         intake.coverage.range = Some(start..start.plus(profile.duration_nanos.max(1) as u64));
@@ -60,7 +61,13 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
     } else {
         1
     };
-    for sample in &profile.sample {
+    let mut sweep_at = FIRST_SWEEP;
+    fields::for_each(&bytes, fields::SAMPLE, |sample: &pprof::Sample| {
+        // Most writers give each stack once, so those that the sink has let go need not be kept.
+        if reader.dictionary.size() >= sweep_at {
+            reader.dictionary.collect_garbage();
+            sweep_at = FIRST_SWEEP.max(2 * reader.dictionary.size());
+        }
         let value = |index: usize| sample.value.get(index).map_or(0, |value| *value.max(&0) as u64);
         let frame = |id| {
             frames
@@ -82,8 +89,8 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
                 ..Sample::new(labels.clone(), stack.clone(), weight)
             })?;
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 impl Reader {
@@ -138,7 +145,11 @@ impl Reader {
         ))
     }
 
-    fn frames(&mut self, profile: &pprof::Profile) -> FxHashMap<u64, Interned<Frame>> {
+    fn frames(
+        &mut self,
+        profile: &pprof::Profile,
+        bytes: &[u8],
+    ) -> Result<FxHashMap<u64, Interned<Frame>>> {
         let functions =
             FxHashMap::from_iter(profile.function.iter().map(|function| (function.id, function)));
         let mut modules = FxHashMap::default();
@@ -153,7 +164,8 @@ impl Reader {
                 ),
             );
         }
-        let frame = |location: &pprof::Location| {
+        let mut frames = FxHashMap::default();
+        fields::for_each(bytes, fields::LOCATION, |location: &pprof::Location| {
             let line = |line: &pprof::Line| {
                 let function = functions.get(&line.function_id)?;
                 let name = if function.name == 0 { function.system_name } else { function.name };
@@ -173,9 +185,10 @@ impl Reader {
                 address: location.address.wrapping_add(shift.unwrap_or(0)),
                 module,
             };
-            (location.id, self.dictionary.frame(frame))
-        };
-        profile.location.iter().map(frame).collect()
+            frames.insert(location.id, self.dictionary.frame(frame));
+            Ok(())
+        })?;
+        Ok(frames)
     }
 
     fn labels(&mut self, sample: &pprof::Sample) -> Interned<Labels> {

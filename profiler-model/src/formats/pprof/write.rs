@@ -53,6 +53,7 @@ fn encode(totals: &Totals) -> pprof::Profile {
     let coverage = &totals.coverage;
     let losses =
         coverage.lost.iter().map(|(reason, count)| format!("lost {count} samples: {reason}"));
+    let comments = losses.chain(coverage.is_whole_run.then(|| super::WHOLE_RUN.into()));
     pprof::Profile {
         sample,
         sample_type: [&[tables.value_type("samples", "count")], &times[..]].concat(),
@@ -61,7 +62,7 @@ fn encode(totals: &Totals) -> pprof::Profile {
         time_nanos: coverage.range.as_ref().map_or(0, |range| range.start.0),
         // Parca refuses a profile with no duration.
         duration_nanos: saturating(coverage.covered_ns.max(1)),
-        comment: losses.map(|text| tables.string(&text)).collect(),
+        comment: comments.map(|text| tables.string(&text)).collect(),
         default_sample_type: times[0].r#type,
         mapping: tables.mappings.into_values().collect(),
         location: tables.locations,

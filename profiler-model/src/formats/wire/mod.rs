@@ -34,6 +34,7 @@ impl From<&Coverage> for v1::Coverage {
             period_ns: coverage.period_ns,
             event: coverage.event.to_string(),
             resolution_ns: coverage.resolution_ns,
+            whole_run: coverage.is_whole_run,
             lost: coverage.lost.clone().into_iter().collect(),
         }
     }
@@ -48,6 +49,7 @@ impl From<v1::Coverage> for Coverage {
             period_ns: message.period_ns,
             event: message.event.into(),
             resolution_ns: message.resolution_ns,
+            is_whole_run: message.whole_run,
             lost: message.lost.into_iter().collect(),
         }
     }

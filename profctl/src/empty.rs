@@ -1,0 +1,192 @@
+//! Finds out why a selection has no samples, by asking its source for a little more.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use profiler_agent::processes::host;
+use profiler_model::time::{UnixNanos, format_duration};
+use profiler_model::{Coverage, Detail, Interned, Kind, Labels, Selection, Source};
+
+use crate::input::Input;
+
+const MAX_SUGGESTIONS: usize = 3;
+/// On Jaro and Winkler's scale, where 1 is equal. A slip of one or two letters is above this.
+const NEAR: f64 = 0.85;
+
+/// `coverage` is that of the empty result.
+pub fn why(input: &Input, selection: &Selection, coverage: &Coverage) -> anyhow::Error {
+    cause(input, selection, coverage).map_or_else(|error| error, anyhow::Error::msg)
+}
+
+/// What the samples prove comes before what can only be guessed.
+fn cause(input: &Input, selection: &Selection, coverage: &Coverage) -> Result<String> {
+    let any_stack = Selection { focus: Vec::new(), ignore: Vec::new(), ..selection.clone() };
+    if selection.looks_at_stacks() && count(input, &any_stack)? > 0 {
+        return Ok("no stack that was chosen passes --focus and --ignore; loosen them".into());
+    }
+    input.require_recorded(selection.kind)?;
+    if coverage.range.is_none()
+        && let Some(cause) = outside_the_data(input)?
+    {
+        return Ok(cause);
+    }
+    if let Some((kind, count)) = other_kind(input, &any_stack)? {
+        return only_other_kind(input, selection, kind, count);
+    }
+    if let Some(cause) = unknown_target(input, selection)? {
+        return Ok(cause);
+    }
+    let Input::Agent(agent) = input else {
+        return Ok(format!(
+            "the file has no {} that were chosen; see what it has with `top --by process`",
+            selection.kind.things()
+        ));
+    };
+    let status = agent.status()?;
+    let cause = match selection.pids[..] {
+        _ if selection.kind == Kind::OffCpu => return Ok(no_long_wait(status.wait_threshold_ns)),
+        [pid] => {
+            format!("process {pid} has no samples in this range, so it was idle or is out of scope")
+        }
+        _ => "nothing that was chosen has samples in this range".into(),
+    };
+    Ok(format!("{cause} (the agent samples {}); put it under load, or widen --since", status.scope))
+}
+
+/// For a view in which an empty result is no failure, but may still come from a slip.
+pub fn mistaken_selector(input: &Input, selection: &Selection) -> Result<Option<String>> {
+    let any_stack = Selection { focus: Vec::new(), ignore: Vec::new(), ..selection.clone() };
+    if !selection.looks_at_labels() || other_kind(input, &any_stack)?.is_some() {
+        return Ok(None);
+    }
+    unknown_target(input, selection)
+}
+
+fn count(input: &Input, selection: &Selection) -> Result<u64> {
+    Ok(input.totals(selection, Detail::Labels)?.sum().count)
+}
+
+fn outside_the_data(input: &Input) -> Result<Option<String>> {
+    let when = |time: UnixNanos| time.local("%F %T %Z");
+    let Input::Agent(agent) = input else {
+        return Ok(input.start().map(|start| {
+            format!(
+                "the file has no data for that range; it starts at {}, which is +0s",
+                when(start)
+            )
+        }));
+    };
+    Ok(Some(match agent.status()?.oldest_unix_ns {
+        0 => "the agent has only just started; try again in a second".into(),
+        oldest => format!(
+            "the agent has no data for that range; its samples start at {}",
+            when(UnixNanos(oldest))
+        ),
+    }))
+}
+
+/// The first other kind of which the same selection has samples, and how many.
+fn other_kind(input: &Input, selection: &Selection) -> Result<Option<(Kind, u64)>> {
+    for kind in input.kinds()?.into_iter().filter(|kind| *kind != selection.kind) {
+        let count = count(input, &Selection { kind, ..selection.clone() })?;
+        if count > 0 {
+            return Ok(Some((kind, count)));
+        }
+    }
+    Ok(None)
+}
+
+fn only_other_kind(input: &Input, selection: &Selection, kind: Kind, count: u64) -> Result<String> {
+    let subject = match input {
+        Input::Agent(agent) if selection.kind == Kind::OffCpu => {
+            return Ok(no_long_wait(agent.status()?.wait_threshold_ns));
+        }
+        Input::Agent(_) => "what was chosen was idle in this range, and",
+        Input::File(_) if selection.looks_at_labels() || selection.names_a_time() => {
+            "what was chosen"
+        }
+        Input::File(_) => "the file",
+    };
+    let things = |kind: Kind| if kind == Kind::Cpu { "CPU samples" } else { kind.things() };
+    let remedy = match kind {
+        Kind::Cpu => "leave out --kind, or record with --off-cpu and a lower --min-wait",
+        Kind::OffCpu => "use --kind off-cpu",
+        Kind::Call => "use `profctl slow`",
+    };
+    let (wanted, found) = (things(selection.kind), things(kind));
+    Ok(format!("{subject} has no {wanted}, but it has {found} ({count}); {remedy}"))
+}
+
+fn no_long_wait(threshold_ns: u64) -> String {
+    format!(
+        "no wait of {} or more has ended in this range; widen --since, or use `profctl record --off-cpu`, which sees shorter ones",
+        format_duration(threshold_ns)
+    )
+}
+
+/// Call this only when the selection has no samples of any kind. A process that has ended may well
+/// have some.
+fn unknown_target(input: &Input, selection: &Selection) -> Result<Option<String>> {
+    Ok(misspelled_name(input, selection)?.or_else(|| missing_process(input, selection)))
+}
+
+/// Says so if the one pid that was chosen is not that of a process on the agent's host.
+pub fn missing_process(input: &Input, selection: &Selection) -> Option<String> {
+    match (input, &selection.pids[..]) {
+        (Input::Agent(agent), &[pid]) if agent.is_local && !host::exists(pid) => Some(format!(
+            "there is no process {pid}, and no sample of one in this range; check the pid, or widen --since"
+        )),
+        (Input::Agent(agent), &[pid]) if agent.is_local => host::process_of(pid)
+            .filter(|process| *process != pid)
+            .map(|_| format!("{pid} is a thread; choose it with --tid")),
+        _ => None,
+    }
+}
+
+fn misspelled_name(input: &Input, selection: &Selection) -> Result<Option<String>> {
+    let Selection { since, until, comms, units, .. } = selection.clone();
+    if comms.is_empty() && units.is_empty() {
+        return Ok(None);
+    }
+    let mut seen = std::collections::HashSet::<Interned<Labels>>::new();
+    for kind in input.kinds()? {
+        let all = Selection { since, until, kind, ..Selection::default() };
+        let totals = input.totals(&all, Detail::Labels)?;
+        seen.extend(totals.iter().map(|((_, labels, _), _)| labels.clone()));
+    }
+    let of_threads = seen.iter().flat_map(|labels| [&*labels.comm, &*labels.process]).collect();
+    let of_units = seen.iter().map(|labels| &*labels.unit).collect();
+    for (flag, wanted, alone, names) in [
+        ("--comm", &selection.comms, Selection { comms, ..Selection::default() }, of_threads),
+        ("--unit", &selection.units, Selection { units, ..Selection::default() }, of_units),
+    ] {
+        let mut filter = alone.compile()?;
+        let near = near_names(wanted, names);
+        if !near.is_empty() && !seen.iter().any(|labels| filter.keeps_labels(labels)) {
+            let (wanted, near) = (wanted.join(" or "), near.join(" or "));
+            return Ok(Some(format!(
+                "nothing that has samples matches {flag} {wanted}; did you mean {near}?"
+            )));
+        }
+    }
+    Ok(None)
+}
+
+/// The nearest first. The kernel cuts a comm short, so a name may also be the start of what is wanted.
+fn near_names<'a>(wanted: &[String], names: BTreeSet<&'a str>) -> Vec<&'a str> {
+    const COMM_BYTES: usize = 15;
+    let plain = |name: &str| name.trim_matches('*').trim_end_matches(".service").to_lowercase();
+    let likeness = |name: &str, wanted: &str| {
+        let is_part =
+            name.contains(wanted) || (name.len() == COMM_BYTES && wanted.starts_with(name));
+        strsim::jaro_winkler(name, wanted) + f64::from(u8::from(is_part))
+    };
+    let best = |name| {
+        wanted.iter().map(|wanted| likeness(&plain(name), &plain(wanted))).fold(0.0, f64::max)
+    };
+    let named = names.into_iter().filter(|name| !name.is_empty());
+    let mut near =
+        Vec::from_iter(named.map(|name| (best(name), name)).filter(|(score, _)| *score >= NEAR));
+    near.sort_by(|a, b| b.0.total_cmp(&a.0));
+    near.into_iter().take(MAX_SUGGESTIONS).map(|(_, name)| name).collect()
+}
