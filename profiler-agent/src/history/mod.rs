@@ -128,8 +128,8 @@ impl History {
         let max_bytes = state.retention.budget.unwritten_bytes();
         // Trimming spares up to three blocks, and a fourth is open.
         state.recent.add(block, max_bytes / 4);
+        state.recent.trim(in_hand, max_bytes);
         if state.recent.next_number != before {
-            state.recent.trim(in_hand, max_bytes);
             self.has_changed.notify_all();
         }
     }

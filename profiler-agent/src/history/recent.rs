@@ -152,7 +152,9 @@ impl Recent {
         );
         while self.sealed.len() > oldest + 2
             && (self.sealed.iter().map(|block| block.pieces.len()).sum::<usize>() > MAX_PIECES
-                || self.sealed.iter().map(|block| block.amount.bytes).sum::<usize>() > max_bytes)
+                || self.sealed.iter().map(|block| block.amount.bytes).sum::<usize>()
+                    + self.open_amount.bytes
+                    > max_bytes)
             && let Some(dropped) = self.sealed.remove(oldest)
         {
             dropped.amount.add_to(&mut self.not_stored);
