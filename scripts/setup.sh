@@ -97,8 +97,8 @@ test_tools() {
         rustup component add clippy rustfmt
     fi
     packages bpftrace busybox-static chromium cpio cppcheck curl debuginfod dwz e2fsprogs g++ linux-perf lld musl-tools mypy \
-        nginx-light openssl postgresql-15 procps prometheus protobuf-compiler pyflakes3 python3 python3-protobuf \
-        qemu-system-x86 redis-server redis-tools shellcheck systemd tmux wrk xz-utils
+        iproute2 nginx-light openssl postgresql-15 procps prometheus protobuf-compiler pyflakes3 python3 python3-protobuf \
+        qemu-system-x86 redis-server redis-tools shellcheck strace systemd tmux wrk xz-utils
     command -v go >/dev/null || packages golang-go
     command -v npm >/dev/null || packages nodejs npm
     command -v javac >/dev/null || packages default-jdk-headless

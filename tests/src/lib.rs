@@ -11,6 +11,7 @@ pub mod held;
 pub mod pprof;
 pub mod process;
 pub mod query;
+pub mod receiver;
 pub mod redis;
 pub mod scratch;
 pub mod servers;

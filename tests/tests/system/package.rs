@@ -31,6 +31,30 @@ const KILL: &str = "
     kill -9 $before
     until profctl status 2>/dev/null | grep Agent | grep -qv \"pid $before,\"; do sleep 0.5; done";
 
+/// The agent sees the host's name as it is now, and a command in its unit cannot change that.
+const HOST_NAME: &str = "
+    agent=$(systemctl show -P MainPID profiler-agent)
+    hostname late
+    nsenter -t $agent -u hostname
+    mkdir /etc/systemd/system/profiler-agent.service.d
+    printf '[Service]\\nExecReload=\\nExecReload=/bin/hostname changed\\n' >/etc/systemd/system/profiler-agent.service.d/test.conf
+    systemctl daemon-reload
+    if systemctl reload profiler-agent; then exit 1; fi
+    rm -r /etc/systemd/system/profiler-agent.service.d
+    systemctl daemon-reload
+    hostname";
+
+/// By default, systemd gives up after five starts in ten seconds.
+const LATE_FILE: &str = "
+    echo 'token_file: /etc/profiler/late' >>/etc/profiler/agent.yaml
+    systemctl restart profiler-agent || true
+    until [ $(systemctl show -P NRestarts profiler-agent) -gt 6 ]; do
+        [ $(systemctl show -P ActiveState profiler-agent) != failed ]
+        sleep 1
+    done
+    echo secret >/etc/profiler/late
+    until profctl status 2>/dev/null; do sleep 0.5; done";
+
 const HISTORY: &str =
     "\nprofctl export --since 10m --unit steps --comm stacks --format folded -o -";
 
@@ -75,6 +99,7 @@ fn the_package_works_on(series: &str) {
         "(while sleep 0.4; do :; done) & profctl funcslower -d 2 do_nanosleep 300ms; kill $!",
     );
     guest.step("reload", RELOAD).step("kill", &format!("{KILL}{HISTORY}"));
+    guest.step("host-name", HOST_NAME).step("late-file", LATE_FILE);
     guest.step(
         "security",
         "systemd-analyze security --threshold 40 --no-pager profiler-agent | tail -n 1",
@@ -106,6 +131,8 @@ fn the_package_works_on(series: &str) {
         results["funcslower"].ok().stdout.contains("do_nanosleep")
             && results["reload"].ok().stdout.contains("do_nanosleep")
     );
+    assert_eq!(results["host-name"].ok().stdout, "late\nlate\n");
+    results["late-file"].ok();
     let verdict = results["security"].ok().stdout;
     println!("{verdict}");
     assert!(

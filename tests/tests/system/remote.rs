@@ -8,7 +8,7 @@ use system_tests::process::{Finished, Run};
 use system_tests::scratch::Scratch;
 use system_tests::{pprof, wait_for};
 
-fn url(agent: &Agent, protocol: &str) -> String {
+pub fn url(agent: &Agent, protocol: &str) -> String {
     let listeners = agent.status()["listeners"].take();
     listeners
         .as_array()
@@ -21,7 +21,7 @@ fn url(agent: &Agent, protocol: &str) -> String {
 }
 
 /// The status code, which is 000 if there was no answer. The body is in the file `body`.
-fn curl(scratch: &Scratch, arguments: &str) -> String {
+pub fn curl(scratch: &Scratch, arguments: &str) -> String {
     scratch.write("body", "");
     scratch
         .run(&format!("curl -s --noproxy * -o body -w %{{http_code}} {arguments}"))
