@@ -19,10 +19,17 @@ pub struct Budget(pub u64);
 impl Budget {
     /// With it, a part is 1 MiB.
     pub const DEFAULT: Self = Self(FIXED + PARTS * MIB);
+    /// A recording must lose nothing while the tables and names of a large program are first read.
+    pub const RECORDING: Self = Self(2048 * MIB);
     pub const SMALLEST: Self = Self(2 * FIXED);
 
     fn parts(self, parts: u64) -> usize {
         (self.0.saturating_sub(FIXED) / PARTS * parts) as usize
+    }
+
+    /// The ring counts three times: it is kernel memory, and the agent maps it twice.
+    pub fn ring_bytes(self) -> u64 {
+        1 << (self.0 / 32).ilog2()
     }
 
     /// For each of the two. One may hold half as much again before it drops all.
@@ -32,11 +39,11 @@ impl Budget {
 
     /// Executable mappings, over all processes.
     pub fn mappings(self) -> usize {
-        self.parts(96) / 96
+        self.parts(64) / 96
     }
 
     pub fn unwind_table_bytes(self) -> usize {
-        self.parts(24)
+        self.parts(72)
     }
 
     pub fn generated_name_bytes(self) -> usize {
@@ -59,7 +66,7 @@ impl Budget {
 
     /// Label sets whose place in the open history file is remembered.
     pub fn label_sets(self) -> usize {
-        self.parts(40) / 256
+        self.parts(24) / 256
     }
 
     /// Samples that wait for the disk.

@@ -55,24 +55,41 @@ pub fn idle() {
 
 /// Runs `wait`. If the stage stalls meanwhile, `what` completes the sentence "it waits for ...".
 pub fn waiting_for<T>(what: impl Into<String>, wait: impl FnOnce() -> T) -> T {
-    let before = change_own_stage(|stage| stage.waits_for.replace(what.into())).flatten();
+    let outer = change_own_stage(|stage| {
+        let within =
+            stage.waits_for.as_ref().map_or(String::new(), |outer| format!(", for {outer}"));
+        stage.waits_for.replace(what.into() + &within)
+    });
     let result = wait();
-    change_own_stage(|stage| stage.waits_for = before);
+    change_own_stage(|stage| stage.waits_for = outer.flatten());
     result
 }
 
 pub struct StageState {
     pub name: &'static str,
-    /// For how long it has made no progress, and what it waits for. `None` below [`STALL`].
-    pub stall: Option<(Duration, String)>,
+    /// For how long it has made no progress. `None` below [`STALL`].
+    pub stalled_for: Option<Duration>,
+    pub waits_for: Option<String>,
+}
+
+impl StageState {
+    /// `None` unless it is stalled.
+    pub fn problem(&self) -> Option<String> {
+        let what = self.waits_for.as_deref().unwrap_or("a CPU, or for the kernel");
+        let text = format!(
+            "the {} stage has made no progress for {} s, and waits for {what}",
+            self.name,
+            self.stalled_for?.as_secs()
+        );
+        Some(profiler_model::text::printable(&text).into())
+    }
 }
 
 pub fn stages() -> Vec<StageState> {
     let state = |stage: Arc<Mutex<Stage>>| {
         let Stage { name, busy_since, waits_for } = &*lock(&stage);
         let stalled_for = busy_since.map(|since| since.elapsed()).filter(|time| *time >= STALL);
-        let what = || waits_for.clone().unwrap_or_else(|| "a CPU, or its own work".into());
-        StageState { name, stall: stalled_for.map(|time| (time, what())) }
+        StageState { name, stalled_for, waits_for: waits_for.clone() }
     };
     lock(&STAGES).iter().filter_map(Weak::upgrade).map(state).collect()
 }
@@ -104,8 +121,10 @@ pub fn resolve(key: &str) -> bool {
     lock(&PROBLEMS).remove(key).is_some()
 }
 
+/// Stalls come first.
 pub fn problems() -> Vec<String> {
+    let stalls = Vec::from_iter(stages().iter().filter_map(StageState::problem));
     let mut problems = lock(&PROBLEMS);
     forget_lapsed(&mut problems);
-    problems.values().map(|(text, _)| text.clone()).collect()
+    stalls.into_iter().chain(problems.values().map(|(text, _)| text.clone())).collect()
 }

@@ -7,6 +7,7 @@
 #![doc(hidden)]
 
 pub mod binaries;
+pub mod blocking;
 pub mod budget;
 pub mod config;
 pub mod credentials;
@@ -39,6 +40,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Files are parsed by child processes that run this same program. So a program that starts a
 /// pipeline calls this first, and in such a child it does not return.
 pub fn become_worker_if_asked() {
+    binaries::file_access::serve_if_asked();
     worker::serve_if_asked::<probes::Finder>();
     worker::serve_if_asked::<unwind::Compiler>();
     worker::serve_if_asked::<symbols::Resolver>();

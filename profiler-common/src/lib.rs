@@ -10,4 +10,5 @@ pub mod process;
 pub mod python;
 pub mod record;
 pub mod settings;
+pub mod thread;
 pub mod unwind;

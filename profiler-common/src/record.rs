@@ -12,7 +12,8 @@ pub const MAX_FRAMES: usize =
     MAX_KERNEL_FRAMES + MAX_USER_FRAMES + 2 * crate::python::MAX_PYTHON_FRAMES;
 
 pub const STACK_CHUNK_BYTES: usize = 2048;
-/// How much of a stack is copied when the agent has to finish the walk.
+/// How much of a stack is copied for the agent to walk, if its end is not within
+/// [`crate::settings::Settings::whole_stack_bytes`].
 pub const STACK_COPY_BYTES: usize = 64 << 10;
 
 /// The first byte of each record.
@@ -24,6 +25,9 @@ pub mod tag {
     /// Of a thread that is not running. BPF cannot read its stack, so the agent does.
     pub const UNFINISHED_WAIT: u8 = 4;
     pub const LAST: u8 = UNFINISHED_WAIT;
+    /// This record has no content. It wakes the agent, because a program has started whose file
+    /// the agent may not have open.
+    pub const NEW_PROGRAM: u8 = u8::MAX;
 }
 
 /// Followed by `kernel_frames` addresses, `user_frames` addresses and `python_frames` frames, each
@@ -82,6 +86,8 @@ pub struct Counters {
     pub rate_limit: u64,
     /// Another probe had been interrupted while it used the scratch space.
     pub nested: u64,
+    /// The kernel skipped the probe at one end of a wait.
+    pub skipped_probe: u64,
     /// Calls whose timing began, and those whose timing also ended.
     pub entered: u64,
     pub timed: u64,

@@ -23,7 +23,8 @@ pub struct Settings {
     pub waits: WaitSettings,
     pub calls: CallSettings,
     pub own_pid: u32,
-    pub padding: u32,
+    /// A stack that is no longer than this is copied whole.
+    pub whole_stack_bytes: u32,
 }
 
 #[repr(C)]
@@ -90,7 +91,12 @@ pub struct KernelOffsets {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub pid_namespace_inode: u32,
-    pub padding: u32,
+    pub task_kernel_stack: u32,
+    pub task_voluntary_switches: u32,
+    pub task_involuntary_switches: u32,
+    /// The path from a program that is being started to its inode.
+    pub binprm_file: u32,
+    pub file_inode: u32,
     pub task_comm: u32,
     pub task_state: u32,
     pub task_on_cpu: u32,

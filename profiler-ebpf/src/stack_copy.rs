@@ -2,13 +2,13 @@
 
 use core::ops::ControlFlow;
 
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::record::{STACK_CHUNK_BYTES, STACK_COPY_BYTES, SampleHeader, StackChunk, tag};
 use profiler_common::unwind::{Memory, RED_ZONE, signal_frame};
 
 use crate::block_reader::StackReader;
-use crate::maps::RECORDS;
+use crate::maps::{RECORDS, setting};
 use crate::repeat::{Body, repeat};
 use crate::task::Task;
 
@@ -30,6 +30,10 @@ pub struct StackCopy {
 impl StackCopy {
     #[inline(always)]
     pub fn send(&mut self, header: &SampleHeader, stack: &mut StackReader) {
+        // The last quarter of the ring is kept for samples, which matter more than their copies.
+        if RECORDS.query(BPF_RB_AVAIL_DATA.into()) > 3 * setting!(wake_at_bytes) {
+            return;
+        }
         let mut sp = header.registers.sp();
         (self.altstack, self.altstack_size) = Task::current().altstack();
         if sp.wrapping_sub(self.altstack) < self.altstack_size {
@@ -50,8 +54,14 @@ impl StackCopy {
     #[inline(never)]
     fn send_range(&mut self, header: &SampleHeader, sp: u64, top: u64) {
         self.next = sp.wrapping_sub(RED_ZONE) & !(CHUNK - 1);
-        self.end = top;
-        repeat((STACK_COPY_BYTES / STACK_CHUNK_BYTES) as u32 + 2, SendChunk { copy: self, header });
+        // A top that is far away is not that of this stack, which may be a coroutine's.
+        let whole = u64::from(setting!(whole_stack_bytes)).max(STACK_COPY_BYTES as u64);
+        self.end = if top.wrapping_sub(sp) <= whole {
+            top
+        } else {
+            sp.wrapping_add(STACK_COPY_BYTES as u64)
+        };
+        repeat((whole / CHUNK) as u32 + 2, SendChunk { copy: self, header });
     }
 }
 

@@ -31,7 +31,7 @@ fn field<T: Pod>(base: u64, offset: u32) -> T {
 
 /// From any address. Zero where the read fails, since the helper then clears the buffer.
 #[inline(always)]
-fn copied<T: Pod>(base: u64, offset: u32) -> T {
+pub fn copied<T: Pod>(base: u64, offset: u32) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     // SAFETY: the helper checks the address and always fills the buffer, and any bytes are a valid `T`.
     unsafe {
@@ -158,6 +158,19 @@ impl Task {
     #[inline(always)]
     pub fn runtime(self) -> u64 {
         field(self.0, setting!(offsets.task_runtime))
+    }
+
+    /// How often it has left a CPU.
+    #[inline(always)]
+    pub fn switches(self) -> u64 {
+        field::<u64>(self.0, setting!(offsets.task_voluntary_switches))
+            + field::<u64>(self.0, setting!(offsets.task_involuntary_switches))
+    }
+
+    /// The lowest address of its kernel stack.
+    #[inline(always)]
+    pub fn kernel_stack(self) -> u64 {
+        copied(self.0, setting!(offsets.task_kernel_stack))
     }
 
     /// Nanoseconds for which it has been runnable and not running.

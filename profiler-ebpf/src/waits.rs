@@ -1,89 +1,132 @@
 //! Sends long waits. A stack is walked when its thread runs again, so a short wait costs no walk.
+//!
+//! A wait is reported only if the kernel's own counts for the thread confirm that it has neither
+//! run nor been switched since the wait began.
 
 use core::ffi::c_void;
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use profiler_common::record::{MAX_KERNEL_FRAMES, bucket, tag};
+use profiler_common::thread::Thread;
 
 use crate::capture::Scratch;
 use crate::maps::{control, setting};
 use crate::task::Task;
-use crate::threads::{self, LONG_WAIT_FROM, PREEMPTED, UNKNOWN};
-use crate::{limit, scope};
+use crate::{limit, scope, skipped_waits, threads};
 
 /// A thread that has run less than this between two long waits is taken to be idle.
 const BUSY_NS: u64 = 1_000_000;
+/// An interrupt between the switch and the probe can charge the thread this much CPU time.
+const MAX_RUN_BEFORE_PROBE_NS: u64 = 1_000_000;
+
+#[inline(always)]
+fn clock() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// When the recording of waits began. `None` while there is none.
+#[inline(always)]
+fn recording_start() -> Option<u64> {
+    Some(control()?.waits_from).filter(|from| *from != 0)
+}
+
+#[inline(always)]
+fn is_in_the_same_wait(thread: &Thread, task: Task) -> bool {
+    thread.is_waiting != 0
+        && thread.switches == task.switches()
+        && task.runtime().wrapping_sub(thread.runtime_ns) <= MAX_RUN_BEFORE_PROBE_NS
+}
 
 /// Runs in the thread that has just been switched to: on the tracepoint `sched_exit_tp` where the
 /// kernel has it, else as a kprobe on `finish_task_switch`. It reads nothing from its context.
+/// The tracepoint also fires when the scheduler leaves the same thread running.
 #[raw_tracepoint(tracepoint = "sched_exit_tp")]
 pub fn on_resume(context: RawTracePointContext) -> u32 {
-    if let Some(slot) = LONG_WAIT_FROM.get_ptr_mut(0) {
-        // SAFETY: the entry is this CPU's.
-        let from = core::mem::take(unsafe { &mut *slot });
-        if from != 0 {
-            send_ended(aya_ebpf::EbpfContext::as_ptr(&context), from);
-        }
+    let task = Task::current();
+    if !task.is_idle() {
+        end_wait(context.as_ptr(), task);
     }
     0
 }
 
-/// When a wait began, as far as it is inside the recording.
 #[inline(always)]
-fn began(task: Task, pid: u32, from: u64) -> Option<u64> {
-    let control = control().filter(|control| control.waits_from != 0)?;
-    if from != UNKNOWN {
-        return Some(from.max(control.waits_from));
-    }
-    // Such a thread has not run since recording began, unless it was out of scope or out of room.
-    let never_ran = control.missed_a_thread == 0 && scope::has_pid(pid) && !task.is_exiting();
-    never_ran.then(|| task.created_at().max(control.waits_from))
-}
-
-#[inline(always)]
-fn send_ended(context: *mut c_void, from: u64) -> Option<()> {
-    let (ids, task) = (scope::current()?, Task::current());
-    // SAFETY: the helper has no preconditions.
-    let now = unsafe { bpf_ktime_get_ns() };
-    let waited = now
-        .checked_sub(began(task, ids.pid, from)?)
-        .filter(|waited| *waited >= setting!(waits.threshold_ns))?;
-    let runtime = task.runtime();
-    let (ran, runnable) = threads::known(task).map_or((runtime, 0), |thread| {
-        let before = core::mem::replace(&mut thread.runtime, runtime);
-        let runnable = if thread.run_delay == PREEMPTED {
-            waited
+fn end_wait(context: *mut c_void, task: Task) -> Option<()> {
+    let (now, from, runnable, ran_before);
+    if let Some(thread) = threads::known(task) {
+        if thread.is_waiting == 0 && thread.switches == task.switches() {
+            return None;
+        }
+        (now, from) = (clock(), thread.seen_at);
+        let is_confirmed = is_in_the_same_wait(thread, task);
+        if !is_confirmed {
+            skipped_waits::count_since(thread, task, now);
+        }
+        (thread.is_waiting, thread.seen_at) = (0, now);
+        (thread.switches, thread.runtime_ns) = (task.switches(), task.runtime());
+        if !is_confirmed || now.saturating_sub(from) < setting!(waits.threshold_ns) {
+            return None;
+        }
+        ran_before = thread.runtime_ns.wrapping_sub(thread.runtime_at_long_wait_ns);
+        thread.runtime_at_long_wait_ns = thread.runtime_ns;
+        runnable = if thread.run_delay_ns == Thread::PREEMPTED {
+            u64::MAX
         } else {
-            task.run_delay().wrapping_sub(thread.run_delay)
+            task.run_delay().wrapping_sub(thread.run_delay_ns)
         };
-        (runtime.wrapping_sub(before), runnable)
-    });
-    // A pool of sleepers that wake on a timer has an allowance of its own to use up.
-    let bucket = if ran < BUSY_NS && runnable < waited / 2 {
-        bucket::IDLE_WAITS
+    } else if task.runtime() == 0 && task.switches() == 0 {
+        // A new thread has been waiting for its first turn.
+        (now, from, runnable, ran_before) = (clock(), task.created_at(), u64::MAX, 0);
     } else {
-        bucket::BUSY_WAITS
-    };
+        return None;
+    }
+
+    let waited = now.checked_sub(from.max(recording_start()?))?;
+    let ids = (waited >= setting!(waits.threshold_ns)).then(scope::current)??;
+    // A pool of sleepers that wake on a timer has an allowance of its own to use up.
+    let is_idle = ran_before < BUSY_NS && runnable < waited / 2;
+    let bucket = if is_idle { bucket::IDLE_WAITS } else { bucket::BUSY_WAITS };
     if !limit::admits(bucket, setting!(waits.limit), tag::WAIT, now) {
         return None;
     }
     let scratch = Scratch::begin(tag::WAIT, task, ids)?;
-    (scratch.header.duration_ns, scratch.header.part_ns) = (waited, runnable);
+    (scratch.header.time_ns, scratch.header.duration_ns) = (now, waited);
+    scratch.header.part_ns = runnable.min(waited);
     scratch.take_kernel_stack(context, MAX_KERNEL_FRAMES);
     scratch.take_user_stack();
     scratch.send();
     Some(())
 }
 
-/// Run over all tasks when a recording ends, for those that are still waiting.
+/// `context` is a `struct bpf_iter__task`, whose second member is the task.
+#[inline(always)]
+fn waiting_task(context: *const [u64; 2]) -> Option<Task> {
+    // SAFETY: the kernel passes that structure to an iterator over tasks.
+    let task = Task(unsafe { (*context)[1] });
+    (task.0 != 0 && !task.is_on_cpu()).then_some(task)
+}
+
+/// Runs over all tasks when a recording starts, and begins a wait for those that are off their CPU.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub extern "C" fn on_each_task(context: *const [u64; 2]) -> u32 {
-    // SAFETY: the context is a `struct bpf_iter__task`, whose second member is the task.
-    let task = Task(unsafe { (*context)[1] });
-    if task.0 != 0 {
+pub extern "C" fn begin_waits(context: *const [u64; 2]) -> u32 {
+    if let Some(task) = waiting_task(context)
+        && scope::has_pid(task.ids().pid)
+        && let Some(thread) = threads::follow(task).filter(|thread| thread.seen_at == 0)
+    {
+        threads::begin_wait(thread, task, clock(), task.is_runnable());
+    }
+    0
+}
+
+/// Runs over all tasks when a recording ends, and sends the waits that are not over.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub extern "C" fn end_waits(context: *const [u64; 2]) -> u32 {
+    if let Some(task) = waiting_task(context) {
         send_unfinished(task);
     }
     0
@@ -91,21 +134,17 @@ pub extern "C" fn on_each_task(context: *const [u64; 2]) -> u32 {
 
 #[inline(always)]
 fn send_unfinished(task: Task) -> Option<()> {
-    let ids = task.ids();
-    let from = match threads::known(task) {
-        // Should it wake before the recording is over, this wait is not sent again.
-        Some(thread) => core::mem::take(&mut thread.left_at),
-        None if scope::has_pid(ids.pid) && !task.is_on_cpu() => UNKNOWN,
-        None => return None,
-    };
-    // SAFETY: the helper has no preconditions.
-    let waited = unsafe { bpf_ktime_get_ns() }.checked_sub(began(task, ids.pid, from)?)?;
-    if from == 0 || waited < setting!(waits.threshold_ns) {
+    let thread = threads::known(task).filter(|thread| is_in_the_same_wait(thread, task))?;
+    // Should it wake before the recording is over, this wait is not sent again.
+    thread.is_waiting = 0;
+    let now = clock();
+    let waited = now.checked_sub(thread.seen_at.max(recording_start()?))?;
+    if waited < setting!(waits.threshold_ns) {
         return None;
     }
-    let scratch = Scratch::begin(tag::UNFINISHED_WAIT, task, ids)?;
-    (scratch.header.duration_ns, scratch.header.part_ns) =
-        (waited, if task.is_runnable() { waited } else { 0 });
+    let scratch = Scratch::begin(tag::UNFINISHED_WAIT, task, task.ids())?;
+    (scratch.header.time_ns, scratch.header.duration_ns) = (now, waited);
+    scratch.header.part_ns = if task.is_runnable() { waited } else { 0 };
     scratch.take_stacks_of(task);
     scratch.send();
     Some(())

@@ -62,3 +62,13 @@ pub fn read_user_registers(task: Task, into: &mut Registers) -> Result<(), Stop>
     let segment = opaque(&bytemuck::cast_ref::<u64, [u16; 4]>(&saved[CS])[0]);
     if segment == USER32_CS { Err(Stop::Unsupported) } else { Ok(()) }
 }
+
+/// Interrupt handlers and softirqs run on a stack of the CPU's, and not on the task's own.
+#[inline(always)]
+pub fn was_on_interrupt_stack(context: &PerfEventContext, task: Task) -> bool {
+    const KERNEL_STACK_BYTES: u64 = 16 << 10;
+    // SAFETY: the context starts with a `struct pt_regs`.
+    let registers = unsafe { &*context.ctx.cast::<PtRegs>() };
+    let sp = opaque(&registers[GENERAL[usize::from(register::SP)]]);
+    sp.wrapping_sub(task.kernel_stack()) > KERNEL_STACK_BYTES
+}

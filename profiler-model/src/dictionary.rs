@@ -63,6 +63,7 @@ pub struct Dictionary {
     modules: HashSet<Arc<Module>>,
     frames: HashSet<Arc<Frame>>,
     stacks: HashTable<Arc<Stack>>,
+    frames_in_stacks: usize,
     labels: HashSet<Arc<Labels>>,
 }
 
@@ -100,7 +101,10 @@ impl Dictionary {
             |known| known.outcome == outcome && known.frames.iter().eq(wanted()),
             |known| hash_frames(&known.frames),
         );
-        let new = || Arc::new(Stack { frames: wanted().cloned().collect(), outcome });
+        let new = || {
+            self.frames_in_stacks += frames.len();
+            Arc::new(Stack { frames: wanted().cloned().collect(), outcome })
+        };
         Interned(Arc::clone(entry.or_insert_with(new).get()))
     }
 
@@ -108,9 +112,9 @@ impl Dictionary {
         intern(&mut self.labels, labels)
     }
 
-    /// How many frames, stacks and label sets it holds.
+    /// How many frames, stacks and label sets it holds. A deep stack counts as several.
     pub fn size(&self) -> usize {
-        self.frames.len() + self.stacks.len() + self.labels.len()
+        self.frames.len() + self.stacks.len() + self.labels.len() + self.frames_in_stacks / 40
     }
 
     /// Frees what only the dictionary still holds. Containers go before what they contain.
@@ -120,6 +124,7 @@ impl Dictionary {
         }
         sweep(&mut self.labels);
         self.stacks.retain(|stack| Arc::strong_count(stack) > 1);
+        self.frames_in_stacks = self.stacks.iter().map(|stack| stack.frames.len()).sum();
         sweep(&mut self.frames);
         sweep(&mut self.modules);
         sweep(&mut self.texts);

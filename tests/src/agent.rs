@@ -51,6 +51,25 @@ impl<'a> Agent<'a> {
         wait_for("samples", || Some(self.status()).filter(|status| reported(status) >= wanted))
     }
 
+    /// Returns the status once all that was taken until now can be queried.
+    pub fn wait_for_all_until_now(&self) -> Value {
+        let now = jiff::Timestamp::now();
+        let until =
+            |status: &Value| status["history"]["tiers"]["samples"]["until"].as_str()?.parse().ok();
+        wait_for("the last samples", || {
+            Some(self.status()).filter(|status| until(status) > Some(now))
+        })
+    }
+
+    /// Returns the first problem in the status that holds `text`, once there is one.
+    pub fn wait_for_problem(&self, text: &str) -> String {
+        wait_for(text, || self.problems().into_iter().find(|problem| problem.contains(text)))
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        serde_json::from_value(self.status()["problems"].take()).unwrap_or_default()
+    }
+
     pub fn folded(&self, selection: &str) -> Folded {
         Folded::parse(
             &self.scratch.run(&format!("profctl export --format folded -o - {selection}")).text(),
@@ -60,8 +79,9 @@ impl<'a> Agent<'a> {
     /// The pids of its parser processes.
     pub fn workers(&self) -> Vec<String> {
         self.scratch
-            .run(&format!("pgrep -P {}", self.process.pid()))
-            .text()
+            .run(&format!("pgrep -P {} profiler-(names|unwind)", self.process.pid()))
+            .finish()
+            .stdout
             .lines()
             .map(String::from)
             .collect()

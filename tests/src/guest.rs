@@ -32,6 +32,8 @@ step() {
     timeout 240 sh -e "/steps/$1" >/tmp/stdout 2>/tmp/stderr
     status=$?
     { printf '\036%s\037%s\037' "$1" $status; cat /tmp/stdout; printf '\037'; cat /tmp/stderr; } >/dev/ttyS1
+    # Setting the port waits until all has been sent.
+    stty -F /dev/ttyS1 raw
     # The steps after one that hangs would mostly hang too.
     [ $status != 143 ] || poweroff -f
 }

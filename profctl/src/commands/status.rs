@@ -40,6 +40,9 @@ fn as_json(status: &Status) -> Value {
         "samples_taken": status.samples_taken,
         "samples_reported": status.samples_reported,
         "samples_lost": status.samples_lost,
+        "kinds": Value::from_iter(status.kinds.iter().map(|(name, kind)| {
+            (name, json!({"taken": kind.taken, "reported": kind.reported, "lost": kind.lost, "not_stored": kind.not_stored}))
+        })),
         "outcomes": status.outcomes,
         "walks_in_kernel": status.walks_in_kernel,
         "walks_in_agent": status.walks_in_agent,
@@ -104,7 +107,6 @@ fn remote_lines(status: &Status) -> impl Iterator<Item = (&'static str, String)>
         .map(|listener| ("Listener", listener.clone()))
         .chain(status.pushes.iter().map(push))
         .chain(stale)
-        .chain(status.problems.iter().map(|problem| ("Problem", problem.clone())))
 }
 
 fn age(unix_ns: i64) -> String {
@@ -218,10 +220,15 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
         ),
         ("Waits", waits),
     ];
+    let problems = status.problems.iter().map(|problem| ("Problem", problem.clone()));
+    let mut lines = Vec::from_iter(
+        problems
+            .chain(lines)
+            .chain(rules)
+            .chain(status.history.iter().flat_map(history_lines))
+            .chain(remote_lines(status)),
+    );
+    // What is wrong comes first.
+    lines.sort_by_key(|(name, _)| *name != "Problem");
     lines
-        .into_iter()
-        .chain(rules)
-        .chain(status.history.iter().flat_map(history_lines))
-        .chain(remote_lines(status))
-        .collect()
 }

@@ -10,6 +10,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use profiler_agent::budget::Budget;
 use profiler_agent::kernel::Scope;
 use profiler_agent::pipeline::{
     Collector, MAX_FREQUENCY_HZ, Options, Prepared, Statistics, UnwindMode, WaitOptions,
@@ -99,6 +100,7 @@ impl Flags {
             unwind: self.unwind,
             branches: self.branches,
             names_late: true,
+            budget: Budget::RECORDING,
             waits: self.off_cpu.then_some(WaitOptions {
                 threshold: self.min_wait,
                 per_second: None,
@@ -202,7 +204,7 @@ fn watch(
     eprintln!(
         "Recording {} at {} Hz{until}. Ctrl-C to end.",
         flags.title(),
-        collector.options.frequency_hz
+        collector.statistics.get().frequency_hz
     );
     let has_ended = || {
         !flags.all

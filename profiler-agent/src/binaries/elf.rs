@@ -5,6 +5,9 @@ use std::ops::Range;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection, elf};
 
+/// What a parser answers about a file of another format or architecture.
+pub const NOT_NATIVE_ELF: &str = "it is not a 64-bit ELF file for this machine";
+
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
 /// Bytes, and the ELF virtual address of the first.

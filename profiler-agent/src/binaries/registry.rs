@@ -2,23 +2,28 @@
 //!
 //! A file is opened when it is mapped, since its process and its path may be gone by the time a
 //! sample needs it. It is closed again soon, so that descriptors stay few and file systems can be
-//! unmounted. A process that lives longer offers a way to reach it again.
+//! unmounted. A process that lives longer offers a way to reach it again. A spare thread does all of
+//! this, because any of it can block.
 
-use std::fs::File;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::reach::{self, Described, Handle, Identity, Origin, Root};
-use crate::kernel::memory;
+use super::file_access;
+use super::handle::{Handle, Identity};
+use super::reach::{self, Described, Origin, Root};
+use crate::blocking::{Pending, Pool, Resource, touch};
+use crate::kernel::{Monotonic, memory};
 use crate::lock;
 
 const MAX_KNOWN: NonZero<usize> = NonZero::new(16 << 10).unwrap();
 const MAX_OPEN: NonZero<usize> = NonZero::new(192).unwrap();
 const KEEP_OPEN: Duration = Duration::from_secs(5);
+
+static OPENERS: Pool = Pool::new("open");
 
 /// Never 0 and never reused, so it also names the file's unwind table in the kernel.
 #[derive(
@@ -34,11 +39,19 @@ pub struct Binary {
     source: Source,
 }
 
+impl Binary {
+    /// If not, no attempt to open it can ever succeed.
+    pub fn is_reachable(&self) -> bool {
+        !matches!(self.source, Source::Unreachable)
+    }
+}
+
 #[derive(Debug)]
 enum Source {
+    /// The identity is unknown if the file system or the process was hung when it was mapped.
     Mapped {
         described: Described,
-        identity: Identity,
+        identity: OnceLock<Identity>,
         origin: Mutex<Origin>,
     },
     /// Of a recording: where it is on this machine, and the directory that stands for `/`.
@@ -54,7 +67,8 @@ enum Source {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     /// With its change time. That is no part of the identity, because deleting a file changes it too.
-    Opened(Identity, [i64; 2]),
+    Opened(Identity, Duration),
+    Hung(Described),
     Unreachable(Described),
 }
 
@@ -63,12 +77,6 @@ struct Open {
     /// Of a process that mapped it. Its debug file may be in there.
     root: Option<Arc<Root>>,
     used: Instant,
-}
-
-impl Open {
-    fn new(handle: Arc<Handle>, tid: u32) -> Self {
-        Self { handle, root: Root::of(tid).map(Arc::new), used: Instant::now() }
-    }
 }
 
 struct State {
@@ -85,13 +93,29 @@ pub struct Binaries {
     vdso: Arc<Binary>,
 }
 
+/// A file that has been mapped, and is being opened.
+pub struct Opening {
+    binaries: Arc<Binaries>,
+    mapping: Arc<(Origin, Described)>,
+    opened: Pending<Arc<Binary>>,
+}
+
+impl Opening {
+    pub fn wait(self) -> Arc<Binary> {
+        let (origin, described) = &*self.mapping;
+        self.opened.wait().unwrap_or_else(|| {
+            self.binaries.register(Key::Hung(described.clone()), origin, described)
+        })
+    }
+}
+
 impl Default for Binaries {
     fn default() -> Self {
         let copy = memory::vdso_copy().ok().and_then(Handle::of);
         let source = copy.map_or(Source::Unreachable, |handle| Source::Fixed(handle.into()));
         let state = State {
             last_id: 1,
-            known: LruCache::unbounded(),
+            known: LruCache::sparse(MAX_KNOWN),
             open: LruCache::new(MAX_OPEN),
             lately_mapped: LruCache::new(MAX_OPEN),
             misses: 0,
@@ -108,42 +132,96 @@ impl Binaries {
         Arc::clone(&self.vdso)
     }
 
-    pub fn mapped(&self, origin: Origin, described: Described) -> Arc<Binary> {
-        let held = lock(&self.state).lately_mapped.get(&described).and_then(Weak::upgrade);
+    /// `time` is when it was mapped, if that is known. This never waits. The work begins at [`Self::start_opening`].
+    pub fn mapped(
+        self: &Arc<Self>,
+        origin: Origin,
+        described: Described,
+        time: Option<Monotonic>,
+    ) -> Opening {
+        let mapping = Arc::new((origin, described));
+        let (binaries, asked) = (Arc::clone(self), Arc::clone(&mapping));
+        let opened = OPENERS.submit(move || binaries.open_mapped(&asked.0, &asked.1, time));
+        Opening { binaries: Arc::clone(self), mapping, opened }
+    }
+
+    pub fn start_opening(&self) {
+        OPENERS.wake();
+    }
+
+    fn open_mapped(
+        &self,
+        origin: &Origin,
+        described: &Described,
+        time: Option<Monotonic>,
+    ) -> Arc<Binary> {
+        let held = lock(&self.state).lately_mapped.get(described).and_then(Weak::upgrade);
         let handle = held
-            .filter(|handle| handle.is_still(&described))
-            .or_else(|| reach::mapped_file(&origin, &described).map(Arc::new));
-        let tid = origin.tid;
+            .filter(|handle| described.is_still(handle))
+            .or_else(|| reach::mapped_file(origin, described).map(Arc::new))
+            .filter(|handle| !time.is_some_and(|time| handle.attributes.was_rewritten_since(time)));
+        let is_hung =
+            || described.file_system().is_hung() || Resource::Process(origin.pid).is_hung();
         let key = match &handle {
-            Some(handle) => Key::Opened(handle.identity(), handle.change_time()),
+            Some(handle) => Key::Opened(handle.attributes.identity, handle.attributes.changed),
+            None if is_hung() => Key::Hung(described.clone()),
             None => Key::Unreachable(described.clone()),
         };
-        let State { last_id, known, open, lately_mapped, misses } = &mut *lock(&self.state);
-        let (id, shared) = known.get_or_insert_mut(key.clone(), || {
-            *last_id += 1;
-            (BinaryId(*last_id), Weak::new())
+        let binary = self.register(key, origin, described);
+        let open = self.held(binary.id).or_else(|| {
+            lock(&self.state).misses += 1;
+            Some(self.hold(binary.id, handle?, origin))
         });
-        let binary = shared.upgrade().unwrap_or_else(|| {
-            let path = reach::former_path(described.path.as_os_str().as_encoded_bytes()).into();
-            let source = match key {
-                Key::Opened(identity, _) => {
-                    Source::Mapped { described: described.clone(), identity, origin: origin.into() }
-                }
-                Key::Unreachable(_) => Source::Unreachable,
-            };
-            Arc::new(Binary { id: *id, path, source })
-        });
-        *shared = Arc::downgrade(&binary);
-        if known.len() > MAX_KNOWN.get() {
-            known.pop_lru();
-        }
-        *misses += u64::from(!open.contains(&binary.id));
-        if let Some(handle) = handle {
-            let open = open.get_or_insert_mut(binary.id, || Open::new(handle, tid));
-            open.used = Instant::now();
-            lately_mapped.put(described, Arc::downgrade(&open.handle));
+        if let Some(handle) = open {
+            lock(&self.state).lately_mapped.put(described.clone(), Arc::downgrade(&handle));
         }
         binary
+    }
+
+    fn register(&self, key: Key, origin: &Origin, described: &Described) -> Arc<Binary> {
+        let State { last_id, known, .. } = &mut *lock(&self.state);
+        let known_as = known.get(&key);
+        if let Some(binary) = known_as.and_then(|(_, shared)| shared.upgrade()) {
+            return binary;
+        }
+        // Once nothing maps a file whose identity was not known, its numbers may be another's.
+        let id = known_as
+            .filter(|_| !matches!(key, Key::Hung(_)))
+            .map(|(id, _)| *id)
+            .unwrap_or_else(|| {
+                *last_id += 1;
+                BinaryId(*last_id)
+            });
+        let mapped = |identity| Source::Mapped {
+            described: described.clone(),
+            identity,
+            origin: origin.clone().into(),
+        };
+        let source = match key {
+            Key::Opened(identity, _) => mapped(identity.into()),
+            Key::Hung(_) => mapped(OnceLock::new()),
+            Key::Unreachable(_) => Source::Unreachable,
+        };
+        let path = reach::former_path(described.path.as_os_str().as_encoded_bytes()).into();
+        let binary = Arc::new(Binary { id, path, source });
+        known.put(key, (id, Arc::downgrade(&binary)));
+        binary
+    }
+
+    fn held(&self, id: BinaryId) -> Option<Arc<Handle>> {
+        let mut state = lock(&self.state);
+        let open = state.open.get_mut(&id)?;
+        open.used = Instant::now();
+        Some(Arc::clone(&open.handle))
+    }
+
+    fn hold(&self, id: BinaryId, handle: Arc<Handle>, origin: &Origin) -> Arc<Handle> {
+        let root =
+            touch(Resource::Process(origin.pid)).and_then(|()| Root::of(origin.tid)).map(Arc::new);
+        let open = Open { handle: Arc::clone(&handle), root, used: Instant::now() };
+        let pushed_out = lock(&self.state).open.push(id, open);
+        pushed_out.into_iter().for_each(|(_, open)| close(open));
+        handle
     }
 
     /// How often a file was mapped that was not open already.
@@ -160,18 +238,42 @@ impl Binaries {
     }
 
     /// Notes that a sample has hit the file, so that it can be read for the next few seconds.
-    pub fn keep_reachable(&self, binary: &Binary, seen_in: Origin) {
+    pub fn keep_reachable(self: &Arc<Self>, binary: &Arc<Binary>, seen_in: Origin) {
         if let Source::Mapped { origin, .. } = &binary.source {
             *lock(origin) = seen_in;
-            self.handle(binary);
+            if self.held(binary.id).is_none() {
+                self.reopen(binary);
+                OPENERS.wake();
+            }
         }
     }
 
-    pub fn open(&self, binary: &Binary) -> Option<File> {
-        self.handle(binary)?.open().ok()
+    pub fn handle(self: &Arc<Self>, binary: &Arc<Binary>) -> Option<Arc<Handle>> {
+        match &binary.source {
+            Source::Mapped { .. } => self.held(binary.id).or_else(|| self.reopen(binary).wait()?),
+            Source::Fixed(handle) => Some(Arc::clone(handle)),
+            Source::Recorded { file, .. } => Handle::at(file).map(Arc::new),
+            Source::Unreachable => None,
+        }
     }
 
-    /// Call this soon after [`Self::open`].
+    fn reopen(self: &Arc<Self>, binary: &Arc<Binary>) -> Pending<Option<Arc<Handle>>> {
+        let (binaries, binary) = (Arc::clone(self), Arc::clone(binary));
+        OPENERS.submit(move || {
+            binaries.held(binary.id).or_else(|| {
+                let Source::Mapped { described, identity, origin } = &binary.source else {
+                    return None;
+                };
+                let origin = lock(origin).clone();
+                let handle = reach::mapped_file(&origin, described)?;
+                let found = handle.attributes.identity;
+                (*identity.get_or_init(|| found) == found)
+                    .then(|| binaries.hold(binary.id, handle.into(), &origin))
+            })
+        })
+    }
+
+    /// Call this soon after [`Self::handle`].
     pub fn root(&self, binary: &Binary) -> Option<Arc<Root>> {
         match &binary.source {
             Source::Recorded { root, .. } => Root::at(root).map(Arc::new),
@@ -179,28 +281,19 @@ impl Binaries {
         }
     }
 
-    fn handle(&self, binary: &Binary) -> Option<Arc<Handle>> {
-        let (described, identity, origin) = match &binary.source {
-            Source::Mapped { described, identity, origin } => (described, identity, origin),
-            Source::Fixed(handle) => return Some(Arc::clone(handle)),
-            Source::Recorded { file, .. } => return Handle::at(file).map(Arc::new),
-            Source::Unreachable => return None,
-        };
-        if let Some(Open { handle, used, .. }) = lock(&self.state).open.get_mut(&binary.id) {
-            *used = Instant::now();
-            return Some(Arc::clone(handle));
-        }
-        let origin = lock(origin).clone();
-        let handle = reach::mapped_file(&origin, described)?;
-        let handle = (handle.identity() == *identity).then(|| Arc::new(handle))?;
-        lock(&self.state).open.put(binary.id, Open::new(Arc::clone(&handle), origin.tid));
-        Some(handle)
-    }
-
     pub fn close_idle(&self) {
+        file_access::stop_idle_children();
         let open = &mut lock(&self.state).open;
-        while open.peek_lru().is_some_and(|(_, open)| open.used.elapsed() > KEEP_OPEN) {
-            open.pop_lru();
+        while open.peek_lru().is_some_and(|(_, open)| open.used.elapsed() > KEEP_OPEN)
+            && let Some((_, idle)) = open.pop_lru()
+        {
+            OPENERS.submit(|| close(idle));
         }
+        OPENERS.wake();
     }
+}
+
+/// The last close on a file system that has been detached unmounts it, which can block.
+fn close(open: Open) {
+    touch(open.handle.file_system());
 }

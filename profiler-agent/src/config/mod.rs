@@ -300,7 +300,7 @@ impl Config {
             branches: false,
             kernel_table_bytes: self.kernel_table_memory.as_u64(),
             budget: Budget(self.max_memory.as_u64()),
-            is_patient: true,
+            is_daemon: true,
             allow_unsafe_kernel: self.allow_unsafe_kernel,
         }
     }

@@ -3,6 +3,7 @@
 mod flags;
 mod parts;
 mod sampling;
+mod watchdog;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -13,15 +14,17 @@ pub use flags::Flags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parts::Parts;
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::Config;
 use crate::history::History;
-use crate::logging;
 use crate::probes::Tracer;
 use crate::serve::{Server, Service, Socket};
+use crate::{blocking, health, logging};
 
 const UPKEEP: Duration = Duration::from_secs(2);
+/// How long a stage waits for a call that makes no progress. Every other sample waits with it.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 pub fn check_config(flags: &Flags) -> Result<Config> {
     let (config, unknown) = flags.config()?;
@@ -43,76 +46,118 @@ pub fn run(flags: &Flags) -> Result<()> {
     crate::kernel::memory::keep_little_free();
     logging::start(config.log_level, config.log_format);
     warn_of_unknown(&unknown);
+    blocking::set_patience(PATIENCE);
+    let result = start(flags, &config);
+    logging::flush();
+    result
+}
+
+fn start(flags: &Flags, config: &Config) -> Result<()> {
     // Open binaries, connections and a perf event for each CPU can pass the usual 1,024.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let socket = Socket::bind(&config.socket, &config.socket_group)?;
     let (history, writer) = History::open(&config.data_dir, config.retention())?;
-    let writer = std::thread::Builder::new().name("history".into()).spawn(|| writer.run())?;
-    let result = collect_and_serve(
-        flags,
-        &config,
-        &socket,
-        Service::new(Arc::clone(&history)).into(),
-        &writer,
-    );
-    history.close();
-    writer.join().map_err(|_| anyhow!("the history's writer panicked"))?;
-    result
-}
-
-fn collect_and_serve(
-    flags: &Flags,
-    config: &Config,
-    socket: &Socket,
-    service: Arc<Service>,
-    writer: &JoinHandle<()>,
-) -> Result<()> {
+    let service = Arc::new(Service::new(Arc::clone(&history)));
     let server = Server::start(Arc::clone(&service))?;
     let catch = |kind| server.runtime().block_on(async { signal(kind) });
-    let (mut terminate, mut interrupt, mut hang_up) = (
-        catch(SignalKind::terminate())?,
-        catch(SignalKind::interrupt())?,
-        catch(SignalKind::hangup())?,
-    );
-    let mut parts = Parts::default();
-    parts.apply(config, &service, &server)?;
-    let (_listening, running) = (server.on_socket(socket)?, service.running());
-    tracing::info!(frequency_hz = running.options.frequency_hz, scope = %running.options.scope, socket = ?config.socket, listeners = ?running.listeners, "sampling");
-    sd_notify::notify(&[NotifyState::Ready])?;
+    // Each stream gets every signal, so the watchdog hears of a stop even while this thread is stuck.
+    let [stop, overheard] = [(); 2]
+        .map(|()| anyhow::Ok([catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?]));
+    let (stop, overheard) = (stop?, overheard?);
+    let (hang_up, watched) = (catch(SignalKind::hangup())?, Arc::clone(&service));
+    server.runtime().spawn(watchdog::log_stalls());
+    let deadline = server.runtime().spawn(async move {
+        let mut overheard = overheard;
+        either(&mut overheard).await;
+        watchdog::enforce_stop(watched).await
+    });
+    let writer = std::thread::Builder::new().name("history".into()).spawn(|| writer.run())?;
 
-    while let Some(sampling) = parts
-        .sampling
-        .as_mut()
-        .filter(|sampling| !sampling.collector.has_failed() && !writer.is_finished())
-    {
-        sampling.collector.tracer.iter_mut().try_for_each(Tracer::arm)?;
-        if service.is_sampling() {
-            // If systemd cannot be told, it restarts the agent, which is all that could be done here.
-            let _ = sd_notify::notify(&[NotifyState::Watchdog]);
-        }
-        parts.upkeep(&service, &server);
-        let wants_reload = server.runtime().block_on(async {
-            tokio::select! {
-                _ = terminate.recv() => None,
-                _ = interrupt.recv() => None,
-                _ = hang_up.recv() => Some(true),
-                () = tokio::time::sleep(UPKEEP) => Some(false),
-            }
-        });
-        match wants_reload {
-            Some(true) => reload(flags, config, &mut parts, &service, &server),
-            Some(false) => {}
-            None => break,
-        }
-    }
-    sd_notify::notify(&[NotifyState::Stopping])?;
-    parts.sampling.iter_mut().try_for_each(|sampling| sampling.collector.stop().map(drop))?;
+    let mut parts = Parts::default();
+    let daemon = Daemon { flags, config, service: &service, server: &server };
+    let served = daemon.serve(&mut parts, &socket, &writer, stop, hang_up);
+    let stopped =
+        parts.sampling.iter_mut().try_for_each(|sampling| sampling.collector.stop().map(drop));
+    history.close();
+    writer.join().map_err(|_| anyhow!("the history's writer panicked"))?;
+    let sampling = parts.sampling.take();
     drop(parts);
-    let statistics = service.statistics();
-    let lost: u64 = statistics.lost.values().sum();
-    tracing::info!(taken = statistics.taken, reported = statistics.reported(), lost, "stopped");
-    Ok(())
+    deadline.abort();
+    sampling.iter().for_each(|_| watchdog::log_totals(&service, false));
+    // Removing hundreds of kprobes takes the kernel long, and longer still if it is left to the exit.
+    drop(sampling);
+    served.and(stopped)
+}
+
+async fn either([first, second]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = first.recv() => {}
+        _ = second.recv() => {}
+    }
+}
+
+struct Daemon<'a> {
+    flags: &'a Flags,
+    /// As it was at the start.
+    config: &'a Config,
+    service: &'a Service,
+    server: &'a Server,
+}
+
+impl Daemon<'_> {
+    /// Returns on a signal to stop, or when a thread has failed.
+    fn serve(
+        &self,
+        parts: &mut Parts,
+        socket: &Socket,
+        writer: &JoinHandle<()>,
+        mut stop: [Signal; 2],
+        mut hang_up: Signal,
+    ) -> Result<()> {
+        let Self { flags, config, service, server } = *self;
+        parts.apply(config, service, server)?;
+        let (_listening, running) = (server.on_socket(socket)?, service.running());
+        let frequency_hz = service.statistics().frequency_hz;
+        tracing::info!(frequency_hz, scope = %running.options.scope, socket = ?config.socket, listeners = ?running.listeners, "sampling");
+        sd_notify::notify(&[NotifyState::Ready])?;
+        health::enter_stage("config");
+
+        while let Some(sampling) = parts
+            .sampling
+            .as_mut()
+            .filter(|sampling| !sampling.collector.has_failed() && !writer.is_finished())
+        {
+            health::progress();
+            sampling.collector.tracer.iter_mut().try_for_each(Tracer::arm)?;
+            if service.is_sampling() {
+                // If systemd cannot be told, it restarts the agent, which is all that could be done here.
+                let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+            }
+            health::waiting_for("the files that the config names", || {
+                parts.upkeep(service, server)
+            });
+            health::idle();
+            let wants_reload = server.runtime().block_on(async {
+                tokio::select! {
+                    () = either(&mut stop) => None,
+                    _ = hang_up.recv() => Some(true),
+                    () = tokio::time::sleep(UPKEEP) => Some(false),
+                }
+            });
+            match wants_reload {
+                Some(true) => {
+                    health::progress();
+                    health::waiting_for("a reload", || {
+                        reload(flags, config, parts, service, server)
+                    });
+                }
+                Some(false) => {}
+                None => break,
+            }
+        }
+        Ok(sd_notify::notify(&[NotifyState::Stopping])?)
+    }
 }
 
 fn reload(flags: &Flags, first: &Config, parts: &mut Parts, service: &Service, server: &Server) {

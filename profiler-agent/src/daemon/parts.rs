@@ -81,8 +81,9 @@ impl Parts {
         let (access, pushes) = credentials(config)?;
         let options = config.options();
         let is_new = self.sampling.as_ref().is_none_or(|old| !old.serves(&options));
-        let sampling =
-            is_new.then(|| Sampling::start(options, Arc::clone(&service.history))).transpose()?;
+        let sampling = is_new
+            .then(|| Sampling::start(options, Arc::clone(&service.history), self.sampling.as_ref()))
+            .transpose()?;
         let wanted = Vec::from_iter(
             [(config.grpc, Protocol::Grpc), (config.http, Protocol::Http)]
                 .into_iter()

@@ -3,15 +3,15 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use profiler_model::Block;
 use profiler_model::time::{UnixNanos, nanos};
+use profiler_model::{Block, Kind};
 use profiler_proto::v1;
 
 use crate::history::History;
 use crate::kernel::cgroup::Cgroup;
 use crate::kernel::waits;
 use crate::lock;
-use crate::pipeline::{Collector, Options, Prepared, Statistics};
+use crate::pipeline::{Collector, Options, Prepared, Shared, Statistics};
 use crate::probes::RuleState;
 
 /// Between a pipeline and the history.
@@ -22,6 +22,8 @@ struct Gate {
     /// What is before this has come from the pipeline before.
     from: Option<UnixNanos>,
     until: Option<UnixNanos>,
+    /// Of the pipeline, which must not count what is left out here.
+    statistics: Shared,
 }
 
 impl Gate {
@@ -30,10 +32,25 @@ impl Gate {
             return held.push(block);
         }
         if let Some(from) = self.from {
+            // The two parts of a wait follow each other, and stay together.
+            let mut ends = Vec::from_iter(block.samples.iter().map(|sample| sample.time));
+            for (index, [first, second]) in block.samples.array_windows().enumerate() {
+                if first.kind == Kind::OffCpu
+                    && first.labels == second.labels
+                    && first.time == second.time.map(|time| time.minus(second.weight.nanos))
+                {
+                    ends[index] = second.time;
+                }
+            }
+            let mut ends = ends.into_iter();
+            let repeated = block.samples.extract_if(.., |_| ends.next().flatten() < Some(from));
+            let repeated = repeated
+                .filter(|sample| sample.weight.count > 0)
+                .map(|sample| (sample.kind, sample.stack.outcome));
+            self.statistics.update(|statistics| statistics.repeated.extend(repeated));
             let Some(coverage) = block.coverage.within(&(from..UnixNanos(i64::MAX))) else {
                 return;
             };
-            block.samples.retain(|sample| sample.time >= Some(from));
             (block.coverage, self.from) = (coverage, None);
         }
         self.until = block.coverage.range.as_ref().map(|range| range.end).or(self.until);
@@ -56,11 +73,18 @@ fn cgroup_ids(options: &Options) -> Vec<Option<u64>> {
 
 impl Sampling {
     /// Its samples are held back until [`Self::take_over`].
-    pub fn start(options: Options, history: Arc<History>) -> Result<Self> {
-        let gate =
-            Arc::new(Mutex::new(Gate { history, held: Some(Vec::new()), from: None, until: None }));
+    pub fn start(options: Options, history: Arc<History>, before: Option<&Self>) -> Result<Self> {
+        let gate = Arc::new(Mutex::new(Gate {
+            history,
+            held: Some(Vec::new()),
+            from: None,
+            until: None,
+            statistics: Shared::default(),
+        }));
         let sink = Arc::clone(&gate);
-        let collector = prepare(options.clone())?.start(move |block| lock(&sink).pass(block))?;
+        let mut prepared = prepare(options.clone())?;
+        prepared.earlier_waits = before.and_then(|before| before.collector.open_waits.clone());
+        let collector = prepared.start(move |block| lock(&sink).pass(block))?;
         Ok(Self { collector, cgroup_ids: cgroup_ids(&options), options, gate })
     }
 
@@ -79,6 +103,7 @@ impl Sampling {
             None => (Ok(Statistics::default()), None),
         };
         let mut gate = lock(&self.gate);
+        gate.statistics = self.collector.statistics.clone();
         // If the clock has just been set back, there is nothing to leave out.
         gate.from = from.filter(|from| *from <= UnixNanos::now().plus(1_000_000_000));
         gate.held.take().into_iter().flatten().for_each(|block| gate.pass(block));

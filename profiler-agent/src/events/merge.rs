@@ -6,15 +6,21 @@ use crate::kernel::Monotonic;
 #[derive(Default)]
 pub struct Merger {
     waiting: Vec<Event>,
+    bytes: usize,
 }
 
 impl Merger {
     pub fn push(&mut self, event: Event) {
+        self.bytes += event.bytes();
         self.waiting.push(event);
     }
 
     pub fn count(&self) -> usize {
         self.waiting.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// The events before `watermark`, oldest first. The caller has read every ring since then.
@@ -23,6 +29,7 @@ impl Merger {
         self.waiting.sort_by_key(|event| event.time);
         let later =
             self.waiting.split_off(self.waiting.partition_point(|event| event.time < watermark));
+        self.bytes = later.iter().map(Event::bytes).sum();
         std::mem::replace(&mut self.waiting, later)
     }
 }

@@ -15,21 +15,19 @@ use profiler_common::unwind::{Registers, Stop};
 use profiler_model::Kind;
 
 use crate::binaries::reach::Described;
-use crate::binaries::{Binaries, Binary, Origin};
+use crate::binaries::{Binaries, Binary, Opening, Origin};
 use crate::kernel::Monotonic;
 
-#[derive(Clone, Debug)]
 pub struct Event {
     pub time: Monotonic,
     pub what: What,
 }
 
-#[derive(Clone, Debug)]
 pub enum What {
     Sample(Box<Sample>),
     Map {
         pid: u32,
-        region: Region,
+        region: MappedRegion,
     },
     Exec {
         pid: u32,
@@ -94,17 +92,42 @@ pub struct Region {
     pub binary: Option<Arc<Binary>>,
 }
 
-impl Region {
-    /// Opens the file, if there is one.
-    pub fn open(binaries: &Binaries, origin: Origin, file_offset: u64, file: Described) -> Self {
+/// A region whose file may still be being opened.
+pub struct MappedRegion {
+    region: Region,
+    opening: Option<Opening>,
+}
+
+impl From<Region> for MappedRegion {
+    fn from(region: Region) -> Self {
+        Self { region, opening: None }
+    }
+}
+
+impl MappedRegion {
+    /// It does not wait for the file.
+    pub fn open(
+        binaries: &Arc<Binaries>,
+        origin: Origin,
+        file_offset: u64,
+        file: Described,
+        time: Option<Monotonic>,
+    ) -> Self {
         let addresses = origin.addresses.clone();
         // The vDSO of a 32-bit process is another file, and is always mapped low.
-        let binary = if file.path.as_os_str() == "[vdso]" && addresses.start > u32::MAX.into() {
-            Some(binaries.vdso())
-        } else {
-            (file.inode != 0).then(|| binaries.mapped(origin, file))
-        };
-        Self { addresses, file_offset, binary }
+        let is_vdso = file.path.as_os_str() == "[vdso]" && addresses.start > u32::MAX.into();
+        Self {
+            region: Region { addresses, file_offset, binary: is_vdso.then(|| binaries.vdso()) },
+            opening: (!file.is_anonymous()).then(|| binaries.mapped(origin, file, time)),
+        }
+    }
+
+    pub fn has_file(&self) -> bool {
+        self.region.binary.is_some() || self.opening.is_some()
+    }
+
+    pub fn wait(self) -> Region {
+        Region { binary: self.opening.map(Opening::wait).or(self.region.binary), ..self.region }
     }
 }
 
@@ -170,7 +193,9 @@ pub struct UserStack {
 pub struct StackCopy {
     pub registers: Registers,
     /// Runs of bytes, each with its address.
-    pub pieces: Vec<(u64, Vec<u8>)>,
+    pub pieces: Vec<(u64, Arc<[u8]>)>,
+    /// The size of those that it does not share with an earlier copy.
+    pub own_bytes: usize,
 }
 
 impl Event {
@@ -178,14 +203,24 @@ impl Event {
         matches!(&self.what, What::Sample(sample) if sample.user_stack.as_ref().is_some_and(|stack| stack.rest.is_some()))
     }
 
+    /// The walk then ends at the frame at which the kernel left it.
+    pub fn drop_stack_copy(&mut self) {
+        if let What::Sample(sample) = &mut self.what
+            && let Some(rest) = sample.user_stack.as_mut().and_then(|stack| stack.rest.as_mut())
+        {
+            (rest.pieces, rest.own_bytes) = Default::default();
+        }
+    }
+
     /// Roughly, for the bound on a queue.
     pub fn bytes(&self) -> usize {
         let What::Sample(sample) = &self.what else { return size_of::<Self>() };
         let user = sample.user_stack.iter().map(|stack| {
-            let pieces = stack.rest.iter().flat_map(|rest| &rest.pieces);
             8 * stack.code_addresses.len()
                 + size_of_val(&*stack.python)
-                + pieces.map(|(_, bytes)| bytes.len()).sum::<usize>()
+                + stack.rest.as_ref().map_or(0, |rest| {
+                    size_of::<StackCopy>() + size_of_val(&*rest.pieces) + rest.own_bytes
+                })
         });
         size_of::<Self>()
             + size_of::<Sample>()

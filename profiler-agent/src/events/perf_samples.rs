@@ -238,6 +238,6 @@ impl Layout {
         }
         let (bytes, filled) = (fields.bytes(size)?, fields.u64()?);
         let pieces = vec![(registers.sp(), bytes[..filled.min(size) as usize].into())];
-        Some(Some(Box::new(StackCopy { registers, pieces })))
+        Some(Some(Box::new(StackCopy { registers, pieces, own_bytes: filled.min(size) as usize })))
     }
 }

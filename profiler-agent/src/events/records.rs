@@ -1,5 +1,7 @@
 //! Decodes what the BPF programs write.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, pod_read_unaligned};
 use profiler_common::record::{STACK_CHUNK_BYTES, STACK_COPY_BYTES, SampleHeader, StackChunk, tag};
 use profiler_common::unwind::Stop;
@@ -7,10 +9,17 @@ use profiler_common::unwind::Stop;
 use rustc_hash::FxHashMap;
 
 use super::{Comm, Event, Occasion, Sample, StackCopy, UserStack, What};
+use crate::blocking;
 use crate::kernel::{Monotonic, memory};
 
+/// 4 MiB of them.
+const MAX_RECENT_CHUNKS: usize = 2048;
+
 pub struct Decoder {
-    period_ns: u64,
+    pub period_ns: u64,
+    pub saw_new_program: bool,
+    /// By address. The outer part of a stack seldom changes between samples, so their copies share it.
+    recent_chunks: FxHashMap<u64, Arc<[u8]>>,
     /// Stack bytes that wait for their sample, by CPU and tag, with that sample's time.
     copies: FxHashMap<(u16, u8), (u64, StackCopy)>,
 }
@@ -22,12 +31,23 @@ fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
 
 impl Decoder {
     pub fn new(period_ns: u64) -> Self {
-        Self { period_ns, copies: FxHashMap::default() }
+        Self {
+            period_ns,
+            saw_new_program: false,
+            recent_chunks: FxHashMap::default(),
+            copies: FxHashMap::default(),
+        }
+    }
+
+    /// Call this while no copies wait, so that none are left to share with.
+    pub fn forget_chunks(&mut self) {
+        self.recent_chunks.clear();
     }
 
     pub fn decode(&mut self, record: &[u8]) -> Option<Event> {
         match *record.first()? {
             tag::STACK_CHUNK => self.keep(bytemuck::try_from_bytes(record).ok()?),
+            tag::NEW_PROGRAM => self.saw_new_program = true,
             _ => return self.sample(record),
         }
         None
@@ -36,19 +56,24 @@ impl Decoder {
     fn keep(&mut self, chunk: &StackChunk) {
         let (time_ns, copy) = self.copies.entry((chunk.cpu, chunk.sample_tag)).or_default();
         if std::mem::replace(time_ns, chunk.time_ns) != chunk.time_ns {
-            copy.pieces.clear();
+            *copy = StackCopy::default();
         }
-        match copy.pieces.last_mut() {
-            Some((start, bytes)) if start.wrapping_add(bytes.len() as u64) == chunk.address => {
-                bytes.extend(chunk.bytes)
+        let known = self.recent_chunks.get(&chunk.address).filter(|known| known[..] == chunk.bytes);
+        let bytes = known.cloned().unwrap_or_else(|| {
+            if self.recent_chunks.len() >= MAX_RECENT_CHUNKS {
+                self.recent_chunks.clear();
             }
-            _ => copy.pieces.push((chunk.address, chunk.bytes.into())),
-        }
+            let bytes = Arc::<[u8]>::from(&chunk.bytes[..]);
+            self.recent_chunks.insert(chunk.address, Arc::clone(&bytes));
+            copy.own_bytes += bytes.len();
+            bytes
+        });
+        copy.pieces.push((chunk.address, bytes));
     }
 
-    fn sent_for(&mut self, header: &SampleHeader) -> Vec<(u64, Vec<u8>)> {
+    fn sent_for(&mut self, header: &SampleHeader) -> StackCopy {
         let kept = self.copies.remove(&(header.cpu, header.tag));
-        kept.filter(|(time_ns, _)| *time_ns == header.time_ns).unwrap_or_default().1.pieces
+        kept.filter(|(time_ns, _)| *time_ns == header.time_ns).unwrap_or_default().1
     }
 
     fn sample(&mut self, record: &[u8]) -> Option<Event> {
@@ -65,12 +90,13 @@ impl Decoder {
             python_is_cut: header.python_is_cut != 0,
             stop,
             rest: (stop == Stop::Deferred).then(|| {
-                let pieces = if header.tag == tag::UNFINISHED_WAIT {
-                    read_stack(&header)
+                let copy = if header.tag == tag::UNFINISHED_WAIT {
+                    blocking::inspect(header.pid, move || Some(read_stack(&header)))
+                        .unwrap_or_default()
                 } else {
                     self.sent_for(&header)
                 };
-                Box::new(StackCopy { registers: header.registers, pieces })
+                Box::new(StackCopy { registers: header.registers, ..copy })
             }),
         });
         let (occasion, weight_ns) = match header.tag {
@@ -104,15 +130,15 @@ impl Decoder {
 }
 
 /// Of a thread that is blocked, and so leaves its stack alone.
-fn read_stack(header: &SampleHeader) -> Vec<(u64, Vec<u8>)> {
+fn read_stack(header: &SampleHeader) -> StackCopy {
     let first = header.registers.sp() & !(STACK_CHUNK_BYTES as u64 - 1);
     let starts = (first..first.saturating_add(STACK_COPY_BYTES as u64)).step_by(STACK_CHUNK_BYTES);
     let chunk = |start| {
         let mut bytes = vec![0; STACK_CHUNK_BYTES];
-        memory::read_process(header.tid, start, &mut bytes).then_some((start, bytes))
+        memory::read_process(header.tid, start, &mut bytes).then(|| (start, bytes.into()))
     };
-    starts
-        .take_while(|start| *start <= header.image.start_stack || first > header.image.start_stack)
-        .filter_map(chunk)
-        .collect()
+    let starts = starts
+        .take_while(|start| *start <= header.image.start_stack || first > header.image.start_stack);
+    let pieces = Vec::from_iter(starts.filter_map(chunk));
+    StackCopy { own_bytes: pieces.len() * STACK_CHUNK_BYTES, pieces, ..StackCopy::default() }
 }

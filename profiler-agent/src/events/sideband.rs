@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use perf_event_open_sys::bindings as abi;
 
 use super::perf_samples::{Fields, Layout};
-use super::{Comm, Event, KernelCode, Region, Sample, What};
+use super::{Comm, Event, KernelCode, MappedRegion, Sample, What};
 use crate::binaries::reach::Described;
 use crate::binaries::{Binaries, Origin};
 use crate::kernel::Monotonic;
@@ -16,6 +17,21 @@ pub struct Record<'a> {
     kind: u32,
     misc: u16,
     body: &'a [u8],
+}
+
+/// The kernel stops a CPU's clock until its next tick, if samples come faster than it allows.
+pub enum Throttle {
+    /// With the thread that was running.
+    Stopped {
+        time: Monotonic,
+        clock: u64,
+        pid: u32,
+        tid: u32,
+    },
+    Resumed {
+        time: Monotonic,
+        clock: u64,
+    },
 }
 
 pub fn split(bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
@@ -56,11 +72,27 @@ impl Record<'_> {
         Some((Monotonic(time?), layout.sample(self.misc, self.body, true)?))
     }
 
+    /// How many records the ring had no room for, if this one tells of that.
+    pub fn lost_records(&self) -> Option<u64> {
+        self.u64(8).filter(|_| self.kind == abi::PERF_RECORD_LOST)
+    }
+
+    pub fn throttle(&self) -> Option<Throttle> {
+        let (time, clock) = (self.time()?, self.u64(16)?);
+        match self.kind {
+            abi::PERF_RECORD_THROTTLE => {
+                Some(Throttle::Stopped { time, clock, pid: self.u32(24)?, tid: self.u32(28)? })
+            }
+            abi::PERF_RECORD_UNTHROTTLE => Some(Throttle::Resumed { time, clock }),
+            _ => None,
+        }
+    }
+
     /// `None` for a record of no interest. `in_scope` is asked about a pid, with its parent if it
     /// is new, before any of its files is opened.
     pub fn decode(
         &self,
-        binaries: &Binaries,
+        binaries: &Arc<Binaries>,
         in_scope: &mut dyn FnMut(u32, Option<u32>) -> bool,
     ) -> Option<Event> {
         let time = self.time()?;
@@ -87,7 +119,7 @@ impl Record<'_> {
         Some(Event { time, what })
     }
 
-    fn region(&self, binaries: &Binaries) -> Option<Region> {
+    fn region(&self, binaries: &Arc<Binaries>) -> Option<MappedRegion> {
         let start = self.u64(8)?;
         let origin = Origin {
             pid: self.u32(0)?,
@@ -99,7 +131,7 @@ impl Record<'_> {
             inode: self.u64(40)?,
             path: OsStr::from_bytes(self.text(64)?).into(),
         };
-        Some(Region::open(binaries, origin, self.u64(24)?, file))
+        Some(MappedRegion::open(binaries, origin, self.u64(24)?, file, self.time()))
     }
 }
 
@@ -112,4 +144,18 @@ pub fn kernel_code(mut fields: Fields) -> Option<KernelCode> {
         name: String::from_utf8_lossy(fields.text()).into(),
     };
     (flags & abi::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0).then_some(code)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_ring_tells_how_many_records_it_lost() {
+        // The header, the event's id, the count, the pid and thread id, and the time.
+        let words =
+            |kind: u32| [40 << 48 | u64::from(kind), 7, 123, 0, 5].map(u64::to_ne_bytes).concat();
+        let bytes = [words(abi::PERF_RECORD_LOST), words(abi::PERF_RECORD_EXIT)].concat();
+        assert!(split(&bytes).map(|record| record.lost_records()).eq([Some(123), None]));
+    }
 }

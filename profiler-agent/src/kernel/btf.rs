@@ -31,6 +31,8 @@ pub struct Facts {
     /// The type that describes a tracepoint's arguments, if the kernel has that tracepoint.
     pub sched_switch: Option<u32>,
     pub sched_exit: Option<u32>,
+    /// The function that describes the iterator over tasks.
+    pub task_iterator: Option<u32>,
 }
 
 pub fn facts() -> Result<Facts> {
@@ -41,8 +43,9 @@ pub fn facts() -> Result<Facts> {
     with_btf(|btf| {
         let facts = Facts {
             offsets: offsets(btf)?,
-            sched_switch: btf.typedef_id("btf_trace_sched_switch"),
-            sched_exit: btf.typedef_id("btf_trace_sched_exit_tp"),
+            sched_switch: btf.id(TYPEDEF, "btf_trace_sched_switch"),
+            sched_exit: btf.id(TYPEDEF, "btf_trace_sched_exit_tp"),
+            task_iterator: btf.id(FUNCTION, "bpf_iter_task"),
         };
         Ok(*FACTS.get_or_init(|| facts))
     })
@@ -85,7 +88,11 @@ fn offsets(btf: &Btf) -> Result<KernelOffsets> {
         css_set_cgroup: byte("css_set.dfl_cgrp")?,
         cgroup_node: byte("cgroup.kn")?,
         kernfs_node_id: byte("kernfs_node.id")?,
-        padding: 0,
+        task_kernel_stack: byte("task_struct.stack")?,
+        task_voluntary_switches: byte("task_struct.nvcsw")?,
+        task_involuntary_switches: byte("task_struct.nivcsw")?,
+        binprm_file: byte("linux_binprm.file")?,
+        file_inode: byte("file.f_inode")?,
     })
 }
 
@@ -150,8 +157,8 @@ impl<'a> Btf<'a> {
         text.get(name.len()) == Some(&0) && text.starts_with(name.as_bytes())
     }
 
-    fn typedef_id(&self, name: &str) -> Option<u32> {
-        let is_it = |start: &u32| self.kind(*start) == TYPEDEF && self.is_named(*start, name);
+    fn id(&self, kind: u32, name: &str) -> Option<u32> {
+        let is_it = |start: &u32| self.kind(*start) == kind && self.is_named(*start, name);
         Some(self.starts.iter().position(is_it)? as u32 + 1)
     }
 

@@ -13,14 +13,19 @@ pub struct Symbol<'a> {
 
 /// Gives nothing if the file cannot be read.
 pub fn for_each(visit: impl FnMut(Symbol)) {
+    for_each_while(|| true, visit);
+}
+
+/// The kernel takes long to list them, so a caller can give up.
+pub fn for_each_while(goes_on: impl Fn() -> bool, visit: impl FnMut(Symbol)) {
     if let Ok(file) = File::open("/proc/kallsyms") {
-        parse(BufReader::with_capacity(64 << 10, file), visit);
+        parse(BufReader::with_capacity(64 << 10, file), goes_on, visit);
     }
 }
 
-pub fn parse(mut lines: impl BufRead, mut visit: impl FnMut(Symbol)) {
+pub fn parse(mut lines: impl BufRead, goes_on: impl Fn() -> bool, mut visit: impl FnMut(Symbol)) {
     let mut line = String::new();
-    while lines.read_line(&mut line).is_ok_and(|length| length > 0) {
+    while goes_on() && lines.read_line(&mut line).is_ok_and(|length| length > 0) {
         function(&line).into_iter().for_each(&mut visit);
         line.clear();
     }

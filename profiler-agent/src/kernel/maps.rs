@@ -15,6 +15,10 @@ use profiler_common::unwind::table::{Page, PageKey};
 use super::bpf;
 use super::loader::Loader;
 
+const BPF_ANY: u32 = 0;
+const BPF_NOEXIST: u32 = 1;
+const BPF_EXIST: u32 = 2;
+
 pub type Targets = Map<u32, u8>;
 pub type ProcessMap = Map<u32, KernelProcess>;
 pub type TablePages = Map<PageKey, Page>;
@@ -70,23 +74,30 @@ impl<K: Pod, V: Pod> Map<K, V> {
             .map(drop)
     }
 
-    pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
-        // SAFETY: an update reads a value.
-        unsafe { self.call(bpf_cmd::BPF_MAP_UPDATE_ELEM, Some(key), &raw const *value as usize, 0) }
-    }
-
-    /// It fails if the key is absent.
-    pub fn replace(&self, key: &K, value: &V) -> io::Result<()> {
-        const BPF_EXIST: u64 = 2;
+    fn update(&self, key: &K, value: &V, flags: u32) -> io::Result<()> {
         // SAFETY: an update reads a value.
         unsafe {
             self.call(
                 bpf_cmd::BPF_MAP_UPDATE_ELEM,
                 Some(key),
                 &raw const *value as usize,
-                BPF_EXIST,
+                flags.into(),
             )
         }
+    }
+
+    pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
+        self.update(key, value, BPF_ANY)
+    }
+
+    /// It fails if the key is present.
+    pub fn insert_new(&self, key: &K, value: &V) -> io::Result<()> {
+        self.update(key, value, BPF_NOEXIST)
+    }
+
+    /// It fails if the key is absent.
+    pub fn replace(&self, key: &K, value: &V) -> io::Result<()> {
+        self.update(key, value, BPF_EXIST)
     }
 
     pub fn get(&self, key: &K) -> Option<V> {

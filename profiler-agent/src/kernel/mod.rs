@@ -22,4 +22,4 @@ pub use bpf::Link;
 pub use clock::{Monotonic, since_boot};
 pub use loader::{Loader, Role};
 pub use maps::{Map, ProcessMap, Sums, TablePages, Targets};
-pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, Programs, Scope};
+pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, MAX_THREADS, Programs, Scope};

@@ -14,7 +14,7 @@ const PAGE_BYTES: usize = 4096;
 /// Room for some 2,000 records, and within what any user may lock.
 const RING_BYTES: usize = 64 * PAGE_BYTES;
 
-/// With these, other records still end with their time.
+/// With these, other records still end with their ids and their time.
 pub const BRANCH_SAMPLE_FIELDS: u32 = abi::PERF_SAMPLE_IP
     | abi::PERF_SAMPLE_TID
     | abi::PERF_SAMPLE_TIME
@@ -29,8 +29,14 @@ pub struct CpuEvent {
     enabled_ns: u64,
 }
 
-/// The program to run, and the nanoseconds of CPU time between its runs.
-pub type Sampler<'a> = (BorrowedFd<'a>, u64);
+#[derive(Clone, Copy)]
+pub struct Sampler<'a> {
+    pub program: BorrowedFd<'a>,
+    /// The CPU time between its runs.
+    pub period_ns: u64,
+    /// Whether it also runs on an idle CPU, where it may meet an interrupt.
+    pub runs_when_idle: bool,
+}
 
 pub fn online_cpus() -> io::Result<Vec<u32>> {
     aya::util::online_cpus().map_err(|(_, error)| error)
@@ -48,8 +54,8 @@ fn attributes(period_ns: Option<u64>) -> perf_event_attr {
         size: size_of::<perf_event_attr>() as u32,
         type_: abi::PERF_TYPE_SOFTWARE,
         config: clock.into(),
-        // So each record ends with its time.
-        sample_type: abi::PERF_SAMPLE_TIME.into(),
+        // So each record ends with the current pid and thread id, and then its time.
+        sample_type: (abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into(),
         read_format: abi::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
         clockid: libc::CLOCK_MONOTONIC,
         ..Default::default()
@@ -92,10 +98,9 @@ fn checked(result: i32) -> io::Result<i32> {
 
 impl CpuEvent {
     pub fn open(cpu: u32, sampler: Option<Sampler>) -> io::Result<Self> {
-        Self::start(
-            open(&mut attributes(sampler.map(|(_, period_ns)| period_ns)), None, Some(cpu))?,
-            sampler,
-        )
+        let mut attributes = attributes(sampler.map(|sampler| sampler.period_ns));
+        attributes.set_exclude_idle(sampler.is_none_or(|sampler| !sampler.runs_when_idle).into());
+        Self::start(open(&mut attributes, None, Some(cpu))?, sampler)
     }
 
     /// It runs no program, and writes samples of [`BRANCH_SAMPLE_FIELDS`] to its ring.
@@ -114,7 +119,7 @@ impl CpuEvent {
 
     fn start(file: File, sampler: Option<Sampler>) -> io::Result<Self> {
         let ring = MmapOptions::new().len(PAGE_BYTES + RING_BYTES).map_raw(&file)?;
-        if let Some((program, _)) = sampler {
+        if let Some(Sampler { program, .. }) = sampler {
             // SAFETY: both descriptors are open.
             checked(unsafe { ioctls::SET_BPF(file.as_raw_fd(), program.as_raw_fd() as u32) })?;
         }
@@ -130,6 +135,12 @@ impl CpuEvent {
             io::Read::read_exact(&mut self.file, bytemuck::bytes_of_mut(&mut count_and_time));
         read.is_ok()
             && std::mem::replace(&mut self.enabled_ns, count_and_time[1]) != count_and_time[1]
+    }
+
+    pub fn set_period(&self, period_ns: u64) -> io::Result<()> {
+        // SAFETY: the descriptor is an open perf event, and the request reads a `u64` at this address.
+        checked(unsafe { ioctls::PERIOD(self.file.as_raw_fd(), &raw const period_ns as u64) })
+            .map(drop)
     }
 
     pub fn disable(&self) {

@@ -23,10 +23,12 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BPF_OBJECT"));
 /// Live processes that can be followed by pid.
 const MAX_TARGETS: u32 = 32 << 10;
 /// Threads whose waits can be followed, and calls that can be open at once.
-const MAX_THREADS: u32 = 64 << 10;
+pub const MAX_THREADS: u32 = 64 << 10;
 const MAX_OPEN_CALLS: u32 = 16 << 10;
 pub const MAX_FUNCTIONS: usize = 4096;
 pub const MAX_RULES: usize = 64;
+/// Compilers use a few hundred KiB of stack.
+const MAX_WHOLE_STACK_BYTES: u32 = 1 << 20;
 /// The kernel fixes this number.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
@@ -130,6 +132,14 @@ impl Programs {
         self.loader.load("on_clock", Role::PerfEvent)
     }
 
+    /// While the link lives, a program that has not run lately wakes the reader of the ring.
+    pub fn announce_new_programs(&self) -> Result<Link> {
+        Ok(Link::to_tracepoint(
+            &self.loader.load("on_exec", Role::Tracepoint)?,
+            c"sched_process_exec",
+        )?)
+    }
+
     pub fn map<K: Pod, V: Pod>(&self, name: &str) -> Result<Map<K, V>> {
         Map::named(&self.loader, name)
     }
@@ -190,6 +200,7 @@ fn settings(options: &LoadOptions, cgroups: &[Cgroup]) -> Result<Settings> {
         waits: options.waits,
         calls: options.calls,
         own_pid: std::process::id(),
+        whole_stack_bytes: (options.ring_bytes / 8).min(MAX_WHOLE_STACK_BYTES),
         ..Settings::zeroed()
     };
     for (filter, cgroup) in settings.cgroups.iter_mut().zip(cgroups) {

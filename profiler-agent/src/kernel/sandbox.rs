@@ -136,21 +136,16 @@ extern "C" fn on_refused_call(_: c_int, _: *mut libc::siginfo_t, context: *mut c
     registers[libc::REG_RAX as usize] = result.unwrap_or(-i64::from(libc::ENOENT));
 }
 
-/// Reads a short message, and the file that came with it. 0 bytes mean that the peer has gone.
-pub fn receive_with_file(
-    socket: &UnixStream,
-    into: &mut [u8],
-) -> io::Result<(usize, Option<File>)> {
+/// Reads a short message, and the files that came with it. 0 bytes mean that the peer has gone.
+pub fn receive_with_files(socket: &UnixStream, into: &mut [u8]) -> io::Result<(usize, Vec<File>)> {
     let mut control = nix::cmsg_space!(c_int);
     let mut parts = [IoSliceMut::new(into)];
-    let message =
-        recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::MSG_WAITALL)?;
-    let file = message.cmsgs()?.find_map(|control| match control {
-        ControlMessageOwned::ScmRights(fds) => {
-            // SAFETY: the kernel has just installed this descriptor, and nothing else owns it.
-            fds.first().map(|fd| unsafe { File::from_raw_fd(*fd) })
-        }
-        _ => None,
+    let flags = MsgFlags::MSG_WAITALL | MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), flags)?;
+    let fds = message.cmsgs()?.flat_map(|control| match control {
+        ControlMessageOwned::ScmRights(fds) => fds,
+        _ => Vec::new(),
     });
-    Ok((message.bytes, file))
+    // SAFETY: the kernel has just installed these descriptors, and nothing else owns them.
+    Ok((message.bytes, fds.map(|fd| unsafe { File::from_raw_fd(fd) }).collect()))
 }

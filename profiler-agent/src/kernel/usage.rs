@@ -62,7 +62,7 @@ impl Usage {
         };
         let (maps, programs) = (by_id("map_id:", "memlock:"), by_id("prog_id:", "run_time_ns:"));
         Self {
-            cpu: cpu(pid) + children.clone().map(cpu).sum(),
+            cpu: cpu(pid) + children.clone().map(cpu).sum::<Duration>(),
             resident_bytes: bytes(pid, "VmRSS:")
                 + children.map(|child| bytes(child, "RssAnon:")).sum::<u64>(),
             own_peak_bytes: bytes(pid, "VmHWM:"),

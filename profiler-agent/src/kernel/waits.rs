@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result, anyhow};
 use aya_obj::generated::bpf_attach_type::{BPF_TRACE_ITER, BPF_TRACE_RAW_TP};
 use profiler_common::settings::Control;
+use profiler_common::thread::Thread;
 
 use super::bpf::{self, Link};
 use super::loader::{Loader, Role};
@@ -48,26 +49,45 @@ pub const CANNOT_RECORD: &str = "waits cannot be recorded, because the kernel ha
 pub const KERNEL_FOR_WAITS: &str = "use one built with CONFIG_KPROBES=y, or Linux 6.16 or later";
 
 pub struct Waits {
-    control: Map<u32, Control>,
-    /// Sends the waits that are not over.
-    each_task: Option<OwnedFd>,
+    pub open: OpenWaits,
+    begin_waits: OwnedFd,
+    /// It sends the waits that are not over.
+    end_waits: Option<OwnedFd>,
     switches: Switches,
     on_resume: OwnedFd,
     links: Vec<Link>,
 }
 
+/// The waits that are under way. A pipeline that replaces another takes them over.
+#[derive(Clone)]
+pub struct OpenWaits {
+    control: Map<u32, Control>,
+    threads: Map<u64, Thread>,
+}
+
+impl OpenWaits {
+    /// Whether some thread is not followed, for want of room. Each call starts anew.
+    pub fn take_overflow(&self) -> bool {
+        let control = self.control.get(&0).filter(|control| control.missed_a_thread != 0);
+        control.is_some_and(|control| {
+            self.control.insert(&0, &Control { missed_a_thread: 0, ..control }).is_ok()
+        })
+    }
+}
+
 impl Waits {
     pub fn load(loader: &Loader, with_unfinished: bool) -> Result<Self> {
         anyhow::ensure!(can_record(), "{CANNOT_RECORD}; {KERNEL_FOR_WAITS}");
-        let each_task = with_unfinished.then(|| {
-            let id = btf::function_ids(&["bpf_iter_task"])?[0]
-                .context("the kernel has no task iterator")?;
-            loader.load("on_each_task", Role::Tracing(BPF_TRACE_ITER, id))
-        });
+        let iterator = btf::facts()?.task_iterator.context("the kernel has no task iterator")?;
+        let for_each_task = |name| loader.load(name, Role::Tracing(BPF_TRACE_ITER, iterator));
         let role = if has_exit_tracepoint() { Role::Tracepoint } else { Role::Probe };
         Ok(Self {
-            control: Map::named(loader, "CONTROL")?,
-            each_task: each_task.transpose()?,
+            open: OpenWaits {
+                control: Map::named(loader, "CONTROL")?,
+                threads: Map::named(loader, "THREADS")?,
+            },
+            begin_waits: for_each_task("begin_waits")?,
+            end_waits: with_unfinished.then(|| for_each_task("end_waits")).transpose()?,
             switches: Switches::load(loader)?,
             on_resume: loader.load("on_resume", role)?,
             links: Vec::new(),
@@ -84,17 +104,32 @@ impl Waits {
         self.links.clear();
     }
 
-    /// No wait is reported to have begun before this.
-    pub fn begin(&self, now: Monotonic) -> Result<()> {
-        Ok(self.control.insert(&0, &Control { waits_from: now.0, missed_a_thread: 0 })?)
+    /// No wait is reported to have begun before `now`, unless it is one of `earlier`.
+    pub fn begin(&self, now: Monotonic, earlier: Option<&OpenWaits>) -> Result<()> {
+        let inherited =
+            earlier.and_then(|earlier| earlier.control.get(&0)).map(|control| control.waits_from);
+        self.record_from(inherited.filter(|from| *from != 0).unwrap_or(now.0))?;
+        if let Some(OpenWaits { threads, .. }) = earlier {
+            for task in threads.keys() {
+                if let Some(thread) = threads.get(&task).filter(|thread| thread.is_waiting != 0) {
+                    // It fails for a thread that has been switched since, whose own entry is newer.
+                    let _ = self.open.threads.insert_new(&task, &thread);
+                }
+            }
+        }
+        bpf::iterate(&self.begin_waits).context("cannot list the threads that are waiting")
     }
 
     pub fn end(&self) -> Result<()> {
-        self.each_task
+        self.end_waits
             .iter()
             .try_for_each(bpf::iterate)
             .context("cannot list the threads that are still waiting")?;
-        self.begin(Monotonic(0))
+        self.record_from(0)
+    }
+
+    fn record_from(&self, waits_from: u64) -> Result<()> {
+        Ok(self.open.control.insert(&0, &Control { waits_from, missed_a_thread: 0 })?)
     }
 }
 

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::binaries::reach::Handle;
 use crate::binaries::worker::Worker;
-use crate::binaries::{Binaries, Binary};
+use crate::binaries::{Binaries, Binary, Handle};
 use crate::symbols::{Resolver, build_id_of};
 
 /// What a recording says of a mapped file.
@@ -67,7 +66,7 @@ impl Files {
     fn search(&mut self, recorded: &Recorded, is_from_this_host: bool) -> Arc<Binary> {
         let path = crate::binaries::reach::former_path(&recorded.path);
         let root = self.root.clone().unwrap_or("/".into());
-        let mut has_id = |file: Option<std::fs::File>, id: &[u8]| {
+        let mut has_id = |file: Option<Arc<Handle>>, id: &[u8]| {
             file.and_then(|file| build_id_of(&mut self.worker, &file))
                 .is_some_and(|found| is_same_build(id, &found))
         };
@@ -76,7 +75,7 @@ impl Files {
             && recorded
                 .build_id
                 .as_ref()
-                .map_or(is_from_this_host, |id| has_id(self.binaries.open(&vdso), id))
+                .map_or(is_from_this_host, |id| has_id(self.binaries.handle(&vdso), id))
         {
             return vdso;
         }
@@ -85,9 +84,7 @@ impl Files {
             Some(id) => [here.clone(), cached(id, if path == vdso.path { "vdso" } else { "elf" })]
                 .into_iter()
                 .flatten()
-                .find(|candidate| {
-                    has_id(Handle::at(candidate).and_then(|handle| handle.open().ok()), id)
-                }),
+                .find(|candidate| has_id(Handle::at(candidate).map(Arc::new), id)),
             // With no build id, whoever names a directory vouches for it.
             None => here.clone().filter(|here| {
                 // A file that is written anew may keep its inode.

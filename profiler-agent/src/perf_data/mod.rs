@@ -213,7 +213,7 @@ impl Reader<'_, '_> {
         if let Some(new) = self.tasks.meet(pid, tid) {
             self.push(new);
         }
-        Some(What::Map { pid, region: Region { addresses, file_offset, binary } })
+        Some(What::Map { pid, region: Region { addresses, file_offset, binary }.into() })
     }
 
     fn start_stages(&mut self, header: &Header) -> Result<Stages> {

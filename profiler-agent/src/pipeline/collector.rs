@@ -10,13 +10,15 @@ use profiler_model::Block;
 
 use super::drain::Drain;
 use super::name::{self, Namer};
+use super::novelty::Novelty;
 use super::options::{Options, UnwindMode};
 use super::scope_filter::{ScopeFilter, check_pids};
 use super::statistics::{Shared, Statistics};
 use super::walk::Walker;
 use super::{drain, queue, walk};
 use crate::binaries::Binaries;
-use crate::kernel::waits::{Switches, Waits};
+use crate::health;
+use crate::kernel::waits::{OpenWaits, Switches, Waits};
 use crate::kernel::{Monotonic, Programs, Targets, checks};
 use crate::probes::Tracer;
 use crate::processes::Processes;
@@ -32,15 +34,17 @@ pub struct Prepared {
     options: Options,
     programs: Programs,
     waits: Option<Waits>,
+    /// Those of the pipeline that this one replaces.
+    pub earlier_waits: Option<OpenWaits>,
     pub tracer: Option<Tracer>,
 }
 
 pub struct Collector {
-    /// As they hold, which may be less than was asked for.
     pub options: Options,
     pub statistics: Shared,
     pub targets: Targets,
     pub jit: SharedJit,
+    pub open_waits: Option<OpenWaits>,
     /// Its probes stay attached until it is dropped.
     pub tracer: Option<Tracer>,
     stop: Arc<EventFd>,
@@ -51,7 +55,7 @@ impl Prepared {
     pub fn new(options: &Options) -> Result<Self> {
         check_pids(&options.scope.pids)?;
         checks::require(options.allow_unsafe_kernel)?;
-        let options = options.within_limits();
+        let options = options.clone();
         let programs = Programs::load(&options.for_loading())?;
         let mut waits = options
             .waits
@@ -68,12 +72,12 @@ impl Prepared {
             };
             Tracer::attach(&programs, tracing, &options.scope, switches)
         });
-        Ok(Self { tracer: tracer.transpose()?, options, programs, waits })
+        Ok(Self { tracer: tracer.transpose()?, options, programs, waits, earlier_waits: None })
     }
 
     /// Events are being taken when this returns. `sink` gets them from another thread.
     pub fn start(self, mut sink: impl FnMut(Block) + Send + 'static) -> Result<Collector> {
-        let Self { options, programs, waits, mut tracer } = self;
+        let Self { options, programs, waits, earlier_waits, mut tracer } = self;
         let (binaries, budget) = (Arc::new(Binaries::default()), options.budget);
         let publisher = Publisher::new(
             programs.processes.clone(),
@@ -87,16 +91,21 @@ impl Prepared {
         );
         let jit = unwinder.runtimes.jit.clone();
         jit.lock().names_late = options.names_late;
-        let walker =
+        let mut walker =
             Walker::new(Processes::new(Box::new(Proc(Arc::clone(&binaries))), budget), unwinder);
         let functions = tracer.as_ref().map_or(&[][..], |tracer| &tracer.functions);
-        let mut namer = Namer::new(Arc::clone(&binaries), options.period_ns(), functions, budget);
+        let mut namer = Namer::new(Arc::clone(&binaries), functions, budget);
+        namer.novelty = options.is_daemon.then(Novelty::default);
         let (targets, scope) =
             (programs.targets.clone(), ScopeFilter::new(&options.scope, &programs)?);
         if options.waits.as_ref().is_some_and(|waits| waits.with_unfinished) {
             scope.add_present_members();
         }
-        let drain = Drain::new(programs, waits, scope, binaries, &options)?;
+        if options.has_user_frames() {
+            walker.unread = scope.present();
+        }
+        let open_waits = waits.as_ref().map(|waits| waits.open.clone());
+        let drain = Drain::new(programs, waits, scope, binaries, &options, earlier_waits.as_ref())?;
         tracer.iter_mut().try_for_each(Tracer::arm)?;
 
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
@@ -105,12 +114,14 @@ impl Prepared {
             statistics: Shared::default(),
             targets,
             jit,
+            open_waits,
             tracer,
             stop: Arc::clone(&stop),
             threads: Vec::new(),
         };
         collector.statistics.update(|statistics| {
-            [statistics.drained_at, statistics.named_until] = [Monotonic::now(); 2]
+            [statistics.drained_at, statistics.named_until] = [Monotonic::now(); 2];
+            statistics.frequency_hz = drain.frequency_hz();
         });
         let (to_walker, drained) = queue::new(budget.queue_bytes());
         let (to_namer, walked) = queue::new::<walk::Batch>(budget.queue_bytes());
@@ -132,10 +143,13 @@ impl Prepared {
 impl Collector {
     fn spawn(
         &mut self,
-        name: &str,
+        name: &'static str,
         run: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        self.threads.push(thread::Builder::new().name(name.into()).spawn(run)?);
+        self.threads.push(thread::Builder::new().name(name.into()).spawn(move || {
+            health::enter_stage(name);
+            run()
+        })?);
         Ok(())
     }
 
@@ -177,8 +191,16 @@ fn walk_all(
         out.send(batch, bytes)
     };
     for batch in drained {
+        // A block states one period for all of its samples.
+        if !walker.is_empty() && walker.in_hand().period_ns != batch.period_ns {
+            send(walker.take())?;
+        }
         walker.feed(batch);
-        if walker.pending() >= BLOCK || walker.sample_count() >= drain::BATCH_EVENTS {
+        let in_hand = walker.in_hand();
+        if walker.pending() >= BLOCK
+            || in_hand.samples.len() >= drain::BATCH_EVENTS
+            || in_hand.bytes() >= out.limit() / 4
+        {
             send(walker.take())?;
         }
     }

@@ -5,27 +5,47 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::Options;
+use super::{Options, throttling};
 use crate::kernel::Programs;
-use crate::kernel::perf::{self, CpuEvent};
+use crate::kernel::perf::{self, CpuEvent, Sampler};
 
 pub struct Cpus {
-    /// With its period.
-    sampler: Option<(OwnedFd, u64)>,
-    /// The frequency, if branches are sampled instead.
-    branches_hz: Option<u32>,
+    /// `None` if branches are sampled instead, or nothing is.
+    sampler: Option<OwnedFd>,
+    samples_branches: bool,
+    samples_when_idle: bool,
+    wanted_hz: u32,
+    pub frequency_hz: u32,
     pub events: BTreeMap<u32, CpuEvent>,
 }
 
 impl Cpus {
     pub fn new(programs: &Programs, options: &Options) -> Result<Self> {
-        let period_ns = options.period_ns();
-        let program = (period_ns > 0 && !options.branches).then(|| programs.sampler());
         Ok(Self {
-            sampler: program.transpose()?.map(|program| (program, period_ns)),
-            branches_hz: options.branches.then_some(options.frequency_hz),
+            sampler: (options.frequency_hz > 0 && !options.branches)
+                .then(|| programs.sampler())
+                .transpose()?,
+            samples_branches: options.branches,
+            samples_when_idle: options.scope.everything,
+            wanted_hz: options.frequency_hz,
+            frequency_hz: throttling::allowed_frequency(options.frequency_hz),
             events: BTreeMap::new(),
         })
+    }
+
+    pub fn period_ns(&self) -> u64 {
+        throttling::period_ns(self.frequency_hz)
+    }
+
+    /// The frequency to change to, if the kernel's limit has changed.
+    pub fn new_frequency(&self) -> Option<u32> {
+        let allowed = self.sampler.as_ref().map(|_| throttling::allowed_frequency(self.wanted_hz));
+        allowed.filter(|allowed| *allowed != self.frequency_hz)
+    }
+
+    pub fn set_frequency(&mut self, frequency_hz: u32) -> Result<()> {
+        self.frequency_hz = frequency_hz;
+        Ok(self.events.values().try_for_each(|event| event.set_period(self.period_ns()))?)
     }
 
     /// Starts those that are missing, and shows each to `watch`.
@@ -60,9 +80,12 @@ impl Cpus {
     }
 
     fn open(&self, cpu: u32) -> Result<CpuEvent> {
-        let sampler =
-            self.sampler.as_ref().map(|(program, period_ns)| (program.as_fd(), *period_ns));
-        match self.branches_hz {
+        let sampler = self.sampler.as_ref().map(|program| Sampler {
+            program: program.as_fd(),
+            period_ns: self.period_ns(),
+            runs_when_idle: self.samples_when_idle,
+        });
+        match self.samples_branches.then_some(self.frequency_hz) {
             Some(frequency_hz) => CpuEvent::open_for_branches(cpu, frequency_hz).map_err(|error| {
                 anyhow!("this CPU gives no branch records ({error}), and virtual machines rarely do; record without --branches")
             }),

@@ -11,32 +11,27 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
 use profiler_common::process::KernelProcess;
-use profiler_common::record::{Counters, tag};
 use profiler_model::Kind;
 
 use super::Options;
+use super::counts::KernelCounts;
 use super::cpus::Cpus;
 use super::pace::Pace;
 use super::queue::Sender;
 use super::scope_filter::ScopeFilter;
-use super::statistics::{Losses, NESTED, QUEUE_FULL, RATE_LIMIT, RING_FULL, Shared, add_loss};
+use super::statistics::{Losses, QUEUE_FULL, RING_FULL, Shared, THROTTLED, add_loss};
+use super::throttling::StoppedTime;
 use crate::binaries::Binaries;
 use crate::events::perf_samples::Layout;
 use crate::events::{Event, Merger, What, records, sideband};
+use crate::health;
 use crate::kernel::perf::{self, CpuEvent};
-use crate::kernel::waits::Waits;
-use crate::kernel::{Monotonic, ProcessMap, Programs};
+use crate::kernel::waits::{OpenWaits, Waits};
+use crate::kernel::{Link, MAX_THREADS, Monotonic, ProcessMap, Programs};
 
 /// How long after its timestamp an event may still reach its ring.
 const REORDER_WINDOW: Duration = Duration::from_millis(10);
 const UPKEEP: Duration = Duration::from_secs(2);
-
-const KINDS: [(u8, Kind); 4] = [
-    (tag::CPU_SAMPLE, Kind::Cpu),
-    (tag::WAIT, Kind::OffCpu),
-    (tag::CALL, Kind::Call),
-    (tag::UNFINISHED_WAIT, Kind::OffCpu),
-];
 
 /// This many are passed on without waiting for the tick. So few stay in the CPU's caches.
 pub const BATCH_EVENTS: usize = 2048;
@@ -49,6 +44,7 @@ const READABLE: u64 = 0;
 pub struct Batch {
     pub events: Vec<Event>,
     pub range: Range<Monotonic>,
+    pub period_ns: u64,
     pub lost: Losses,
 }
 
@@ -70,8 +66,16 @@ pub struct Drain {
     pace: Pace,
     /// Since the last batch. `None` if nobody asks.
     started: Option<Vec<(u32, PathBuf)>>,
-    /// As last read, in the order of `KINDS`.
-    counters: [Counters; KINDS.len()],
+    counts: KernelCounts,
+    samples_branches: bool,
+    stopped_time: StoppedTime,
+    /// Whether the kernel has stopped a clock since its limit was last read.
+    was_throttled: bool,
+    /// The merger's events are passed on at once when they take this much memory.
+    max_waiting_bytes: usize,
+    /// Of the binaries, as last read.
+    misses: u64,
+    _new_programs: Option<Link>,
 }
 
 impl Drain {
@@ -82,30 +86,49 @@ impl Drain {
         scope: ScopeFilter,
         binaries: Arc<Binaries>,
         options: &Options,
+        earlier_waits: Option<&OpenWaits>,
     ) -> Result<Self> {
+        let cpus = Cpus::new(&programs, options)?;
         let mut drain = Self {
-            cpus: Cpus::new(&programs, options)?,
+            decoder: records::Decoder::new(cpus.period_ns()),
+            cpus,
+            _new_programs: options
+                .is_daemon
+                .then(|| programs.announce_new_programs())
+                .transpose()?,
             programs,
             waits,
             scope,
             binaries,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             dozing: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            decoder: records::Decoder::new(options.period_ns()),
             merger: Merger::default(),
             buffer: Vec::new(),
             watermark: Monotonic::now(),
-            pace: Pace::new(options.is_patient, Monotonic::now()),
+            pace: Pace::new(options.is_daemon, Monotonic::now()),
             started: (options.names_late && options.scope.children).then(Vec::new),
-            counters: Default::default(),
+            counts: KernelCounts::default(),
+            samples_branches: options.branches,
+            stopped_time: StoppedTime::default(),
+            was_throttled: false,
+            max_waiting_bytes: options.budget.queue_bytes() / 4,
+            misses: 0,
         };
         watch(&drain.epoll, &drain.programs.records, READABLE)?;
         watch(&drain.dozing, &drain.programs.records, READABLE)?;
         if options.has_user_frames() {
             drain.cpus.follow(|event| watch(&drain.epoll, event, READABLE))?;
         }
-        drain.waits.iter().try_for_each(|waits| waits.begin(Monotonic::now()))?;
+        drain.waits.iter().try_for_each(|waits| waits.begin(Monotonic::now(), earlier_waits))?;
         Ok(drain)
+    }
+
+    pub fn frequency_hz(&self) -> u32 {
+        self.cpus.frequency_hz
+    }
+
+    fn is_flooded(&self) -> bool {
+        self.merger.count() >= MAX_WAITING || self.merger.bytes() >= self.max_waiting_bytes
     }
 
     pub fn run(mut self, stop: &EventFd, out: &Sender<Batch>, statistics: &Shared) -> Result<()> {
@@ -113,6 +136,7 @@ impl Drain {
         watch(&self.dozing, stop, STOP)?;
         let (mut passed_on, mut kept_up) = (Monotonic::now(), Monotonic::now());
         loop {
+            health::progress();
             let now = Monotonic::now();
             let tick = self.pace.tick(passed_on).saturating_sub(now.since(passed_on));
             let is_over = match self.pace.doze(now).filter(|_| !self.buffer.is_empty()) {
@@ -125,7 +149,7 @@ impl Drain {
             let now = Monotonic::now();
             let dead = (now.since(kept_up) >= UPKEEP).then(|| self.scope.dead());
             self.read_rings();
-            if self.merger.count() >= MAX_WAITING {
+            if self.is_flooded() {
                 self.pass_on(Monotonic::now(), out, statistics)?;
                 self.pace.hurry();
             } else if now.since(passed_on) >= self.pace.tick(passed_on)
@@ -134,7 +158,15 @@ impl Drain {
                 self.pass_on(now.minus(REORDER_WINDOW), out, statistics)?;
                 passed_on = now;
             }
+            if (std::mem::take(&mut self.was_throttled) || dead.is_some())
+                && let Some(frequency_hz) = self.cpus.new_frequency()
+            {
+                self.pass_on(Monotonic::now(), out, statistics)?;
+                self.cpus.set_frequency(frequency_hz)?;
+                self.decoder.period_ns = self.cpus.period_ns();
+            }
             if let Some(dead) = dead {
+                self.report_unfollowed_threads();
                 self.scope.forget(dead);
                 if self.cpus.notice_hotplug(|event| watch(&self.epoll, event, READABLE)) {
                     self.merger.push(Event { time: now, what: What::Gap });
@@ -146,25 +178,59 @@ impl Drain {
         self.read_rings();
         self.waits.iter().try_for_each(Waits::end)?;
         self.read_rings();
-        while self.merger.count() >= MAX_WAITING {
+        while self.is_flooded() {
             self.pass_on(Monotonic::now(), out, statistics)?;
             self.read_rings();
         }
         self.pass_on(Monotonic::now(), out, statistics)
     }
 
+    fn report_unfollowed_threads(&self) {
+        if self.waits.as_ref().is_some_and(|waits| waits.open.take_overflow()) {
+            let text = format!(
+                "over {MAX_THREADS} threads are in scope, so the waits of some are not seen; narrow the scope"
+            );
+            health::report("threads", &text, Some(5 * UPKEEP));
+        }
+    }
+
     fn read_rings(&mut self) {
+        self.read_perf_rings();
+        while !self.is_flooded()
+            && let Some(record) = self.programs.records.next()
+        {
+            let Some(event) = self.decoder.decode(&record) else { continue };
+            if let What::Sample(sample) = &event.what {
+                self.scope.was_sampled(sample.pid);
+            }
+            self.merger.push(event);
+        }
+        if std::mem::take(&mut self.decoder.saw_new_program) {
+            self.pace.surprise(Monotonic::now());
+        }
+        self.programs.log.flush();
+    }
+
+    fn read_perf_rings(&mut self) {
         self.buffer.clear();
         self.cpus.events.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
         let layout = Layout { sample_type: perf::BRANCH_SAMPLE_FIELDS.into(), ..Layout::default() };
         // A child is in scope by its fork, which may be in another CPU's ring.
         let mut records = Vec::from_iter(sideband::split(&self.buffer));
         records.sort_by_key(sideband::Record::time);
-        let misses = self.binaries.misses();
         for record in records {
+            if let Some(throttle) = record.throttle() {
+                self.stopped_time.note(throttle, |pid| self.scope.admits(pid, None));
+                self.was_throttled = true;
+            }
+            // Only then does this ring hold samples, and they are nearly all that it holds.
+            if let Some(count) = record.lost_records().filter(|_| self.samples_branches) {
+                self.counts.lose(RING_FULL, count);
+            }
             if let Some((time, sample)) =
                 record.sample(&layout).filter(|(_, sample)| self.scope.admits(sample.pid, None))
             {
+                self.counts.taken[Kind::Cpu as usize] += 1;
                 self.merger.push(Event { time, what: What::Sample(sample.into()) });
             }
             let Some(event) =
@@ -181,7 +247,7 @@ impl Drain {
             // The file may have taken another's place. Until that is known, stack copies are safe
             // and the kernel's own walks are not.
             if let What::Map { pid, region } = &event.what
-                && region.binary.is_some()
+                && region.has_file()
                 && withdraw_mappings(&self.programs.processes, *pid)
             {
                 self.pace.surprise(event.time);
@@ -189,37 +255,11 @@ impl Drain {
             self.pace.notice(&event);
             self.merger.push(event);
         }
-        if self.binaries.misses() != misses {
+        self.binaries.start_opening();
+        let misses = self.binaries.misses();
+        if std::mem::replace(&mut self.misses, misses) != misses {
             self.pace.surprise(Monotonic::now());
         }
-        while self.merger.count() < MAX_WAITING
-            && let Some(record) = self.programs.records.next()
-        {
-            let Some(event) = self.decoder.decode(&record) else { continue };
-            if let What::Sample(sample) = &event.what {
-                self.scope.was_sampled(sample.pid);
-            }
-            self.merger.push(event);
-        }
-        self.programs.log.flush();
-    }
-
-    /// Since the last call.
-    fn lost_in_kernel(&mut self) -> Result<Losses> {
-        let mut lost = Losses::new();
-        for ((tag, kind), before) in KINDS.into_iter().zip(&mut self.counters) {
-            let now = self.programs.counters.get(tag.into())?;
-            let reasons = [
-                (RING_FULL, now.ring_full - before.ring_full),
-                (RATE_LIMIT, now.rate_limit - before.rate_limit),
-                (NESTED, now.nested - before.nested),
-            ];
-            reasons
-                .into_iter()
-                .for_each(|(reason, count)| add_loss(&mut lost, &kind.loss_key(reason), count));
-            *before = now;
-        }
-        Ok(lost)
     }
 
     fn pass_on(
@@ -233,14 +273,25 @@ impl Drain {
         let mut events = self.merger.release(range.end);
         self.pace.passed_on(&events);
 
-        let mut lost = self.lost_in_kernel()?;
+        let period_ns = self.cpus.period_ns();
+        let [repeated, missed] = self.stopped_time.make_up(&mut events, range.end, period_ns);
+        self.counts.taken[Kind::Cpu as usize] += repeated;
+        self.counts.lose(THROTTLED, missed);
+        let mut lost = self.counts.update(&self.programs.counters)?;
         statistics.update(|statistics| {
             statistics.drained_at = range.end;
-            statistics.taken = self.counters.iter().map(|counters| counters.taken).sum();
+            (statistics.taken, statistics.frequency_hz) =
+                (self.counts.taken, self.cpus.frequency_hz);
             statistics
                 .started
                 .extend(self.started.iter_mut().flat_map(|started| started.drain(..)));
         });
+        if out.is_empty() {
+            self.decoder.forget_chunks();
+        }
+        if out.is_filling() {
+            events.iter_mut().for_each(Event::drop_stack_copy);
+        }
         if out.is_full() {
             events.retain(|event| {
                 let What::Sample(sample) = &event.what else { return true };
@@ -252,7 +303,7 @@ impl Drain {
             events = vec![Event { time: range.start, what: What::Gap }];
         }
         let bytes = events.iter().map(Event::bytes).sum();
-        out.send(Batch { events, range, lost }, bytes)
+        out.send(Batch { events, range, period_ns, lost }, bytes)
     }
 }
 

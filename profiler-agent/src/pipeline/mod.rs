@@ -1,9 +1,11 @@
 //! Joins the stages. One thread drains the rings, one walks stacks, and one names them.
 
 mod collector;
+mod counts;
 mod cpus;
 mod drain;
 mod name;
+mod novelty;
 mod options;
 mod pace;
 mod queue;
@@ -11,10 +13,11 @@ mod replay;
 mod scope_filter;
 mod shape;
 mod statistics;
+mod throttling;
 mod walk;
 
 pub use collector::{Collector, Prepared};
 pub use options::{MAX_FREQUENCY_HZ, Options, UnwindMode, WaitOptions};
 pub use replay::Replay;
 pub use scope_filter::check_pids;
-pub use statistics::{LOSS_REASONS, Shared, Statistics};
+pub use statistics::{ByKind, LOSS_REASONS, Shared, Statistics};

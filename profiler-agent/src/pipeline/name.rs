@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use profiler_model::time::UnixNanos;
 use profiler_model::{
-    Block, Branch, Coverage, Dictionary, Interned, Labels, Sample, Stack, Weight,
+    Block, Branch, Coverage, Dictionary, Frame, Interned, Kind, Labels, Outcome, Sample, Stack,
+    Weight,
 };
 use rustc_hash::FxHashMap;
 
+use super::novelty::{KEPT_FRAMES, Novelty};
 use super::shape::Shaper;
 use super::statistics::{Statistics, add_loss};
 use super::walk::{Batch, Thread, Walked};
@@ -28,7 +30,8 @@ pub struct Namer {
     dictionary: Dictionary,
     shaper: Shaper,
     labels: FxHashMap<Thread, Interned<Labels>>,
-    period_ns: u64,
+    /// `None` keeps every stack whole.
+    pub novelty: Option<Novelty>,
     /// The wall time at which the monotonic clock read 0.
     epoch: UnixNanos,
     follows_the_clock: bool,
@@ -40,22 +43,23 @@ pub struct Namer {
 }
 
 fn epoch() -> UnixNanos {
-    UnixNanos::now().minus(Monotonic::now().0)
+    // The thread may lose its CPU between two readings, which would look like a step of the clock.
+    loop {
+        let (before, wall, after) = (Monotonic::now(), UnixNanos::now(), Monotonic::now());
+        if after.since(before) < Duration::from_millis(1) {
+            return wall.minus(after.0);
+        }
+    }
 }
 
 impl Namer {
-    pub fn new(
-        binaries: Arc<Binaries>,
-        period_ns: u64,
-        functions: &[(String, bool)],
-        budget: Budget,
-    ) -> Self {
+    pub fn new(binaries: Arc<Binaries>, functions: &[(String, bool)], budget: Budget) -> Self {
         Self {
             frames: Frames::new(binaries, budget.frames()),
             shaper: Shaper::new(functions),
             dictionary: Dictionary::default(),
             labels: FxHashMap::default(),
-            period_ns,
+            novelty: None,
             epoch: epoch(),
             follows_the_clock: true,
             forgot_frames: Monotonic(0),
@@ -83,31 +87,43 @@ impl Namer {
         }
     }
 
-    /// For each sample. Nearly all have only frames that are known, and those take one pass.
-    fn stacks(&mut self, batch: &Batch) -> Vec<Interned<Stack>> {
-        let Self { frames, dictionary, .. } = self;
+    /// Nearly all samples have only frames that are known, and those take one pass.
+    fn stacks(&mut self, batch: &mut Batch) -> Vec<Interned<Stack>> {
+        let Self { frames, dictionary, novelty, .. } = self;
+        let mut intern =
+            |walked: &mut Walked, mut frames: &[&Interned<Frame>], dictionary: &mut Dictionary| {
+                if novelty
+                    .as_mut()
+                    .is_some_and(|novelty| !novelty.admits(walked.thread.pid, walked.time, frames))
+                {
+                    (frames, walked.outcome) = (&frames[..KEPT_FRAMES], Outcome::TooDeep);
+                }
+                dictionary.stack_of(frames, walked.outcome)
+            };
         let mut found = Vec::new();
-        let known = Vec::from_iter(batch.samples.iter().map(|walked| {
+        let known = Vec::from_iter(batch.samples.iter_mut().map(|walked| {
             let locations = &batch.locations[walked.stack.clone()];
             found.clear();
             found.extend(locations.iter().map_while(|location| frames.known(location)));
             (found.len() == locations.len() && walked.branches.is_empty())
-                .then(|| dictionary.stack_of(&found, walked.outcome))
+                .then(|| intern(walked, &found, dictionary))
         }));
         let others = batch.samples.iter().zip(&known).filter(|(_, known)| known.is_none());
         let locations = others.flat_map(|(Walked { stack, branches, .. }, _)| {
             &batch.locations[stack.start..stack.end + 2 * branches.len()]
         });
         frames.prepare(locations, &batch.binaries, dictionary);
-        let stack = |(walked, known): (&Walked, Option<_>)| {
+        let stack = |(walked, known): (&mut Walked, Option<_>)| {
             known.unwrap_or_else(|| {
                 let locations = batch.locations[walked.stack.clone()].iter();
                 let frames =
-                    locations.map(|location| frames.frame(*location, dictionary)).collect();
-                dictionary.stack(Stack { frames, outcome: walked.outcome })
+                    Vec::from_iter(locations.map(|location| frames.frame(*location, dictionary)));
+                intern(walked, &Vec::from_iter(&frames), dictionary)
             })
         };
-        batch.samples.iter().zip(known).map(stack).collect()
+        let stacks = batch.samples.iter_mut().zip(known).map(stack).collect();
+        novelty.iter_mut().for_each(|novelty| novelty.end_batch(batch.range.end));
+        stacks
     }
 
     pub fn name(&mut self, batch: &mut Batch) -> Block {
@@ -134,9 +150,12 @@ impl Namer {
             };
             let branches = (!walked.branches.is_empty())
                 .then(|| Vec::from_iter(walked.branches.iter().zip(ends).map(branch)).into());
+            // A straggler counts in the block that it came with. A wait that was moved would
+            // overlap the next, and the history expects waits to reach back anyway.
+            let is_wait = walked.occasion.kind() == Kind::OffCpu;
+            let time = if is_wait { walked.time } else { walked.time.max(batch.range.start) };
             let sample = Sample {
-                // A straggler counts in the block that it came with.
-                time: Some(epoch.plus(walked.time.max(batch.range.start).0)),
+                time: Some(epoch.plus(time.0)),
                 kind: walked.occasion.kind(),
                 call: None,
                 branches,
@@ -153,7 +172,7 @@ impl Namer {
         let range = epoch.plus(batch.range.start.0)..epoch.plus(batch.range.end.0);
         Block {
             samples,
-            coverage: Coverage { lost: batch.lost.clone(), ..Coverage::of(range, self.period_ns) },
+            coverage: Coverage { lost: batch.lost.clone(), ..Coverage::of(range, batch.period_ns) },
         }
     }
 }
@@ -174,10 +193,10 @@ fn label(thread: Thread, placement: &Placement, dictionary: &mut Dictionary) -> 
 
 pub fn count(batch: &Batch, statistics: &mut Statistics) {
     batch.lost.iter().for_each(|(reason, count)| add_loss(&mut statistics.lost, reason, *count));
-    batch
-        .samples
-        .iter()
-        .for_each(|sample| *statistics.outcomes.entry(sample.outcome).or_default() += 1);
+    for sample in &batch.samples {
+        *statistics.outcomes.entry(sample.outcome).or_default() += 1;
+        statistics.reported[sample.occasion.kind() as usize] += 1;
+    }
     statistics.named_until = batch.range.end;
     statistics.walks_in_kernel += batch.walks_in_kernel;
     statistics.walks_in_agent += batch.walks_in_agent;

@@ -7,7 +7,7 @@ use profiler_common::settings::WaitSettings;
 use profiler_model::time::nanos;
 
 use crate::budget::Budget;
-use crate::kernel::{LoadOptions, Scope, checks, perf};
+use crate::kernel::{LoadOptions, Scope, perf};
 use crate::probes::Tracing;
 use crate::unwind::{MAX_PUBLISHED_PROCESSES, PAGE_BYTES};
 
@@ -46,8 +46,9 @@ pub struct Options {
     pub unwind: UnwindMode,
     pub kernel_table_bytes: u64,
     pub budget: Budget,
-    /// For the daemon: while no program starts, samples may take a second to come through.
-    pub is_patient: bool,
+    /// The daemon puts low cost first: samples may take a second to come through, and deep stacks
+    /// that never repeat are cut.
+    pub is_daemon: bool,
     pub allow_unsafe_kernel: bool,
 }
 
@@ -63,30 +64,13 @@ impl Default for Options {
             unwind: UnwindMode::Auto,
             kernel_table_bytes: 8 << 20,
             budget: Budget::DEFAULT,
-            is_patient: false,
+            is_daemon: false,
             allow_unsafe_kernel: false,
         }
     }
 }
 
 impl Options {
-    /// Above the kernel's limit it would throttle the clock, and the weights would be wrong.
-    pub(super) fn within_limits(&self) -> Self {
-        let wanted = self.frequency_hz;
-        let limit = checks::sysctl("perf_event_max_sample_rate")
-            .map_or(u32::MAX, |limit| limit.max(1) as u32);
-        if wanted > limit {
-            tracing::warn!(
-                "sampling at {limit} Hz, not {wanted}; raise kernel.perf_event_max_sample_rate for more"
-            );
-        }
-        Self { frequency_hz: wanted.min(limit), ..self.clone() }
-    }
-
-    pub(super) fn period_ns(&self) -> u64 {
-        1_000_000_000u64.checked_div(self.frequency_hz.into()).unwrap_or(0)
-    }
-
     pub(super) fn has_user_frames(&self) -> bool {
         self.frequency_hz > 0
             || self.waits.is_some()
@@ -113,17 +97,20 @@ impl Options {
         }
     }
 
-    /// Room for an eighth of a second in which every sample is a full stack copy. Events that have
-    /// no rate limit get the most.
+    /// It has room for an eighth of a second in which every sample is a stack copy of 64 KiB. A
+    /// recording starts with no tables and may be of a compiler, so it gets four times that.
     fn ring_bytes(&self) -> u32 {
-        const MOST: u64 = 16 << 20;
+        /// For events that have no rate limit.
+        const UNLIMITED: u64 = 16 << 20;
         let rules =
             self.tracing.iter().flat_map(|tracing| &tracing.rules).map(|rule| rule.per_second);
         let unlimited = rules
             .chain(self.waits.iter().map(|waits| waits.per_second))
             .any(|limit| limit.is_none());
         let cpus = perf::online_cpus().map_or(1, |cpus| cpus.len() as u64);
-        let wanted = if unlimited { MOST } else { cpus * u64::from(self.frequency_hz) * (8 << 10) };
-        wanted.clamp(2 << 20, MOST).next_power_of_two() as u32
+        let for_samples =
+            cpus * u64::from(self.frequency_hz) * if self.is_daemon { 8 << 10 } else { 32 << 10 };
+        let wanted = for_samples.max(if unlimited { UNLIMITED } else { 2 << 20 });
+        wanted.next_power_of_two().min(self.budget.ring_bytes()).min(64 << 20) as u32
     }
 }

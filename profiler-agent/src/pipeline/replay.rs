@@ -21,6 +21,7 @@ use crate::unwind::Unwinder;
 pub struct Replay {
     walker: Walker,
     namer: Namer,
+    period_ns: u64,
 }
 
 impl Replay {
@@ -34,9 +35,9 @@ impl Replay {
     ) -> Self {
         let unwinder = Unwinder::new(Arc::clone(&binaries), None, budget);
         unwinder.runtimes.jit.lock().names_late = true;
-        let mut namer = Namer::new(binaries, period_ns, &[], budget);
+        let mut namer = Namer::new(binaries, &[], budget);
         namer.fix_epoch(epoch);
-        Self { walker: Walker::new(Processes::new(host, budget), unwinder), namer }
+        Self { walker: Walker::new(Processes::new(host, budget), unwinder), namer, period_ns }
     }
 
     /// Before the first kernel frame.
@@ -46,7 +47,12 @@ impl Replay {
 
     /// The events are in order, and inside the range.
     pub fn feed(&mut self, events: Vec<Event>, range: Range<Monotonic>) -> Block {
-        self.walker.feed(drain::Batch { events, range, lost: statistics::Losses::new() });
+        self.walker.feed(drain::Batch {
+            events,
+            range,
+            lost: statistics::Losses::new(),
+            period_ns: self.period_ns,
+        });
         self.namer.name(&mut self.walker.take())
     }
 }

@@ -66,6 +66,16 @@ impl ScopeFilter {
         }
     }
 
+    /// The processes that are in scope now.
+    pub fn present(&self) -> Vec<u32> {
+        if !self.everything && self.cgroups.is_empty() {
+            return self.targets.keys();
+        }
+        let is_in_scope =
+            |pid: &u32| self.everything || self.targets.get(pid).is_some() || self.is_inside(*pid);
+        host::ids_in("/proc").filter(is_in_scope).collect()
+    }
+
     /// A fork is reported before BPF has heard of it, so a new process goes by its parent.
     pub fn admits(&mut self, pid: u32, parent: Option<u32>) -> bool {
         // Perf gives 0 for a process outside the agent's PID namespace.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use profiler_model::Outcome;
+use profiler_model::{Kind, Outcome};
 
 use crate::kernel::Monotonic;
 
@@ -20,7 +20,15 @@ pub const NESTED: &str = "nested";
 /// A later stage was too far behind.
 pub const QUEUE_FULL: &str = "queue_full";
 
-pub const LOSS_REASONS: [&str; 4] = [RING_FULL, RATE_LIMIT, NESTED, QUEUE_FULL];
+/// The kernel skipped the probe at one end of a wait.
+pub const SKIPPED_PROBE: &str = "skipped_probe";
+/// The kernel had stopped the sampling clock when it was due.
+pub const THROTTLED: &str = "throttled";
+pub const LOSS_REASONS: [&str; 6] =
+    [RING_FULL, RATE_LIMIT, NESTED, QUEUE_FULL, SKIPPED_PROBE, THROTTLED];
+
+/// A count for each of [`Kind::ALL`].
+pub type ByKind = [u64; Kind::ALL.len()];
 
 pub fn add_loss(losses: &mut Losses, reason: &str, count: u64) {
     if count > 0 {
@@ -34,10 +42,16 @@ pub struct Statistics {
     pub drained_at: Monotonic,
     /// The end of the last batch that has come through all stages.
     pub named_until: Monotonic,
-    pub taken: u64,
+    /// It is below the one that was asked for while the kernel allows no more.
+    pub frequency_hz: u32,
+    pub taken: ByKind,
+    pub reported: ByKind,
     pub lost: Losses,
     /// Of the reported samples.
     pub outcomes: BTreeMap<Outcome, u64>,
+    /// Samples that the pipeline before this one has reported too. [`Shared::get`] takes them off.
+    pub repeated: Vec<(Kind, Outcome)>,
+    pub(super) repeats: ByKind,
     pub walks_in_kernel: u64,
     pub walks_in_agent: u64,
     pub kernel_table_bytes: u64,
@@ -48,7 +62,10 @@ pub struct Statistics {
 impl Statistics {
     /// With the counts of a pipeline that ran before.
     pub fn after(mut self, earlier: &Self) -> Self {
-        self.taken += earlier.taken;
+        for kind in 0..Kind::ALL.len() {
+            self.taken[kind] += earlier.taken[kind];
+            self.reported[kind] += earlier.reported[kind];
+        }
         self.walks_in_kernel += earlier.walks_in_kernel;
         self.walks_in_agent += earlier.walks_in_agent;
         earlier.lost.iter().for_each(|(reason, count)| add_loss(&mut self.lost, reason, *count));
@@ -59,8 +76,23 @@ impl Statistics {
         self
     }
 
-    pub fn reported(&self) -> u64 {
-        self.outcomes.values().sum()
+    pub fn lost_of(&self, kind: Kind) -> u64 {
+        self.lost.iter().filter(|(key, _)| kind.owns_loss(key)).map(|(_, count)| count).sum()
+    }
+
+    /// A sample may be found to be a repeat a moment before it is counted.
+    fn take_off_repeated(&mut self) {
+        self.repeated.retain(|&(kind, outcome)| {
+            let counted = self
+                .outcomes
+                .get_mut(&outcome)
+                .filter(|count| **count > 0 && self.reported[kind as usize] > 0);
+            let Some(counted) = counted else { return true };
+            *counted -= 1;
+            self.reported[kind as usize] -= 1;
+            self.repeats[kind as usize] += 1;
+            false
+        });
     }
 }
 
@@ -73,6 +105,12 @@ impl Shared {
     }
 
     pub fn get(&self) -> Statistics {
-        self.update(|statistics| statistics.clone())
+        self.update(|statistics| {
+            statistics.take_off_repeated();
+            let taken = std::array::from_fn(|kind| {
+                statistics.taken[kind].saturating_sub(statistics.repeats[kind])
+            });
+            Statistics { taken, ..statistics.clone() }
+        })
     }
 }

@@ -18,6 +18,8 @@ use crate::processes::{Location, Processes};
 use crate::runtimes::Named;
 use crate::unwind::Unwinder;
 
+/// So many old processes are read after each batch, which spreads the cost over the first seconds.
+const READ_AT_ONCE: usize = 64;
 const SWEEP: Duration = Duration::from_secs(1);
 /// A process whose exit was missed is found by one sweep in this many.
 const SWEEPS_PER_THOROUGH: u32 = 60;
@@ -53,6 +55,7 @@ pub struct Batch {
     pub kernel_code: Vec<KernelCode>,
     pub named: Vec<Named>,
     pub range: Range<Monotonic>,
+    pub period_ns: u64,
     pub lost: Losses,
     pub walks_in_kernel: u64,
     pub walks_in_agent: u64,
@@ -83,6 +86,8 @@ pub struct Walker {
     batch: Batch,
     swept: Monotonic,
     sweeps: u32,
+    /// Processes that are older than the pipeline, and have not been read yet.
+    pub unread: Vec<u32>,
 }
 
 impl Walker {
@@ -94,11 +99,17 @@ impl Walker {
             batch: Batch::default(),
             swept: Monotonic(0),
             sweeps: 0,
+            unread: Vec::new(),
         }
     }
 
     pub fn feed(&mut self, input: drain::Batch) {
+        self.unwinder.take_due_for_retry().into_iter().for_each(|pid| self.processes.renew(pid));
+        self.withdraw_outdated();
+        self.batch.period_ns = input.period_ns;
         input.events.into_iter().for_each(|event| self.apply(event));
+        let some = self.unread.split_off(self.unread.len().saturating_sub(READ_AT_ONCE));
+        some.into_iter().for_each(|pid| self.processes.learn(pid));
         input
             .lost
             .iter()
@@ -118,8 +129,8 @@ impl Walker {
         self.batch.range.end.since(self.batch.range.start)
     }
 
-    pub fn sample_count(&self) -> usize {
-        self.batch.samples.len()
+    pub fn in_hand(&self) -> &Batch {
+        &self.batch
     }
 
     pub fn is_empty(&self) -> bool {
@@ -140,7 +151,7 @@ impl Walker {
     fn apply(&mut self, Event { time, what }: Event) {
         match what {
             What::Sample(sample) => self.sample(time, &sample),
-            What::Map { pid, region } => self.processes.map(pid, region),
+            What::Map { pid, region } => self.processes.map(pid, region.wait()),
             What::Exec { pid, name } => self.processes.exec(pid, name),
             What::Rename { pid, name } => self.processes.rename(pid, name),
             What::Fork { pid, parent, parent_tid } => self.processes.fork(pid, parent, parent_tid),
@@ -155,7 +166,7 @@ impl Walker {
         let outdated = Vec::from_iter(self.processes.take_outdated());
         for pid in outdated {
             if self.processes.get(pid).is_none() {
-                self.unwinder.runtimes.forget(pid);
+                self.unwinder.forget(pid);
             }
             if let Some(publisher) = &mut self.unwinder.publisher {
                 publisher.withdraw(pid);

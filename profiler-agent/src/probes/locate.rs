@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use crate::binaries::Binaries;
-use crate::binaries::reach::{Handle, Root};
+use crate::binaries::reach::Root;
+use crate::binaries::{Binaries, Handle};
 use crate::processes::host::{Host, Proc};
 
 const LIBRARY_DIRECTORIES: [&str; 5] = [
@@ -55,7 +55,7 @@ fn mapped_by(pid: u32, name: &str) -> Option<Handle> {
     let mut mapped = snapshot.regions.iter().filter_map(|region| region.binary.as_ref());
     let binary =
         mapped.find(|binary| binary.path == Path::new(name) || is_named(&binary.path, name))?;
-    Handle::of(binaries.open(binary)?)
+    Handle::at(binaries.handle(binary)?.proc_path())
 }
 
 fn installed(name: &str, pid: u32) -> Option<Handle> {

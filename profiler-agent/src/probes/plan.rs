@@ -11,7 +11,7 @@ use profiler_model::time::nanos;
 
 use super::finder::{Finder, Offsets, Request};
 use super::{kernel_functions, locate, pattern};
-use crate::binaries::reach::Handle;
+use crate::binaries::Handle;
 use crate::binaries::worker::Worker;
 use crate::kernel::probes::{self, Edge};
 use crate::kernel::{Loader, MAX_FUNCTIONS, Scope, btf};
@@ -236,7 +236,7 @@ impl Plan {
         let file = Arc::new(locate::binary(binary, pid)?);
         let request =
             Request { glob: glob.into(), binary: binary.into(), with_returns: tracing.is_timed() };
-        let found = Worker::<Finder>::default().ask(&request, Some(&file.open()?))?;
+        let found = Worker::<Finder>::default().ask(&request, Some(&file))?;
         for (name, offsets) in found {
             let is_go = offsets.as_ref().is_ok_and(|offsets| offsets.is_go);
             let pairing = if is_go { pairing::GO } else { pairing::USER };

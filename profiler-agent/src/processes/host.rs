@@ -1,17 +1,16 @@
 //! What `/proc` says about a process. It is asked about those that are older than the agent, and
 //! again after events were lost.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::binaries::reach::Described;
+use super::maps;
+use crate::binaries::reach::Root;
 use crate::binaries::{Binaries, Origin};
-use crate::events::{Comm, Region};
+use crate::blocking;
+use crate::events::{Comm, MappedRegion, Region};
 use crate::kernel::Monotonic;
 
 pub struct Snapshot {
@@ -35,23 +34,17 @@ pub struct Proc(pub Arc<Binaries>);
 
 impl Host for Proc {
     fn snapshot(&self, pid: u32, tid: u32) -> Option<Snapshot> {
-        // The thread may have ended since, and the first one before it.
-        let others =
-            std::iter::once(pid).flat_map(|pid| ids_in(format!("/proc/{pid}/task")).take(4));
-        std::iter::once(tid).chain(others).find_map(|tid| {
-            let start_stack: u64 = stat_field(tid, START_STACK).filter(|address| *address != 0)?;
-            let lines = BufReader::new(File::open(format!("/proc/{tid}/maps")).ok()?).split(b'\n');
-            let regions = lines
-                .map_while(Result::ok)
-                .filter_map(|line| self.region(pid, tid, &line))
-                .collect();
-            let name = Comm::new(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?);
-            // An exec in between would have mixed two programs.
-            (stat_field(tid, START_STACK) == Some(start_stack)).then_some(Snapshot {
-                name,
-                start_stack,
-                regions,
-            })
+        let binaries = Arc::clone(&self.0);
+        let (name, start_stack, regions) = blocking::inspect(pid, move || {
+            // The thread may have ended since, and the first one before it.
+            let others =
+                std::iter::once(pid).flat_map(|pid| ids_in(format!("/proc/{pid}/task")).take(4));
+            std::iter::once(tid).chain(others).find_map(|tid| read_process(&binaries, pid, tid))
+        })?;
+        Some(Snapshot {
+            name,
+            start_stack,
+            regions: regions.into_iter().map(MappedRegion::wait).collect(),
         })
     }
 
@@ -60,34 +53,34 @@ impl Host for Proc {
     }
 }
 
-impl Proc {
-    /// From a line like `1000-2000 r-xp 00001000 fe:00 42    /a path`, which need not be UTF-8.
-    fn region(&self, pid: u32, tid: u32, line: &[u8]) -> Option<Region> {
-        let mut fields = line.splitn(6, |byte| *byte == b' ');
-        let mut text = || str::from_utf8(fields.next()?).ok();
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let (start, end) = text()?.split_once('-')?;
-        text().filter(|permissions| permissions.contains('x'))?;
-        let (offset, (major, minor), inode) =
-            (hex(text()?)?, text()?.split_once(':')?, text()?.parse().ok()?);
-        let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
-        let file = Described {
-            path,
-            device: libc::makedev(hex(major)? as u32, hex(minor)? as u32),
-            inode,
-        };
-        Some(Region::open(
-            &self.0,
-            Origin { pid, tid, addresses: hex(start)?..hex(end)? },
-            offset,
-            file,
-        ))
-    }
+fn read_process(
+    binaries: &Arc<Binaries>,
+    pid: u32,
+    tid: u32,
+) -> Option<(Comm, u64, Vec<MappedRegion>)> {
+    let start_stack: u64 = stat_field(tid, START_STACK).filter(|address| *address != 0)?;
+    let program = stat_field(tid, START_CODE)?..stat_field(tid, END_CODE)?;
+    let lines = BufReader::new(File::open(format!("/proc/{tid}/maps")).ok()?).split(b'\n');
+    let regions = maps::executable(lines.map_while(Result::ok), &program).map(|entry| {
+        MappedRegion::open(
+            binaries,
+            Origin { pid, tid, addresses: entry.addresses },
+            entry.file_offset,
+            entry.file,
+            None,
+        )
+    });
+    let regions = regions.collect();
+    let name = Comm::new(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?);
+    // An exec in between would have mixed two programs.
+    (stat_field(tid, START_STACK) == Some(start_stack)).then_some((name, start_stack, regions))
 }
 
 /// Fields of `/proc/PID/stat`, numbered as in proc(5).
 const STATE: usize = 3;
 const PARENT: usize = 4;
+const START_CODE: usize = 26;
+const END_CODE: usize = 27;
 const START_STACK: usize = 28;
 
 fn stat_field<T: std::str::FromStr>(id: u32, number: usize) -> Option<T> {
@@ -124,13 +117,10 @@ pub struct Identity {
 }
 
 pub fn identity(tid: u32) -> Option<Identity> {
-    let inode = |path: String| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    let view =
-        |id: &str| Some([inode(format!("/proc/{id}/root"))?, inode(format!("/proc/{id}/ns/mnt"))?]);
     Some(Identity {
         inner_pid: *status_numbers(tid, "NStgid:")?.last()?,
         uid: *status_numbers(tid, "Uid:")?.last()?,
-        shares_root: view(&tid.to_string())? == view("self")?,
+        shares_root: Root::of(tid)?.is_own(),
     })
 }
 

@@ -4,6 +4,7 @@ mod address_space;
 pub mod host;
 pub mod labels;
 mod location;
+mod maps;
 mod table;
 
 pub use address_space::{AddressSpace, Mapping};

@@ -7,6 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::AddressSpace;
 use super::host::Host;
+use super::maps::fills_huge_pages;
+use crate::binaries::BinaryId;
 use crate::budget::Budget;
 use crate::events::{Comm, Region};
 use crate::kernel::Monotonic;
@@ -26,6 +28,8 @@ pub struct Process {
     image: Option<Image>,
     /// When `space` was read from `/proc`, this ties it to one program.
     start_stack: Option<u64>,
+    /// The first file that it mapped, which is the program itself.
+    program: Option<BinaryId>,
     missed_events: bool,
     life: Life,
 }
@@ -39,6 +43,17 @@ enum Life {
 }
 
 impl Process {
+    /// Whether the region is a copy of the program's own code, which it has put in place of that.
+    fn has_moved_its_code_to(&self, region: &Region) -> bool {
+        let is_program = |old: &Region| {
+            old.addresses.end >= region.addresses.end
+                && old.binary.as_ref().is_some_and(|binary| Some(binary.id) == self.program)
+        };
+        region.binary.is_none()
+            && fills_huge_pages(&region.addresses)
+            && self.space.find(region.addresses.start).is_some_and(|old| is_program(&old.region))
+    }
+
     fn may_be(&self, image: &Image) -> bool {
         self.image.is_none_or(|known| known == *image)
             && self.start_stack.is_none_or(|known| starts_at(image, known))
@@ -115,6 +130,10 @@ impl Processes {
 
     pub fn map(&mut self, pid: u32, region: Region) {
         let Some(process) = self.by_pid.get_mut(&pid) else { return };
+        if process.has_moved_its_code_to(&region) {
+            return;
+        }
+        process.program = process.program.or(region.binary.as_ref().map(|binary| binary.id));
         self.mappings -= process.space.count();
         if process.space.insert(region, self.last_version + 1) {
             self.last_version += 1;
@@ -127,6 +146,15 @@ impl Processes {
         }
     }
 
+    /// Gives the process a new version, so that the kernel drops the rules that it has cached for it.
+    pub fn renew(&mut self, pid: u32) {
+        if let Some(process) = self.by_pid.get_mut(&pid) {
+            self.last_version += 1;
+            process.version = self.last_version;
+            self.outdated.push(pid);
+        }
+    }
+
     pub fn events_were_lost(&mut self) {
         self.by_pid.values_mut().for_each(|process| process.missed_events = true);
     }
@@ -135,6 +163,14 @@ impl Processes {
         if let Some(process) = self.by_pid.remove(&pid) {
             self.mappings -= process.space.count();
             self.outdated.push(pid);
+        }
+    }
+
+    /// Reads a process that is older than the pipeline. Its first sample may be taken just before it
+    /// ends, as at the end of a long wait, and it would be too late by then.
+    pub fn learn(&mut self, pid: u32) {
+        if !self.by_pid.contains_key(&pid) {
+            self.read(pid, pid, None);
         }
     }
 

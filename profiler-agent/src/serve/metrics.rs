@@ -4,9 +4,11 @@
 
 use std::collections::BTreeMap;
 
+use profiler_model::text::printable;
 use profiler_model::{Kind, Outcome};
 
 use super::Service;
+use crate::health;
 use crate::kernel::usage::Usage;
 use crate::pipeline::LOSS_REASONS;
 
@@ -99,6 +101,26 @@ pub fn text(service: &Service) -> String {
         status.config_error.is_empty().into(),
     );
 
+    page.one(
+        "profiler_problems",
+        "How many problems `profctl status` shows, apart from the history's.",
+        status.problems.len() as f64,
+    );
+    // Two threads have the same stage during a reload, and each receiver has one.
+    let mut stages = BTreeMap::new();
+    for stage in health::stages() {
+        let stalled_for = stage.stalled_for.map_or(0.0, |time| time.as_secs_f64());
+        let waits_for = stage.stalled_for.and(stage.waits_for).unwrap_or_default();
+        stages.insert(
+            labels([("stage", stage.name), ("waits_for", &printable(&waits_for))]),
+            stalled_for,
+        );
+    }
+    page.family(
+        "profiler_stage_stalled_seconds",
+        "For how long a stage has made no progress. 0 below 5 s.",
+        stages,
+    );
     let history = status.history.unwrap_or_default();
     let tiers = |value: fn(&profiler_proto::v1::Tier) -> f64| {
         history.tiers.iter().map(move |tier| (labels([("tier", &tier.name)]), value(tier)))

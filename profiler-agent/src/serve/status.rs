@@ -1,24 +1,37 @@
 //! What `profctl status` and `/metrics` show.
 
+use profiler_model::Kind;
 use profiler_model::time::nanos;
 use profiler_proto::v1;
 
 use super::Service;
 use crate::push::Progress;
+use crate::{health, logging};
 
 impl Service {
     pub(super) fn status(&self) -> v1::Status {
         let (running, statistics, history) =
             (self.running(), self.statistics(), self.history_status());
         let options = &running.options;
+        let not_stored = self.history.not_stored();
+        let counts = |kind: Kind| v1::KindCounts {
+            taken: statistics.taken[kind as usize],
+            reported: statistics.reported[kind as usize],
+            lost: statistics.lost_of(kind),
+            not_stored: not_stored[kind as usize],
+        };
+        let unlogged = Some(logging::dropped_lines()).filter(|lines| *lines > 0).map(|lines| {
+            format!("{lines} lines are missing from the log, because nothing read standard error; check the journal")
+        });
         v1::Status {
+            kinds: Kind::ALL.into_iter().map(|kind| (kind.name().into(), counts(kind))).collect(),
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             started_unix_ns: self.started.0,
-            frequency_hz: options.frequency_hz,
+            frequency_hz: statistics.frequency_hz,
             scope: options.scope.to_string(),
-            samples_taken: statistics.taken,
-            samples_reported: statistics.reported(),
+            samples_taken: statistics.taken.iter().sum(),
+            samples_reported: statistics.reported.iter().sum(),
             outcomes: statistics
                 .outcomes
                 .iter()
@@ -41,7 +54,7 @@ impl Service {
             history: Some(history),
             listeners: running.listeners.clone(),
             pushes: running.pushes.iter().map(Progress::get).collect(),
-            problems: crate::health::problems(),
+            problems: health::problems().into_iter().chain(unlogged).collect(),
             reloads: running.reloads,
             config_error: running.config_error.clone(),
         }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::resolver::Links;
-use crate::binaries::Binary;
-use crate::binaries::reach::{Handle, Root};
+use crate::binaries::reach::Root;
+use crate::binaries::{Binary, Handle};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -47,7 +47,7 @@ fn search(
     paths: Vec<PathBuf>,
 ) -> impl Iterator<Item = Handle> + use<> {
     let id_path = by_build_id(build_id);
-    let on_host = id_path.clone().into_iter().filter_map(Handle::at);
+    let on_host = id_path.clone().into_iter().filter_map(|path| Root::own()?.file(&path));
     let inside =
         id_path.into_iter().chain(paths).filter_map(move |path| root.as_ref()?.file(&path));
     on_host.chain(inside)

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::debuginfod_cache::Cache;
-use crate::binaries::reach::Handle;
+use crate::binaries::Handle;
 use crate::credentials::cryptography;
 use crate::health;
 
@@ -50,7 +50,7 @@ impl Debuginfod {
         self.cache.prune();
         let path = self.cache.path(&id);
         // elfutils leaves an empty file for what it did not find.
-        let cached = || Handle::at(&path).filter(|handle| handle.metadata.len() > 0);
+        let cached = || Handle::at(&path).filter(|handle| handle.attributes.identity.size > 0);
         cached().or_else(|| {
             if self.cache.missed_lately(&id) {
                 return None;

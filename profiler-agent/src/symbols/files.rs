@@ -3,19 +3,15 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
 use lru::LruCache;
 
 use super::debug_files::{debug_files, supplements};
 use super::debuginfod::Debuginfod;
 use super::resolver::{Links, Request, Resolved, Resolver};
-use crate::binaries::reach::Handle;
 use crate::binaries::worker::Worker;
-use crate::binaries::{Binaries, Binary, BinaryId};
+use crate::binaries::{Binaries, Binary, BinaryId, Failure, Handle, Retries};
 
 const MAX_OPEN: usize = 64;
-const MAX_FAILED: usize = 4096;
-const RETRY_AFTER: Duration = Duration::from_secs(600);
 /// Keeps an answer well under a worker's limits of size and time.
 const OFFSETS_PER_REQUEST: usize = 2048;
 /// An open file keeps its file system busy. A program that is run again and again should still
@@ -30,22 +26,23 @@ struct Open {
 }
 
 pub struct Files {
+    parser: Parser,
+    retries: Retries,
+}
+
+struct Parser {
     binaries: Arc<Binaries>,
     worker: Worker<Resolver>,
     debuginfod: Option<Debuginfod>,
     open: LruCache<BinaryId, Open>,
-    /// Files that the worker could not parse, and when.
-    failed: LruCache<BinaryId, Instant>,
 }
 
 impl Files {
     pub fn new(binaries: Arc<Binaries>) -> Self {
+        let (worker, debuginfod) = (Worker::default(), Debuginfod::from_environment());
         Self {
-            binaries,
-            worker: Worker::default(),
-            debuginfod: Debuginfod::from_environment(),
-            open: LruCache::unbounded(),
-            failed: LruCache::unbounded(),
+            parser: Parser { binaries, worker, debuginfod, open: LruCache::unbounded() },
+            retries: Retries::new("names"),
         }
     }
 
@@ -55,38 +52,29 @@ impl Files {
         binary: &Arc<Binary>,
         offsets: &[u64],
     ) -> Option<(Vec<u8>, Vec<Resolved>)> {
-        if self.failed.get(&binary.id).is_some_and(|failed| failed.elapsed() < RETRY_AFTER) {
-            return None;
-        }
-        self.notice_death();
-        let result = self.try_resolve(binary, offsets);
-        self.notice_death();
-        result.unwrap_or_else(|error| {
-            tracing::warn!(path = ?binary.path, "a file's frames will have no names: {error:#}");
-            self.failed.put(binary.id, Instant::now());
-            if self.failed.len() > MAX_FAILED {
-                self.failed.pop_lru();
-            }
-            None
-        })
+        self.retries.attempt(binary, || self.parser.resolve(binary, offsets))
     }
 
+    pub fn close_idle(&mut self) {
+        self.parser.close_idle();
+    }
+}
+
+impl Parser {
     fn notice_death(&mut self) {
         if !self.worker.is_running() {
             self.open.clear();
         }
     }
 
-    fn try_resolve(
+    fn resolve(
         &mut self,
         binary: &Arc<Binary>,
         offsets: &[u64],
-    ) -> Result<Option<(Vec<u8>, Vec<Resolved>)>> {
+    ) -> Result<(Vec<u8>, Vec<Resolved>), Failure> {
+        self.notice_death();
         if !self.open.contains(&binary.id) {
-            let Some(file) = self.binaries.open(binary) else {
-                tracing::debug!(path = ?binary.path, "a mapped file cannot be opened");
-                return Ok(None);
-            };
+            let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
             if self.open.len() >= MAX_OPEN {
                 self.close_oldest();
             }
@@ -108,10 +96,13 @@ impl Files {
                 self.worker.ask(&Request::Resolve(binary.id, offsets.into()), None)?.resolved,
             );
         }
-        ensure!(resolved.len() == offsets.len(), "its parser gave a wrong number of answers");
-        let open = self.open.get_mut(&binary.id).context("it was closed")?;
+        let open = self
+            .open
+            .get_mut(&binary.id)
+            .filter(|_| resolved.len() == offsets.len())
+            .ok_or(Failure::Died)?;
         (open.binary, open.used) = (Arc::downgrade(binary), Instant::now());
-        Ok(Some((open.build_id.clone(), resolved)))
+        Ok((open.build_id.clone(), resolved))
     }
 
     fn add_debug_files(&mut self, binary: &Binary, links: &Links) {
@@ -147,8 +138,8 @@ impl Files {
     ) -> Option<Links> {
         let remote = self.debuginfod.iter_mut().filter_map(|debuginfod| debuginfod.fetch(build_id));
         local.chain(remote).find_map(|candidate| {
-            let file = candidate.open().ok().filter(|_| self.worker.is_running())?;
-            let answer = self.worker.ask(request, Some(&file));
+            let answer =
+                self.worker.is_running().then(|| self.worker.ask(request, Some(&candidate)))?;
             answer
                 .inspect_err(|error| tracing::debug!("a debug file is not used: {error:#}"))
                 .ok()
@@ -171,7 +162,7 @@ impl Files {
         }
     }
 
-    pub fn close_idle(&mut self) {
+    fn close_idle(&mut self) {
         self.binaries.close_idle();
         let is_idle = |open: &Open| {
             open.used.elapsed()

@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use crate::events::KernelCode;
 use crate::kernel::kallsyms::{self, Symbol};
+use crate::{blocking, health};
 
 /// kallsyms gives no sizes. Outside the kernel's own text, an address this far past a symbol is in
 /// some code that has none.
@@ -143,7 +144,12 @@ struct Kallsyms {
 
 impl Kallsyms {
     fn read() -> Self {
-        Self::collect(|add| kallsyms::for_each(add))
+        let goes_on = || !blocking::has_given_up();
+        let table = health::waiting_for("the kernel's symbols", || {
+            Self::collect(|add| kallsyms::for_each_while(goes_on, add))
+        });
+        // A part of the list would give an address the name of some earlier function.
+        if goes_on() { table } else { Self { modules: table.modules, ..Self::default() } }
     }
 
     fn collect(list: impl FnOnce(&mut dyn FnMut(Symbol))) -> Self {
@@ -196,7 +202,7 @@ mod tests {
     #[test]
     fn code_that_comes_later_does_not_take_a_neighbours_name() {
         let text = "1000 T _stext\n1000 T __entry_text_start\n1000 T entry\n1100 D data\n2000 T _etext\n90000 t work\t[ext4]\n";
-        let listed = Some(Kallsyms::collect(|add| kallsyms::parse(text.as_bytes(), add)));
+        let listed = Some(Kallsyms::collect(|add| kallsyms::parse(text.as_bytes(), || true, add)));
         let mut symbols = KernelSymbols { listed, ..KernelSymbols::default() };
         symbols.announce(KernelCode { addresses: 0x90100..0x90200, name: "old".into() });
         symbols.announce(KernelCode { addresses: 0x900f0..0x90180, name: "new".into() });

@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use super::limits;
 use super::stubs::Stubs;
-use crate::binaries::BinaryId;
-use crate::binaries::elf::{Elf, Layout};
+use crate::binaries::elf::{Elf, Layout, NOT_NATIVE_ELF};
 use crate::binaries::worker::{Job, Worker};
+use crate::binaries::{BinaryId, Handle};
 use crate::kernel::{memory, sandbox};
 use crate::runtimes::go;
 
@@ -93,7 +93,7 @@ struct Opened {
     symbolizer: Symbolizer,
 }
 
-pub fn build_id_of(worker: &mut Worker<Resolver>, file: &File) -> Option<Vec<u8>> {
+pub fn build_id_of(worker: &mut Worker<Resolver>, file: &Handle) -> Option<Vec<u8>> {
     Some(worker.ask(&Request::Identify, Some(file)).ok()?.links.build_id)
 }
 
@@ -122,7 +122,7 @@ impl Job for Resolver {
         };
         let file = file.context("no file came")?;
         let bytes = memory::map_in_worker(&file)?;
-        let elf = Elf::parse(&*bytes).context("it is not a 64-bit ELF file")?;
+        let elf = Elf::parse(&*bytes).context(NOT_NATIVE_ELF)?;
         let mut links = Links::of(&elf);
         links.limits.extend(limits::of_dwarf(&elf).map(String::from));
         match (request, self.0.get_mut(&id)) {

@@ -15,7 +15,7 @@ use profiler_common::unwind::{Rule, register};
 use super::table::{MAX_WORDS, Table};
 use super::{eh_frame, infer};
 use crate::binaries::eh_frame::Frames;
-use crate::binaries::elf::{Elf, Layout, Placed};
+use crate::binaries::elf::{Elf, Layout, NOT_NATIVE_ELF, Placed};
 use crate::binaries::worker::Job;
 use crate::kernel::memory;
 use crate::runtimes::{cpython, go};
@@ -46,8 +46,8 @@ impl Job for Compiler {
 }
 
 fn compile(bytes: &[u8]) -> Result<Compiled> {
-    let elf = Elf::parse(bytes).context("it is not a 64-bit ELF file")?;
-    ensure!(elf.architecture() == Architecture::X86_64, "it is not x86-64 code");
+    let elf = Elf::parse(bytes).context(NOT_NATIVE_ELF)?;
+    ensure!(elf.architecture() == Architecture::X86_64, NOT_NATIVE_ELF);
     let layout = Layout::of(&elf);
     let mut described = Vec::new();
     let mut covered = eh_frame::translate(&Frames::of(&elf, &layout), &mut described)?;
@@ -147,17 +147,15 @@ fn stub_rows(stubs: Placed, rows: &mut Vec<(u64, Rule)>) {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
-
     use proptest::prelude::*;
 
     use super::*;
 
     fn vdso() -> Vec<u8> {
-        let mut bytes = Vec::new();
-        let binaries = crate::binaries::Binaries::default();
-        binaries.open(&binaries.vdso()).unwrap().read_to_end(&mut bytes).unwrap();
-        bytes
+        std::fs::read(
+            crate::binaries::Handle::of(memory::vdso_copy().unwrap()).unwrap().proc_path(),
+        )
+        .unwrap()
     }
 
     #[test]

@@ -10,37 +10,68 @@ use super::Compiler;
 use super::compile::Compiled;
 use super::table::Table;
 use crate::binaries::worker::Worker;
-use crate::binaries::{Binaries, Binary, BinaryId};
+use crate::binaries::{Binaries, Binary, BinaryId, Failure, Retries};
 
-/// What an entry is charged beside its table, so that failures are bounded too.
+/// What an entry is charged beside its table.
 const ENTRY_BYTES: usize = 256;
-/// A failure may have been for want of memory or time.
-const RETRY_AFTER: Duration = Duration::from_secs(600);
 const KEEP_WORKER: Duration = Duration::from_secs(2);
+/// A table that was needed this recently is not pushed out, or large ones would be compiled in turn
+/// without end.
+const IN_USE: Duration = Duration::from_secs(10);
 
 struct Entry {
-    /// The file's table, or when it gave none.
-    compiled: Result<Compiled, Instant>,
-    was_used: bool,
+    compiled: Compiled,
+    used: Instant,
 }
 
 impl Entry {
     fn charge(&self) -> usize {
-        ENTRY_BYTES + self.compiled.as_ref().map_or(0, |compiled| compiled.table.bytes())
+        ENTRY_BYTES + self.compiled.table.bytes()
+    }
+}
+
+/// The tables that fit under the cap.
+struct Cache {
+    entries: LruCache<BinaryId, Entry, rustc_hash::FxBuildHasher>,
+    bytes: usize,
+    max_bytes: usize,
+}
+
+impl Cache {
+    /// Drops the oldest tables, as far as they are not in use. Returns whether that was enough.
+    fn shrink_to(&mut self, bytes: usize, now: Instant) -> bool {
+        while self.bytes > bytes
+            && self.entries.peek_lru().is_some_and(|(_, entry)| now - entry.used >= IN_USE)
+        {
+            self.bytes -= self.entries.pop_lru().map_or(0, |(_, entry)| entry.charge());
+        }
+        self.bytes <= bytes
     }
 
-    fn is_due(&self) -> bool {
-        self.compiled.as_ref().is_err_and(|failed| failed.elapsed() > RETRY_AFTER)
+    fn put(&mut self, id: BinaryId, compiled: Compiled, now: Instant) -> Result<(), Failure> {
+        let entry = Entry { compiled, used: now };
+        let others = self.max_bytes.checked_sub(entry.charge());
+        // A small table is quick to compile again, so it may also push out one that is in use.
+        let later = if entry.charge() < self.max_bytes / 16 { now + IN_USE } else { now };
+        if !others.is_some_and(|others| self.shrink_to(others, later)) {
+            return Err(Failure::Refused(
+                "its table does not fit within max_memory beside those in use".into(),
+            ));
+        }
+        self.bytes += entry.charge();
+        self.entries.put(id, entry);
+        Ok(())
     }
 }
 
 pub struct Tables {
     binaries: Arc<Binaries>,
     worker: Worker<Compiler>,
+    retries: Retries,
     last_compiled: Instant,
-    entries: LruCache<BinaryId, Entry, rustc_hash::FxBuildHasher>,
-    bytes: usize,
-    max_bytes: usize,
+    cache: Cache,
+    /// When the batch in hand began. It spares a look at the clock for each frame.
+    now: Instant,
 }
 
 impl Tables {
@@ -48,63 +79,58 @@ impl Tables {
         Self {
             binaries,
             worker: Worker::default(),
+            retries: Retries::new("unwind table"),
             last_compiled: Instant::now(),
-            entries: LruCache::unbounded_with_hasher(Default::default()),
-            bytes: 0,
-            max_bytes,
+            cache: Cache {
+                entries: LruCache::unbounded_with_hasher(Default::default()),
+                bytes: 0,
+                max_bytes,
+            },
+            now: Instant::now(),
         }
     }
 
-    pub fn get(&mut self, binary: &Binary) -> Option<&Compiled> {
-        if self.entries.peek(&binary.id).is_none_or(Entry::is_due) {
-            // A file that cannot be reached now may be, through another process.
-            let file = self.binaries.open(binary)?;
-            let table = self.worker.ask(&(), Some(&file));
-            let compiled = table
-                .inspect_err(
-                    |error| tracing::debug!(path = ?binary.path, "no unwind table: {error:#}"),
-                )
-                .map_err(|_| Instant::now());
-            self.last_compiled = Instant::now();
-            self.shrink_to(4 * self.max_bytes);
-            self.put(binary.id, compiled);
+    /// An error has the time at which to ask again, if that can help.
+    pub fn get(&mut self, binary: &Arc<Binary>) -> Result<&Compiled, Option<Instant>> {
+        if !self.cache.entries.contains(&binary.id) {
+            self.retries.attempt(binary, || {
+                let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
+                let compiled = self.worker.ask(&(), Some(&file));
+                self.last_compiled = Instant::now();
+                self.cache.put(binary.id, compiled?, self.now)
+            });
         }
-        let entry = self.entries.get_mut(&binary.id)?;
-        entry.was_used = true;
-        entry.compiled.as_ref().ok()
+        let entry = self
+            .cache
+            .entries
+            .get_mut(&binary.id)
+            .ok_or_else(|| self.retries.rests_until(binary.id))?;
+        entry.used = self.now;
+        Ok(&entry.compiled)
     }
 
-    fn put(&mut self, id: BinaryId, compiled: Result<Compiled, Instant>) {
-        let entry = Entry { compiled, was_used: true };
-        self.bytes += entry.charge();
-        self.bytes -= self.entries.put(id, entry).map_or(0, |entry| entry.charge());
-    }
-
-    /// Drops the tables that no walk has needed since the last call, unless the kernel uses them.
-    pub fn forget_unused(&mut self, in_kernel: &FxHashSet<u32>) {
-        let unused = Vec::from_iter(self.entries.iter_mut().filter_map(|(id, entry)| {
-            (!std::mem::take(&mut entry.was_used) && !in_kernel.contains(&id.0)).then_some(*id)
-        }));
-        for id in unused {
-            self.bytes -= self.entries.pop(&id).map_or(0, |entry| entry.charge());
+    /// Drops the tables that no walk has needed since `since`, unless the kernel uses them.
+    pub fn forget_unused(&mut self, since: Instant, in_kernel: &FxHashSet<u32>) {
+        let Cache { entries, bytes, .. } = &mut self.cache;
+        let unused =
+            entries.iter().filter(|(id, entry)| entry.used < since && !in_kernel.contains(&id.0));
+        for id in Vec::from_iter(unused.map(|(id, _)| *id)) {
+            *bytes -= entries.pop(&id).map_or(0, |entry| entry.charge());
         }
     }
 
     pub fn known(&self, id: BinaryId) -> Option<&Table> {
-        Some(&self.entries.peek(&id)?.compiled.as_ref().ok()?.table)
+        Some(&self.cache.entries.peek(&id)?.compiled.table)
     }
 
-    fn shrink_to(&mut self, bytes: usize) {
+    /// Between batches, tables that are not in use may take only a third of the cap.
+    pub fn end_batch(&mut self) {
         // One huge program and its libraries stay, or they would be compiled again and again.
         const ALWAYS_KEPT: usize = 4;
-        while self.bytes > bytes && self.entries.len() > ALWAYS_KEPT {
-            self.bytes -= self.entries.pop_lru().map_or(0, |(_, entry)| entry.charge());
+        self.now = Instant::now();
+        if self.cache.entries.len() > ALWAYS_KEPT {
+            self.cache.shrink_to(self.cache.max_bytes / 3, self.now);
         }
-    }
-
-    /// Called between batches, so that the files of one stack do not push each other out.
-    pub fn trim(&mut self) {
-        self.shrink_to(self.max_bytes);
         if self.last_compiled.elapsed() > KEEP_WORKER {
             self.worker.stop();
         }
@@ -115,20 +141,33 @@ impl Tables {
 mod tests {
     use super::*;
 
+    fn compiled() -> Compiled {
+        Compiled { table: Table::build(Vec::new()).unwrap(), python: None }
+    }
+
     #[test]
     fn a_table_stays_while_the_agent_or_the_kernel_walks_with_it() {
         let binaries = Arc::<Binaries>::default();
         let (walked, mut tables) = (binaries.vdso(), Tables::new(binaries, usize::MAX));
         let ids = [walked.id, BinaryId(20), BinaryId(30)];
         for id in ids {
-            tables.put(id, Ok(Compiled { table: Table::build(Vec::new()).unwrap(), python: None }));
+            tables.cache.put(id, compiled(), tables.now).unwrap();
         }
-        let bytes = tables.bytes;
-        for _ in 0..2 {
-            tables.get(&walked).unwrap();
-            tables.forget_unused(&FxHashSet::from_iter([20]));
-        }
+        let bytes = tables.cache.bytes;
+        tables.now += IN_USE;
+        tables.get(&walked).unwrap();
+        tables.forget_unused(tables.now, &FxHashSet::from_iter([20]));
         assert_eq!(ids.map(|id| tables.known(id).is_some()), [true, true, false]);
-        assert_eq!(tables.bytes, bytes / 3 * 2);
+        assert_eq!(tables.cache.bytes, bytes / 3 * 2);
+    }
+
+    #[test]
+    fn large_tables_never_pass_the_cap_and_do_not_push_out_those_in_use() {
+        let charge = Entry { compiled: compiled(), used: Instant::now() }.charge();
+        let Tables { mut cache, now, .. } = Tables::new(Arc::default(), 2 * charge);
+        let fits = [1, 2, 3, 4].map(|id| cache.put(BinaryId(id), compiled(), now).is_ok());
+        assert_eq!(fits, [true, true, false, false]);
+        assert!(cache.put(BinaryId(3), compiled(), now + IN_USE).is_ok());
+        assert_eq!(cache.bytes, 2 * charge);
     }
 }

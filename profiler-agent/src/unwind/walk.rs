@@ -34,6 +34,8 @@ pub struct Unwinder {
     needed_pages: Vec<u32>,
     /// Set when a walk passes through an interpreter.
     needed_python: Option<Interpreter>,
+    /// The processes that the kernel walks without some file's table, and when to try that again.
+    retry_at: FxHashMap<u32, Instant>,
 }
 
 impl Unwinder {
@@ -47,12 +49,13 @@ impl Unwinder {
             needed_mappings: Vec::new(),
             needed_pages: Vec::new(),
             needed_python: None,
+            retry_at: FxHashMap::default(),
             runtimes: Runtimes::new(budget),
         }
     }
 
     pub fn end_batch(&mut self) -> FxHashMap<BinaryId, Arc<Binary>> {
-        self.tables.trim();
+        self.tables.end_batch();
         if self.forgot_unused.elapsed() >= KEEP_UNUSED {
             self.forget_unused();
         }
@@ -60,9 +63,20 @@ impl Unwinder {
         std::mem::take(&mut self.referred_to)
     }
 
+    /// The kernel must forget how it walks these processes, since a table may be had by now.
+    pub fn take_due_for_retry(&mut self) -> Vec<u32> {
+        let now = Instant::now();
+        self.retry_at.extract_if(|_, due| *due <= now).map(|(pid, _)| pid).collect()
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        self.retry_at.remove(&pid);
+        self.runtimes.forget(pid);
+    }
+
     fn forget_unused(&mut self) {
         let in_kernel = self.publisher.as_ref().map(Publisher::tables_in_use).unwrap_or_default();
-        self.tables.forget_unused(&in_kernel);
+        self.tables.forget_unused(self.forgot_unused, &in_kernel);
         if let Some(publisher) = &mut self.publisher {
             publisher.keep_tables(|id| {
                 in_kernel.contains(&id) || self.tables.known(BinaryId(id)).is_some()
@@ -196,7 +210,7 @@ impl Unwinder {
         into: &mut Vec<Location>,
     ) -> Outcome {
         let mut registers = rest.registers;
-        let mut memory = Copied { pieces: &rest.pieces, ran_out: false };
+        let mut memory = Copied { pieces: &rest.pieces, last: 0, ran_out: false };
         let mut guessed = false;
         for depth in depth..MAX_USER_FRAMES {
             let address = registers.code_address;
@@ -206,7 +220,7 @@ impl Unwinder {
                 return if guessed { Outcome::NoRule } else { Outcome::UnknownMapping };
             };
             into.push(locate(mapping, address));
-            let rule = self.rule(mapping, address);
+            let rule = self.rule(sample.pid, mapping, address);
             guessed = rule == Rule::GUESS;
             memory.ran_out = false;
             match step(rule, &mut registers, &mut memory) {
@@ -218,7 +232,7 @@ impl Unwinder {
         Outcome::TooDeep
     }
 
-    fn rule(&mut self, mapping: &Mapping, address: u64) -> Rule {
+    fn rule(&mut self, pid: u32, mapping: &Mapping, address: u64) -> Rule {
         let region = &mapping.region;
         let (start, end) = (region.addresses.start, region.addresses.end);
         let mut needed =
@@ -226,7 +240,14 @@ impl Unwinder {
         let mut rule = Rule::GUESS;
         if let Some(binary) = &region.binary
             && let Ok(offset) = mapping.file_offset_of(address).try_into()
-            && let Some(Compiled { table, python }) = self.tables.get(binary)
+            && let Ok(Compiled { table, python }) = self.tables.get(binary).map_err(|due| {
+                if let Some(due) = due {
+                    self.retry_at
+                        .entry(pid)
+                        .and_modify(|other| *other = due.min(*other))
+                        .or_insert(due);
+                }
+            })
         {
             if let Some(build) = python {
                 self.runtimes.python.learn(binary.id, build);
@@ -270,19 +291,24 @@ fn outcome(stop: Stop) -> Outcome {
 }
 
 struct Copied<'a> {
-    pieces: &'a [(u64, Vec<u8>)],
+    pieces: &'a [(u64, Arc<[u8]>)],
+    /// The piece of the last read. A walk goes up the stack, so the next is in it or soon after it.
+    last: usize,
     /// Whether a read was above all that was copied.
     ran_out: bool,
 }
 
 impl Memory for Copied<'_> {
     fn read(&mut self, address: u64) -> Option<u64> {
-        let word = self.pieces.iter().find_map(|(start, bytes)| {
-            bytes.get(address.checked_sub(*start)? as usize..)?.first_chunk()
+        let word = (self.last..self.pieces.len()).chain((0..self.last).rev()).find_map(|index| {
+            let (start, bytes) = &self.pieces[index];
+            let word = bytes.get(address.checked_sub(*start)? as usize..)?.first_chunk()?;
+            self.last = index;
+            Some(u64::from_le_bytes(*word))
         });
         self.ran_out |=
-            word.is_none() && self.pieces.last().is_some_and(|(start, _)| address > *start);
-        word.copied().map(u64::from_le_bytes)
+            word.is_none() && self.pieces.last().is_none_or(|(start, _)| address > *start);
+        word
     }
 }
 

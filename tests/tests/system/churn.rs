@@ -97,8 +97,10 @@ fn a_worker_is_named_after_the_first_thread_has_exited() {
         .0
         .assert_whole("spin", "crowded;*;..;spin");
     drop(program);
-    scratch.run("profctl record -d 3 -o out.folded -- ./crowded orphan").finish();
-    let profile = Folded::parse(&scratch.read("out.folded"));
+    let ended = scratch.run("profctl record -d 3 -o second.folded -- ./crowded orphan").finish();
+    // At its deadline the command gets SIGTERM.
+    assert_eq!(ended.status, Some(128 + Signal::SIGTERM as i32), "{ended:?}");
+    let profile = Folded::parse(&scratch.read("second.folded"));
     assert!(profile.share("spin") > 0.95 && profile.whole_share() > 0.99, "{profile}");
 }
 
@@ -126,6 +128,49 @@ fn a_library_that_is_cut_to_nothing_costs_only_its_own_names() {
         (agent.folded("").count("main;three") > before + 1500).then_some(())
     });
     agent.stop();
+}
+
+#[test]
+fn a_library_that_is_cut_or_rewritten_before_it_is_read_gets_no_wrong_names() {
+    let scratch = Scratch::with("loader");
+    let build = |name| format!("gcc -g -shared -fPIC -DSPINNER={name} -DPADDING=8 -o {name}.so");
+    scratch
+        .build(&build("hot"), "plugin.c")
+        .build(&build("bad"), "plugin.c")
+        .build("gcc -o split", "split.c");
+    for change in [": >plugin.so", "cat bad.so >plugin.so"] {
+        let bystander =
+            scratch.shell("rm -rf data plugin.so; cp hot.so plugin.so").run("./split").start();
+        let mut victim =
+            scratch.run("sh -c").arg("read line; exec ./loader 600 ./plugin.so").start();
+        let agent = Agent::start(
+            &scratch,
+            "frequency: 999",
+            &format!("--pid {} --pid {}", victim.pid(), bystander.pid()),
+        );
+        agent.wait_for_samples(100);
+        // The agent is stopped, so it has read nothing of the library when that changes.
+        agent.process.signal(Signal::SIGSTOP);
+        system_tests::held::release(&mut victim);
+        let ticks = || {
+            scratch
+                .read(&format!("/proc/{}/stat", victim.pid()))
+                .split(' ')
+                .nth(13)?
+                .parse::<u32>()
+                .ok()
+        };
+        wait_for("its work", || (ticks() > Some(10)).then_some(()));
+        victim.signal(Signal::SIGSTOP);
+        scratch.shell(change);
+        agent.process.signal(Signal::SIGCONT);
+        agent.wait_for_all_until_now();
+        agent.wait_for_samples(200);
+        let profile = agent.folded("");
+        assert!(profile.count("plugin.so+*") > 50 && profile.count("bad") == 0, "{profile}");
+        profile.assert_whole("three", "main;three");
+        agent.stop();
+    }
 }
 
 #[test]
@@ -175,12 +220,13 @@ fn a_huge_process_is_profiled_and_the_others_do_not_suffer() {
 }
 
 #[test]
-fn over_3000_binaries_descriptors_and_memory_level_off_and_their_file_system_can_be_unmounted() {
+fn over_12000_binaries_descriptors_and_memory_level_off_and_their_file_system_can_be_unmounted() {
     let scratch = Scratch::with("stacks");
+    scratch.write("agent.yaml", "{max_memory: 128 MiB, data_dir: data}");
     let script = format!(
         "ulimit -n 1024; mkdir disk; mount -t tmpfs none disk
         sh -c 'while read round; do for copy in $(seq 1000); do cp stacks disk/$round-$copy; disk/$round-$copy sort 0.003; done; echo done; done' <orders >reports &
-        exec {} --config /dev/null --log-level warn --socket agent.sock -F 999 --pid $! --children",
+        exec {} --config agent.yaml --log-level warn --socket agent.sock -F 999 --pid $! --children",
         built("profiler-agent").display()
     );
     let agent =
@@ -192,7 +238,7 @@ fn over_3000_binaries_descriptors_and_memory_level_off_and_their_file_system_can
     wait_for("the agent", || {
         (scratch.run("profctl status").finish().status == Some(0)).then_some(())
     });
-    let [first, _, third] = [1, 2, 3].map(|round| {
+    let readings: [_; 12] = std::array::from_fn(|round| {
         std::io::Write::write_all(&mut orders, format!("{round}\n").as_bytes()).unwrap();
         reports.next().unwrap().unwrap();
         let status = scratch.read(&format!("/proc/{}/status", agent.pid()));
@@ -204,12 +250,13 @@ fn over_3000_binaries_descriptors_and_memory_level_off_and_their_file_system_can
             .unwrap();
         (std::fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().count(), kib)
     });
-    println!("descriptors and KiB: {first:?}, then {third:?}");
-    // The samples themselves are kept, and each of these has frames of its own.
-    assert!(third.0 < 450 && third.1 < first.1 + (24 << 10), "{first:?} {third:?}");
+    // The caches fill at 4 MiB a round, and under this cap they are full after seven.
+    let most_kib = |rounds: &[(usize, u64)]| rounds.iter().map(|(_, kib)| *kib).max().unwrap();
+    assert!(most_kib(&readings[7..]) < most_kib(&readings[..7]) + (8 << 10), "{readings:?}");
+    assert!(readings.iter().all(|(descriptors, _)| *descriptors < 500), "{readings:?}");
     let profile =
         Folded::parse(&scratch.run("profctl export --since 10m --format folded -o -").text());
-    assert!(profile.count("main;sort;..;spin") > 7000, "{profile}");
+    assert!(profile.count("main;sort;..;spin") > 28_000, "{profile}");
     let unmount = || {
         scratch
             .run(&format!("nsenter --mount -t {} umount", agent.pid()))

@@ -42,12 +42,13 @@ fn a_line_that_bpf_logs_reaches_the_structured_log_and_the_totals_add_up() {
 #[test]
 fn samples_that_find_the_ring_full_are_counted() {
     let scratch = Scratch::with("stacks");
-    let program = scratch.run("./stacks huge 600").start();
+    let program = scratch.run("./stacks recurse 600 500").start();
     let agent = Agent::start(
         &scratch,
-        "log_format: json\nunwind: copy\nfrequency: 5000\n",
+        "log_format: json\nfrequency: 5000\n",
         &format!("--pid {}", program.pid()),
     );
+    agent.wait_for_samples(5000);
     agent.process.signal(Signal::SIGSTOP);
     scratch.run("./stacks sort 2").finish().ok();
     agent.process.signal(Signal::SIGCONT);

@@ -61,7 +61,17 @@ fn sampling_works_on(series: &str) {
                 .all(|(stack, _)| stack[1..].iter().all(|name| name.ends_with("_[k]"))),
             "{kernel_thread}"
         );
-        assert_eq!(profile.count("swapper*"), 0);
+        // An idle CPU is sampled only while it handles an interrupt.
+        assert_eq!(
+            profile
+                .with("swapper*")
+                .without("*softirqs_[k]")
+                .without("*softirq_[k]")
+                .without("*irq_exit_rcu_[k]")
+                .total(),
+            0,
+            "{profile}"
+        );
     }
     profile("cgroup").assert_whole("spin", "main;sort;..;spin");
     assert_eq!(profile("cgroup").count("split"), 0);

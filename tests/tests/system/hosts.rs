@@ -93,3 +93,65 @@ fn a_cpu_that_is_offline_at_the_start_and_one_that_goes_and_comes_back_are_sampl
         assert!(Folded::parse(&results[step].ok().stdout).count("main;three") > 0);
     }
 }
+
+#[test]
+fn cpu_time_stays_right_when_the_kernels_limit_on_the_rate_is_lowered() {
+    let scratch = Scratch::with("split");
+    let run = "profiler-agent -F 999 >/dev/null 2>&1 & until profctl status >/dev/null 2>&1; do sleep 0.5; done
+        echo 250 >/proc/sys/kernel/perf_event_max_sample_rate
+        split 5 >&2 & wait $!
+        until profctl top --pid $! --since 2s >/dev/null 2>&1; [ $? != 0 ] && profctl top --pid $! --format json 2>/dev/null; do sleep 1; done";
+    let back = "echo 100000 >/proc/sys/kernel/perf_event_max_sample_rate
+        until profctl status | grep -q 'at 999 Hz'; do sleep 0.5; done; profctl status";
+    let mut guest = Guest::new(&scratch, "6.1");
+    let results = guest
+        .program("split")
+        .step("run", run)
+        .step("status", "profctl status")
+        .step("back", back)
+        .run();
+    let (sampled, charged) = (
+        results["run"].json()["rows"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row["self_ns"].as_f64().unwrap())
+            .sum::<f64>()
+            / 1e9,
+        results["run"].stderr.trim().parse().unwrap(),
+    );
+    // A guest also charges the time for which its emulated CPU stood still.
+    system_tests::assert_near("the sampled time", sampled, charged, 0.3 * charged);
+    assert!(
+        results["status"].stdout.contains("sampling at 250 Hz, not 999"),
+        "{:?}",
+        results["status"]
+    );
+    assert!(!results["back"].ok().stdout.contains("not 999"), "{:?}", results["back"]);
+}
+
+#[test]
+fn softirqs_on_an_idle_cpu_are_in_a_profile_of_the_whole_host_and_idleness_is_not() {
+    let scratch = Scratch::with("datagrams");
+    // The second CPU does nothing but receive what the first one sends.
+    let record = "taskset -c 0 profctl record --all -F 499 --format folded -o -";
+    let load = format!(
+        "ip link set lo up; echo 2 >/sys/class/net/lo/queues/rx-0/rps_cpus
+        taskset -c 0 datagrams 60 & {record} -d 4; kill $!"
+    );
+    let mut guest = Guest::new(&scratch, "6.12");
+    let results = guest
+        .program("datagrams")
+        .step("load", &load)
+        .step("idle", &format!("{record} -d 2 || :"))
+        .run();
+    let [loaded, idle] =
+        ["load", "idle"].map(|step| Folded::parse(&results[step].ok().stdout).with("swapper*"));
+    assert!(loaded.count("net_rx_action_[k]") > 50, "{loaded}");
+    // Two idle CPUs would have 2,000 samples.
+    assert!(
+        idle.total() < 200
+            && loaded.share("*softirq_[k]") + loaded.share("handle_softirqs_[k]") > 0.8,
+        "{idle}{loaded}"
+    );
+}

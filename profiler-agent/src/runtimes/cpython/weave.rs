@@ -146,12 +146,12 @@ impl Python {
     fn read(&mut self, key: Key, sample: &Sample, minor: u8, frame: &PythonFrame) {
         let reads = self.reads.entry(sample.pid).or_default();
         *reads += 1;
-        let read = |address, into: &mut [u8]| {
-            [sample.pid, sample.tid].into_iter().any(|id| memory::read_process(id, address, into))
+        let (pid, tid, frame) = (sample.pid, sample.tid, *frame);
+        let read = move |address, into: &mut [u8]| {
+            [pid, tid].into_iter().any(|id| memory::read_process(id, address, into))
         };
-        let Some(code) =
-            (*reads <= READS_PER_BATCH).then(|| Code::read(&read, minor, frame)).flatten()
-        else {
+        let code = || crate::blocking::inspect(pid, move || Code::read(&read, minor, &frame));
+        let Some(code) = (*reads <= READS_PER_BATCH).then(code).flatten() else {
             *reads = reads.saturating_add(FAILURE_COST);
             return;
         };

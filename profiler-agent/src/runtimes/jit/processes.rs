@@ -1,7 +1,5 @@
 //! The generated code of each process, and the files that name it.
 
-use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +10,9 @@ use profiler_model::{Block, Dictionary, Frame, FrameKind, Interned, Line, Sample
 use super::code_map::CodeMap;
 use super::follow::{Follower, Format};
 use super::{RUNTIMES, Runtime, dump, perf_map, perf_map_path};
+use crate::binaries::Handle;
 use crate::binaries::reach::Root;
+use crate::blocking;
 use crate::kernel::{Monotonic, since_boot};
 use crate::processes::{Process, host};
 use crate::runtimes::Named;
@@ -139,7 +139,8 @@ impl Jit {
 
 impl JitProcess {
     fn new(pid: u32, tid: u32, image: Image) -> Self {
-        let identity = host::identity(tid).or_else(|| host::identity(pid));
+        let identity =
+            blocking::inspect(pid, move || host::identity(tid).or_else(|| host::identity(pid)));
         let path = perf_map_path(identity.map_or(pid, |identity| identity.inner_pid));
         let sources = vec![Source { path, format: perf_map::read, follower: Follower::default() }];
         Self {
@@ -181,7 +182,7 @@ impl JitProcess {
         let files = Vec::from_iter(
             self.sources.iter().map(|source| self.open(pid, &source.path, trusts_the_dead)),
         );
-        let read = |(source, file): (&mut Source, Option<File>)| {
+        let read = |(source, file): (&mut Source, Option<Handle>)| {
             source.follower.catch_up(&file?, source.format, &mut self.map)
         };
         let sources_with_more = self
@@ -196,20 +197,22 @@ impl JitProcess {
     }
 
     /// Only a regular file inside the process's own root, that this process could have written.
-    fn open(&self, pid: u32, path: &Path, trusts_the_dead: bool) -> Option<File> {
+    fn open(&self, pid: u32, path: &Path, trusts_the_dead: bool) -> Option<Handle> {
         let handle = match self.identity.map_or(trusts_the_dead, |identity| identity.shares_root) {
-            true => Root::of(std::process::id())?.file_but_no_link(path),
+            true => Root::own()?.file_but_no_link(path),
             false => {
-                [self.tid, pid].into_iter().find_map(|id| Root::of(id)?.file_but_no_link(path))
+                let ids = [self.tid, pid];
+                blocking::inspect(pid, move || ids.into_iter().find_map(Root::of))?
+                    .file_but_no_link(path)
             }
         }?;
         let age = since_boot().saturating_sub(Duration::from_nanos(self.image.start_time_ns));
         // An older file is from an earlier process with this pid.
-        let is_fresh =
-            handle.metadata.modified().ok()?.elapsed().unwrap_or_default() <= age + CLOCK_SLACK;
-        let is_its_own =
-            self.identity.is_none_or(|identity| [0, identity.uid].contains(&handle.metadata.uid()));
-        (is_fresh && is_its_own).then(|| handle.open().ok())?
+        let is_fresh = handle.attributes.age() <= age + CLOCK_SLACK;
+        let is_its_own = self
+            .identity
+            .is_none_or(|identity| [0, identity.uid].contains(&handle.attributes.owner));
+        (is_fresh && is_its_own).then_some(handle)
     }
 
     fn name(&self, address: u64, time: Monotonic) -> Named {
