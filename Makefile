@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/target/tools/bin:$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 # Loading BPF takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env) "PATH=$(PATH)"
 
-.PHONY: build deb run test lint bench setup
+.PHONY: build deb run test lint check bench setup
 
 build: setup
 	cargo build --release --locked
@@ -23,6 +23,10 @@ run: build
 lint:
 	@scripts/setup.sh test
 	scripts/lint.sh
+
+# The lints, and every test that loads no BPF.
+check: setup lint
+	cargo test --release --locked --workspace --exclude profiler-ebpf --exclude system-tests
 
 # Tests that measure time run one at a time. These others mostly wait, and a guest mostly uses one core.
 WAITING := clients:: daemon:: debug_files:: debuginfod_cache:: empty_results:: history:: history_losses:: \

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use profiler_agent::kernel::Monotonic;
+use profiler_agent::sys::Monotonic;
 use profiler_model::formats::folded::marked;
 use profiler_model::text::printable;
 use profiler_model::time::UnixNanos;

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use profiler_agent::config::DEFAULT_SOCKET;
 use profiler_agent::credentials::{client_tls, read_token};
 use profiler_model::formats::wire::{self, Decoder};
-use profiler_model::views::top::{Order, Table};
+use profiler_model::views::top::{Order, Ranking};
 use profiler_model::{Detail, Selection, Sink, Source};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_client::ProfilerClient;
@@ -146,7 +146,7 @@ fn failed(status: tonic::Status) -> anyhow::Error {
 }
 
 impl Agent {
-    pub fn functions(&self, selection: &Selection, order: Order, most: usize) -> Result<Table> {
+    pub fn functions(&self, selection: &Selection, order: Order, most: usize) -> Result<Ranking> {
         let request = v1::ListFunctionsRequest {
             selection: Some(selection.clone().into()),
             by_total: order == Order::Total,
@@ -157,7 +157,7 @@ impl Agent {
             .block_on(self.client.clone().list_functions(request))
             .map_err(failed)?
             .into_inner();
-        let mut table = Table::default();
+        let mut table = Ranking::default();
         while let Some(message) = self.runtime.block_on(stream.message()).map_err(failed)? {
             wire::functions::decode(message, &mut table);
         }

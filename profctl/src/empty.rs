@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use profiler_agent::ids::{Pid, Tid};
 use profiler_agent::processes::host;
 use profiler_model::time::{UnixNanos, format_duration};
-use profiler_model::{Coverage, Detail, Interned, Kind, Labels, Selection, Source};
+use profiler_model::{Coverage, Detail, Interned, Kind, Labels, Selection, Source, Totals};
 
 use crate::input::Input;
 
@@ -19,6 +20,12 @@ pub fn why(input: &Input, selection: &Selection, coverage: &Coverage) -> anyhow:
 }
 
 /// What the samples prove comes before what can only be guessed.
+/// The totals of the selection. An empty result is an error that gives the cause.
+pub fn some_totals(input: &Input, selection: &Selection, detail: Detail) -> Result<Totals> {
+    let totals = input.totals(selection, detail)?;
+    if totals.is_empty() { Err(why(input, selection, &totals.coverage)) } else { Ok(totals) }
+}
+
 fn cause(input: &Input, selection: &Selection, coverage: &Coverage) -> Result<String> {
     let any_stack = Selection { focus: Vec::new(), ignore: Vec::new(), ..selection.clone() };
     if selection.looks_at_stacks() && count(input, &any_stack)? > 0 {
@@ -133,11 +140,13 @@ fn unknown_target(input: &Input, selection: &Selection) -> Result<Option<String>
 /// Says so if the one pid that was chosen is not that of a process on the agent's host.
 pub fn missing_process(input: &Input, selection: &Selection) -> Option<String> {
     match (input, &selection.pids[..]) {
-        (Input::Agent(agent), &[pid]) if agent.is_local && !host::exists(pid) => Some(format!(
-            "there is no process {pid}, and no sample of one in this range; check the pid, or widen --since"
-        )),
-        (Input::Agent(agent), &[pid]) if agent.is_local => host::process_of(pid)
-            .filter(|process| *process != pid)
+        (Input::Agent(agent), &[pid]) if agent.is_local && !host::exists(Pid(pid)) => {
+            Some(format!(
+                "there is no process {pid}, and no sample of one in this range; check the pid, or widen --since"
+            ))
+        }
+        (Input::Agent(agent), &[pid]) if agent.is_local => host::process_of(Tid(pid))
+            .filter(|process| *process != Pid(pid))
             .map(|_| format!("{pid} is a thread; choose it with --tid")),
         _ => None,
     }

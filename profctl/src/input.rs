@@ -2,10 +2,9 @@
 
 use anyhow::{Result, bail};
 use profiler_model::time::UnixNanos;
-use profiler_model::{Detail, Kind, Selection, Sink, Source, Totals};
+use profiler_model::{Detail, Kind, Selection, Sink, Source};
 
 use crate::client::{self, Agent};
-use crate::empty;
 use crate::file::{self, ProfileFile};
 
 pub enum Input {
@@ -64,14 +63,5 @@ impl Input {
                 "this agent records no waits; set off_cpu.enabled in its config, and see its log"
             ),
         }
-    }
-
-    /// An empty result is an error that gives the likeliest cause.
-    pub fn some_totals(&self, selection: &Selection, detail: Detail) -> Result<Totals> {
-        let totals = self.totals(selection, detail)?;
-        if totals.is_empty() {
-            return Err(empty::why(self, selection, &totals.coverage));
-        }
-        Ok(totals)
     }
 }

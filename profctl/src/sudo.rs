@@ -3,7 +3,7 @@
 use std::ffi::CString;
 
 use nix::unistd::{Gid, Uid, User, getgrouplist};
-use profiler_agent::kernel::launch::Account;
+use profiler_agent::sys::launch::Account;
 
 /// The user who ran `sudo profctl`, if one did.
 pub fn caller() -> Option<Account> {

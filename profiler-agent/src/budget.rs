@@ -1,12 +1,6 @@
 //! Divides the memory cap among all that grows with the host. Each part keeps within its own share,
 //! so none can starve another, and nothing has to measure the process.
 
-use std::time::Duration;
-
-/// Caches drop what they have not used for this long, so that memory follows what runs now and
-/// does not creep up to the cap.
-pub const KEEP_UNUSED: Duration = Duration::from_mins(3);
-
 const MIB: u64 = 1 << 20;
 /// The program, the kernel's symbols, the rings, the batches in hand and the open history file.
 const FIXED: u64 = 64 * MIB;
@@ -17,7 +11,7 @@ const PARTS: u64 = 448;
 pub struct Budget(pub u64);
 
 impl Budget {
-    /// With it, a part is 1 MiB.
+    /// Under the default cap, a part is 1 MiB.
     pub const DEFAULT: Self = Self(FIXED + PARTS * MIB);
     /// A recording must lose nothing while the tables and names of a large program are first read.
     pub const RECORDING: Self = Self(2048 * MIB);
@@ -50,7 +44,8 @@ impl Budget {
         self.parts(64)
     }
 
-    pub fn python_code_bytes(self) -> usize {
+    /// Copies of the objects in which a runtime describes its functions.
+    pub fn runtime_object_bytes(self) -> usize {
         self.parts(8)
     }
 

@@ -20,7 +20,7 @@ type Stamp = Option<(u64, u64, i64, i64)>;
 
 /// Notices when the files of some credentials are replaced or rewritten.
 pub struct Watch {
-    /// As in "the listeners".
+    /// What uses the files, for messages, as in "the listeners".
     owner: String,
     paths: Vec<PathBuf>,
     /// From just before the files were read. `None` while they are of no use.

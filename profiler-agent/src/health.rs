@@ -23,7 +23,7 @@ struct Stage {
 }
 
 static STAGES: Mutex<Vec<Weak<Mutex<Stage>>>> = Mutex::new(Vec::new());
-/// By key: the text, and when it lapses.
+/// Maps each problem's key to its text and to the time when it lapses.
 static PROBLEMS: Mutex<BTreeMap<String, (String, Option<Instant>)>> = Mutex::new(BTreeMap::new());
 
 thread_local! {

@@ -6,26 +6,33 @@
 
 #![doc(hidden)]
 
+pub mod ageing;
+pub mod arch;
 pub mod binaries;
 pub mod blocking;
 pub mod budget;
 pub mod config;
 pub mod credentials;
 pub mod daemon;
+pub mod elf;
 pub mod events;
 pub mod health;
 pub mod history;
-#[allow(unsafe_code)]
-pub mod kernel;
+pub mod ids;
 pub mod logging;
 pub mod perf_data;
 pub mod pipeline;
-pub mod probes;
 pub mod processes;
+pub mod publish;
 pub mod push;
 pub mod runtimes;
+#[allow(unsafe_code)]
+pub mod sandbox;
 pub mod serve;
+pub mod sources;
 pub mod symbols;
+#[allow(unsafe_code)]
+pub mod sys;
 pub mod unwind;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -41,7 +48,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// pipeline calls this first, and in such a child it does not return.
 pub fn become_worker_if_asked() {
     binaries::file_access::serve_if_asked();
-    worker::serve_if_asked::<probes::Finder>();
+    worker::serve_if_asked::<sources::calls::Finder>();
     worker::serve_if_asked::<unwind::Compiler>();
     worker::serve_if_asked::<symbols::Resolver>();
 }

@@ -25,7 +25,7 @@ pub enum LogLevel {
 pub enum LogFormat {
     Text,
     Json,
-    /// For a person at a terminal.
+    /// This format is for a person at a terminal.
     #[serde(skip)]
     Brief,
 }

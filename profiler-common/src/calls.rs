@@ -23,10 +23,10 @@ pub mod pairing {
     pub const KPROBE_MULTI: u8 = 1;
     /// By thread and the address of the trampoline's frame.
     pub const TRAMPOLINE: u8 = 2;
-    /// By thread and stack pointer.
+    /// A user function's call is found by its thread and stack pointer.
     pub const USER: u8 = 3;
-    /// By goroutine and distance from the top of its stack, since both thread and stack can change.
-    pub const GO: u8 = 4;
+    /// By coroutine and distance from the top of its stack, since both thread and stack can change.
+    pub const COROUTINE: u8 = 4;
     /// As [`USER`], but on the instruction after a call, where the return address has been popped.
     pub const AFTER_CALL: u8 = 5;
     /// On a jump to such an instruction. It ends no call, and drops one that never returned, which
@@ -65,7 +65,7 @@ pub struct Histogram {
     pub sum_ns: u64,
     /// By [`log2`] of the duration, in the unit that is displayed.
     pub rows: [u64; 64],
-    /// By [`fine_bucket`], for percentiles.
+    /// These counts are indexed by [`fine_bucket`], and give the percentiles.
     pub fine: [u64; FINE_BUCKETS],
 }
 

@@ -5,10 +5,11 @@
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
 
+pub mod arch;
 pub mod calls;
 pub mod process;
-pub mod python;
 pub mod record;
+pub mod runtimes;
 pub mod settings;
 pub mod thread;
 pub mod unwind;

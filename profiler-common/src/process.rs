@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// With the pid, this names one run of one program.
+/// Together with the pid, this names one run of one program.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Image {
@@ -24,7 +24,7 @@ pub const NO_TABLE: u32 = 0;
 pub struct KernelMapping {
     pub start: u64,
     pub end: u64,
-    /// Of `start`.
+    /// The file offset that is mapped at `start`.
     pub file_offset: u32,
     pub table: u32,
 }
@@ -36,6 +36,6 @@ pub struct KernelProcess {
     /// Unique among all processes, and new whenever an address changes its meaning.
     pub version: u64,
     pub mapping_count: u64,
-    pub python: crate::python::Interpreter,
+    pub attachment: crate::runtimes::Attachment,
     pub mappings: [KernelMapping; MAX_KERNEL_MAPPINGS],
 }

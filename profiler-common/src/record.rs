@@ -7,9 +7,9 @@ use crate::unwind::Registers;
 
 pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const MAX_USER_FRAMES: usize = 1000;
-/// In words. A Python frame takes two.
+/// This is counted in words. A runtime's frame takes two.
 pub const MAX_FRAMES: usize =
-    MAX_KERNEL_FRAMES + MAX_USER_FRAMES + 2 * crate::python::MAX_PYTHON_FRAMES;
+    MAX_KERNEL_FRAMES + MAX_USER_FRAMES + 2 * crate::runtimes::MAX_RUNTIME_FRAMES;
 
 pub const STACK_CHUNK_BYTES: usize = 2048;
 /// How much of a stack is copied for the agent to walk, if its end is not within
@@ -30,7 +30,7 @@ pub mod tag {
     pub const NEW_PROGRAM: u8 = u8::MAX;
 }
 
-/// Followed by `kernel_frames` addresses, `user_frames` addresses and `python_frames` frames, each
+/// Followed by `kernel_frames` addresses, `user_frames` addresses and `runtime_frames` frames, each
 /// list leaf first.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -50,17 +50,51 @@ pub struct SampleHeader {
     pub comm: [u8; 16],
     /// The version of the mappings that the walk used.
     pub version: u64,
-    /// Of a wait or a call, which ended at `time_ns`.
-    pub duration_ns: u64,
-    /// How long a waiting thread was runnable, or a call was off the CPU. `u64::MAX` if unknown.
-    pub part_ns: u64,
-    /// Of a call: [`crate::calls::Site::function`].
-    pub function: u32,
-    pub python_frames: u16,
-    /// Non-zero if the thread has more Python frames than those.
-    pub python_is_cut: u16,
+    /// What is particular to the kind. The tag says how to read it.
+    payload: [u64; 3],
+    pub runtime_frames: u32,
+    /// Non-zero if the thread has more of a runtime's frames than those.
+    pub has_more_runtime_frames: u32,
     /// Where the walk stopped.
     pub registers: Registers,
+}
+
+impl SampleHeader {
+    #[inline(always)]
+    pub fn payload_mut<T: Pod>(&mut self) -> &mut T {
+        const { assert!(size_of::<T>() <= size_of::<[u64; 3]>() && align_of::<T>() <= 8) };
+        bytemuck::from_bytes_mut(&mut bytemuck::bytes_of_mut(&mut self.payload)[..size_of::<T>()])
+    }
+
+    pub fn payload<T: Pod>(&self) -> T {
+        *{ *self }.payload_mut()
+    }
+}
+
+/// The payload of [`tag::WAIT`] and [`tag::UNFINISHED_WAIT`]. The wait ends at the header's time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Wait {
+    pub duration_ns: u64,
+    /// The last part of it, in which the thread had been woken and had no CPU.
+    pub runnable_ns: u64,
+}
+
+/// The payload of [`tag::CALL`]. The call returns at the header's time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Call {
+    /// Zero for a call that is traced and not timed.
+    pub duration_ns: u64,
+    /// [`Self::UNKNOWN`] if the thread was not followed on and off the CPU.
+    pub off_cpu_ns: u64,
+    /// [`crate::calls::Site::function`].
+    pub function: u32,
+    pub cpu: u32,
+}
+
+impl Call {
+    pub const UNKNOWN: u64 = u64::MAX;
 }
 
 /// Stack bytes for the next sample with the same CPU and tag.

@@ -39,7 +39,7 @@ pub struct WaitSettings {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CallSettings {
-    /// Of the histogram's rows.
+    /// The unit of the histogram's rows.
     pub unit_ns: u64,
     /// One of [`crate::calls::mode`].
     pub mode: u32,
@@ -81,7 +81,7 @@ pub struct KernelOffsets {
     pub task_leader: u32,
     pub task_start_time: u32,
     pub task_exec_count: u32,
-    /// In bits: `in_execve` is a bit field.
+    /// This offset is in bits, because `in_execve` is a bit field.
     pub task_in_execve_bit: u32,
     pub task_thread_pid: u32,
     pub task_thread_pointer: u32,

@@ -3,24 +3,17 @@
 #![no_std]
 #![no_main]
 
+mod arch;
 mod block_reader;
-mod calls;
-mod capture;
-mod limit;
 mod maps;
 mod new_programs;
-mod open_calls;
-mod python;
+mod record;
 mod repeat;
-mod rules;
-mod sampler;
+mod runtimes;
 mod scope;
-mod skipped_waits;
-mod stack_copy;
+mod sources;
 mod task;
-mod threads;
-mod waits;
-mod x86_64;
+mod walk;
 
 /// The kernel offers its tracing helpers only to programs that declare a GPL-compatible licence.
 #[unsafe(link_section = "license")]

@@ -16,13 +16,13 @@ pub fn current() -> Option<Ids> {
     contains(ids.pid).then_some(ids)
 }
 
-/// For the current thread's pid.
+/// Checks the scope for the current thread's pid.
 #[inline(always)]
 pub fn contains(pid: u32) -> bool {
     (pid != 0 && setting!(cgroup_count) != 0 && in_a_cgroup()) || has_pid(pid)
 }
 
-/// For any pid, and so without regard to cgroups.
+/// Checks any pid, and so cannot take cgroups into account.
 #[inline(always)]
 pub fn has_pid(pid: u32) -> bool {
     pid != 0 && (setting!(everything) != 0 || TARGETS.get_ptr(pid).is_some())

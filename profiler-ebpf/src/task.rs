@@ -148,7 +148,7 @@ impl Task {
         field::<u8>(self.0, setting!(offsets.task_on_cpu)) != 0
     }
 
-    /// By `CLOCK_MONOTONIC`.
+    /// The time is that of `CLOCK_MONOTONIC`.
     #[inline(always)]
     pub fn created_at(self) -> u64 {
         field(self.0, setting!(offsets.task_created_at))

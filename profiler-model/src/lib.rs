@@ -6,6 +6,8 @@
 
 mod dictionary;
 pub mod formats;
+mod interned;
+mod kind;
 mod sample;
 mod selection;
 mod source;
@@ -14,13 +16,17 @@ pub mod text;
 pub mod time;
 mod totals;
 pub mod views;
+mod weight;
 
 #[cfg(test)]
 mod examples;
 
-pub use dictionary::{Dictionary, Interned, Text};
-pub use sample::{Block, Branch, Call, Coverage, Kind, Labels, Sample, Weight};
+pub use dictionary::Dictionary;
+pub use interned::{Interned, Text};
+pub use kind::{ByKind, Extent, Kind, Totalling};
+pub use sample::{Block, Branch, Call, Coverage, Labels, Sample};
 pub use selection::{Filter, Selection};
 pub use source::{Detail, Sink, Source};
 pub use stack::{Frame, FrameKind, Line, Module, Outcome, Stack};
 pub use totals::Totals;
+pub use weight::Weight;

@@ -1,77 +1,11 @@
 //! Samples, and the blocks in which they travel.
 
 use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::time::{UnixNanos, format_duration};
-use crate::{Frame, Interned, Stack, Text};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Kind {
-    #[default]
-    Cpu,
-    /// A wait. Its time is when it ended, and its weight is its length.
-    OffCpu,
-    /// A call of a traced function. Its time and weight are those of a wait.
-    Call,
-}
-
-impl Kind {
-    /// In the order of their numbers on the wire.
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::OffCpu, Self::Call];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::OffCpu => "off-cpu",
-            Self::Call => "call",
-        }
-    }
-
-    /// What the weights are, in words.
-    pub fn quantity(self) -> &'static str {
-        match self {
-            Self::Cpu => "CPU time",
-            Self::OffCpu => "waiting",
-            Self::Call => "time in calls",
-        }
-    }
-
-    /// What is counted, in words.
-    pub fn things(self) -> &'static str {
-        match self {
-            Self::Cpu => "samples",
-            Self::OffCpu => "waits",
-            Self::Call => "calls",
-        }
-    }
-
-    /// The key in [`Coverage::lost`]: `ring_full` for CPU samples, else as in `off-cpu:ring_full`.
-    pub fn loss_key(self, reason: &str) -> String {
-        if self == Self::Cpu { reason.into() } else { format!("{}:{reason}", self.name()) }
-    }
-
-    /// For a sample of this kind at `time`. A wait is cut to fit. Any other is inside or not.
-    #[inline]
-    pub fn part_within(
-        self,
-        time: UnixNanos,
-        weight: Weight,
-        range: &Range<UnixNanos>,
-    ) -> Option<(UnixNanos, Weight)> {
-        if self != Self::OffCpu {
-            return range.contains(&time).then_some((time, weight));
-        }
-        let end = time.min(range.end);
-        let nanos = end.since(time.minus(weight.nanos).max(range.start));
-        (nanos > 0).then_some((end, Weight { nanos, ..weight }))
-    }
-
-    pub fn owns_loss(self, key: &str) -> bool {
-        key.split_once(':').map_or(Self::Cpu.name(), |(kind, _)| kind) == self.name()
-    }
-}
+use crate::{Frame, Interned, Kind, Stack, Text, Weight};
 
 /// Whose sample it is. What is unknown is 0 or empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -91,20 +25,6 @@ pub struct Labels {
 impl Labels {
     pub fn process_name(&self) -> &str {
         if self.process.is_empty() { &self.comm } else { &self.process }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Weight {
-    pub count: u64,
-    pub nanos: u64,
-}
-
-impl AddAssign for Weight {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        self.count = self.count.saturating_add(other.count);
-        self.nanos = self.nanos.saturating_add(other.nanos);
     }
 }
 

@@ -9,7 +9,7 @@ use regex::{RegexSet, RegexSetBuilder};
 use rustc_hash::FxHashMap;
 
 use crate::time::UnixNanos;
-use crate::{Block, Coverage, Frame, Interned, Kind, Labels, Stack};
+use crate::{Block, Coverage, Extent, Frame, Interned, Kind, Labels, Stack};
 
 /// What a filter remembers stays in memory.
 const MAX_REMEMBERED: usize = 50_000;
@@ -124,7 +124,7 @@ impl Filter<'_> {
     pub fn apply(&mut self, block: &Block) -> Option<Block> {
         let (range, kind) = (self.selection.range(), self.selection.kind);
         // A wait is reported when it ends, which may be long after the range.
-        let ends_later = kind == Kind::OffCpu
+        let ends_later = kind.extent() == Extent::Interval
             && block.coverage.range.as_ref().is_some_and(|covered| covered.start >= range.end);
         let coverage = self.coverage(&block.coverage).or(ends_later.then(Default::default))?;
         let chosen = block.samples.iter().filter(|sample| {

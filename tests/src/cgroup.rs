@@ -11,7 +11,7 @@ pub struct Cgroup(pub PathBuf);
 
 impl Default for Cgroup {
     fn default() -> Self {
-        let mount = profiler_agent::kernel::cgroup::mount().expect("cgroup v2 is not mounted");
+        let mount = profiler_agent::sys::cgroup::mount().expect("cgroup v2 is not mounted");
         let path = mount.join(format!("profiler-bench-{}", std::process::id()));
         fs::create_dir(&path).unwrap();
         Self(path)

@@ -60,7 +60,7 @@ impl Flags {
         };
         let (input, mut selection) = flags.open(agent)?;
         selection.pids = pid.map_or(selection.pids, |pid| vec![pid]);
-        let totals = input.some_totals(&selection, Detail::Folded)?;
+        let totals = crate::empty::some_totals(&input, &selection, Detail::Folded)?;
         notes::gaps(&input, &selection, &totals.coverage);
         Ok((totals, selection.names_a_time()))
     }

@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use profiler_agent::kernel::checks::{self, Check, Verdict};
-use profiler_agent::kernel::{LoadOptions, Programs, probes, waits};
-use profiler_agent::probes::kernel_backends;
+use profiler_agent::sources::calls::kernel_backends;
+use profiler_agent::sources::waits;
+use profiler_agent::sys::checks::{self, Check, Verdict};
+use profiler_agent::sys::{LoadOptions, Programs, probes};
 use serde_json::json;
 
 use crate::client;

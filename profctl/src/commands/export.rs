@@ -37,7 +37,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
             });
         }
     };
-    let totals = input.some_totals(&selection, totals_format.needs())?;
+    let totals = empty::some_totals(&input, &selection, totals_format.needs())?;
     let title = match &rows(&totals, Grouping::Process, Order::Own)[..] {
         _ if selection.is_long() => "Profile".into(),
         [only] => only.name.clone(),

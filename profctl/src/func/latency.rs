@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use profiler_agent::probes::{Histogram, Mode};
+use profiler_agent::sources::calls::{Histogram, Mode};
 use profiler_model::time::{UnixNanos, format_duration, nanos};
 use serde_json::json;
 

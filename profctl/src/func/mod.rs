@@ -8,7 +8,7 @@ pub mod trace;
 
 use std::time::Duration;
 
-use profiler_agent::probes::Backend;
+use profiler_agent::sources::calls::Backend;
 use profiler_model::time::parse_duration;
 
 /// Installed under one of these names, the program is that command.

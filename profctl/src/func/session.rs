@@ -5,10 +5,11 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use profiler_agent::kernel::{Programs, Scope, checks};
+use profiler_agent::ids::{Pid, Tid};
 use profiler_agent::pipeline::{Collector, Options, Prepared, check_pids};
-use profiler_agent::probes::{Mode, Plan, Rule, Tracer, Tracing};
 use profiler_agent::processes::host;
+use profiler_agent::sources::calls::{Mode, Plan, Rule, Tracer, Tracing};
+use profiler_agent::sys::{Programs, Scope, checks};
 use profiler_model::Sample;
 use profiler_model::text::printable;
 
@@ -31,7 +32,8 @@ pub struct Session {
 impl Flags {
     fn options(&self, mode: Mode, threshold: Duration) -> Result<Options> {
         let of_thread = |tid| {
-            host::process_of(tid)
+            host::process_of(Tid(tid))
+                .map(|process| process.0)
                 .with_context(|| format!("there is no thread {tid}; check the id with `ps -L`"))
         };
         let pids = Vec::from_iter(
@@ -193,7 +195,7 @@ impl Session {
             }
             self.output_failed.try_recv().map_or(Ok(()), Err)?;
             crate::signals::require_reader()?;
-            let all_gone = !pids.is_empty() && !pids.iter().copied().any(host::is_running);
+            let all_gone = !pids.is_empty() && !pids.iter().copied().map(Pid).any(host::is_running);
             if all_gone
                 || self.collector.has_failed()
                 || self.signals.wait(left.min(CHECK))?.is_some()

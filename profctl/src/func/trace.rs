@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use profiler_agent::probes::Mode;
+use profiler_agent::sources::calls::Mode;
 use profiler_model::text::printable;
 use profiler_model::{FrameKind, Sample};
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, User};
-use profiler_agent::kernel::launch::{self, Account};
 use profiler_agent::pipeline::Collector;
+use profiler_agent::sys::launch::{self, Account};
 
 use crate::signals::{STOPPING, Signals};
 

@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use profiler_agent::budget::Budget;
-use profiler_agent::kernel::Scope;
 use profiler_agent::pipeline::{
-    Collector, MAX_FREQUENCY_HZ, Options, Prepared, Statistics, UnwindMode, WaitOptions,
+    Collector, MAX_FREQUENCY_HZ, Options, Prepared, Statistics, UnwindMode,
 };
 use profiler_agent::processes::host;
+use profiler_agent::sources::waits::WaitOptions;
+use profiler_agent::sys::Scope;
 use profiler_model::Totals;
 use profiler_model::formats::Format;
 use profiler_model::time::parse_duration;
@@ -161,7 +162,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     if flags.branches {
         blocks.iter_mut().for_each(|block| block.coverage.event = "cycles".into());
     }
-    collector.jit.lock().name_late(&mut blocks);
+    collector.name_late(&mut blocks);
     let totals = Totals::from_iter(blocks.iter().cloned());
     runtime_flags.iter().for_each(|flags| flags.tidy(&statistics.started));
 

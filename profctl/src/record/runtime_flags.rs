@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use profiler_agent::runtimes::jit::{RUNTIMES, perf_map_path};
+use profiler_agent::runtimes::jit::{ENGINES, perf_map_path};
 
 pub struct RuntimeFlags {
     since: SystemTime,
@@ -17,7 +17,7 @@ pub struct RuntimeFlags {
 
 impl RuntimeFlags {
     pub fn add_to(command: &mut Command) -> Self {
-        for (variable, flags) in RUNTIMES.map(|runtime| runtime.environment()) {
+        for (variable, flags) in ENGINES.map(|runtime| runtime.environment()) {
             // The user's own come last, and so win.
             let own = std::env::var_os(variable);
             command.env(
@@ -34,7 +34,7 @@ impl RuntimeFlags {
         for (pid, directory) in started {
             let map = perf_map_path(*pid);
             if self.made(&map) {
-                let litter = RUNTIMES.iter().flat_map(|runtime| runtime.litter(*pid, directory));
+                let litter = ENGINES.iter().flat_map(|runtime| runtime.litter(*pid, directory));
                 litter
                     .chain([map])
                     .filter(|path| self.made(path))

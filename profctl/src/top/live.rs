@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use profiler_model::views::relatives::callers_and_callees;
-use profiler_model::views::top::{Grouping, Order, Row, Table};
+use profiler_model::views::top::{Grouping, Order, Ranking, Row};
 use profiler_model::{Detail, Kind, Totals};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
@@ -41,7 +41,7 @@ pub struct View {
 impl View {
     pub fn new(kind: Kind, grouping: Grouping, order: Order, max_rows: usize) -> Self {
         let totals = Totals::default();
-        let report = Report { table: Table::default(), kind, grouping };
+        let report = Report { table: Ranking::default(), kind, grouping };
         Self {
             kind,
             grouping,
@@ -137,7 +137,7 @@ impl View {
     fn rebuild(&mut self) {
         let selected =
             self.table.selected().and_then(|index| self.report.table.rows.get(index)).cloned();
-        let mut table = Table::new(&self.totals, self.grouping);
+        let mut table = Ranking::new(&self.totals, self.grouping);
         let search = self.search.to_lowercase();
         table.rows.retain(|row| row.name.to_lowercase().contains(&search));
         self.report = Report {

@@ -7,7 +7,7 @@ mod report;
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use profiler_model::views::top::{Grouping, Order, Table};
+use profiler_model::views::top::{Grouping, Order, Ranking};
 use profiler_model::{Detail, FrameKind, Kind, Selection, Source, Totals};
 
 use crate::input::Input;
@@ -48,7 +48,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     // An idle process may get busy while the view is open. One that does not exist will not.
     let is_live = matches!(input, Input::Agent(_));
     if empty::missing_process(&input, &selection).is_some() {
-        input.some_totals(&selection, Detail::Labels)?;
+        empty::some_totals(&input, &selection, Detail::Labels)?;
     }
     let selection_flags = flags.selection.clone();
     let view = live::View::new(
@@ -57,7 +57,9 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         order,
         flags.table.row_limit(flags.rows.or(Some(0))),
     );
-    view.run(is_live, move |detail| input.some_totals(&selection_flags.selection(&input)?, detail))
+    view.run(is_live, move |detail| {
+        empty::some_totals(&input, &selection_flags.selection(&input)?, detail)
+    })
 }
 
 fn ranked(
@@ -66,7 +68,7 @@ fn ranked(
     grouping: Grouping,
     order: Order,
     most: usize,
-) -> Result<Table> {
+) -> Result<Ranking> {
     if let Input::Agent(agent) = input
         && grouping == Grouping::Function
         && !selection.looks_at_stacks()
@@ -87,13 +89,13 @@ fn ranked(
 }
 
 /// The stacks are added to the table in batches, so that not all of them are held at once.
-fn tabulated(input: &Input, selection: &Selection, grouping: Grouping) -> Result<Table> {
+fn tabulated(input: &Input, selection: &Selection, grouping: Grouping) -> Result<Ranking> {
     const STACKS_IN_A_BATCH: usize = 100_000;
-    let (mut table, mut batch) = (Table::default(), Totals::default());
+    let (mut table, mut batch) = (Ranking::default(), Totals::default());
     // The advice is about generated code, and weighs all of its stacks together.
     let mut with_jit = Totals::default();
     let mut add = |batch: Totals| {
-        table.add(Table::new(&batch, grouping));
+        table.add(Ranking::new(&batch, grouping));
         let mut block = batch.into_block();
         block
             .samples

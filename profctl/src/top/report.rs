@@ -5,21 +5,21 @@ use std::io::Write;
 use anyhow::Result;
 use profiler_model::formats::folded::marked;
 use profiler_model::time::{UnixNanos, format_duration};
-use profiler_model::views::top::{Grouping, Row, Table};
+use profiler_model::views::top::{Grouping, Ranking, Row};
 use profiler_model::{Kind, Weight};
 use serde_json::json;
 
 use crate::table::{self, Align, Format, percent};
 
 pub struct Report {
-    pub table: Table,
+    pub table: Ranking,
     pub kind: Kind,
     pub grouping: Grouping,
 }
 
 impl Report {
     pub fn summary(&self) -> String {
-        let Table { sum, coverage, .. } = &self.table;
+        let Ranking { sum, coverage, .. } = &self.table;
         let mut text = coverage.describe(self.kind, *sum);
         if let Some(range) = &coverage.range {
             let things = if self.kind == Kind::Cpu { "CPUs" } else { "threads" };

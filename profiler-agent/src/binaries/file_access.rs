@@ -15,13 +15,13 @@ use std::time::{Duration, Instant};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use serde::{Deserialize, Serialize};
 
-use super::child::{self, Child, Failure};
 use super::handle::{Attributes, Handle, Identity, proc_path};
 use crate::blocking::{self, Hang, Resource};
+use crate::sandbox::child::{self, Child, Failure};
 use crate::{health, lock};
 
 const NAME: &str = "profiler-files";
-/// For a server that answers, but slowly.
+/// This limit is for a file server that answers, but slowly.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 const KEEP_IDLE: Duration = Duration::from_secs(3);
 

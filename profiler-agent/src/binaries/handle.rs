@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, FileType, StatxFlags, StatxTimestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::blocking::Resource;
-use crate::kernel::Monotonic;
+use crate::sys::Monotonic;
 
 /// Inode numbers are reused, and files are rewritten in place, so the times are part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Identity {
     pub device: u64,
     pub inode: u64,
     pub size: u64,
-    /// Since 1970.
+    /// The time of the last write, since 1970.
     modified: Duration,
     created: Duration,
 }
@@ -108,7 +108,7 @@ impl Handle {
         proc_path(&self.file)
     }
 
-    /// As the kernel knows it now.
+    /// Returns the path that the kernel has for the file now.
     pub fn path(&self) -> PathBuf {
         std::fs::read_link(self.proc_path()).unwrap_or_default()
     }

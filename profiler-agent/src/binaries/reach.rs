@@ -10,14 +10,15 @@ use std::sync::LazyLock;
 use super::file_access;
 use super::handle::{Attributes, Handle, open_path};
 use crate::blocking::{Resource, touch};
+use crate::ids::{Pid, RuntimeAddress, Tid};
 
 /// A mapping through which a file can be reached.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
-    pub pid: u32,
+    pub pid: Pid,
     /// A thread that was alive. Once the first thread has exited, `/proc/PID` shows no mappings.
-    pub tid: u32,
-    pub addresses: Range<u64>,
+    pub tid: Tid,
+    pub addresses: Range<RuntimeAddress>,
 }
 
 /// A process's root directory. It can still be searched after the process has gone.
@@ -29,7 +30,7 @@ pub struct Root {
 
 impl Root {
     /// On a network file system this can block, so a stage calls it through [`crate::blocking`].
-    pub fn of(tid: u32) -> Option<Self> {
+    pub fn of(tid: Tid) -> Option<Self> {
         Self::at(format!("/proc/{tid}/root").as_ref())
     }
 
@@ -64,13 +65,13 @@ impl Root {
 
 /// What the kernel said about a mapped file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Described {
+pub struct MappedFile {
     pub path: PathBuf,
     pub device: u64,
     pub inode: u64,
 }
 
-impl Described {
+impl MappedFile {
     pub fn is_anonymous(&self) -> bool {
         self.inode == 0 || self.path.as_os_str() == "/anon_hugepage (deleted)"
     }
@@ -91,8 +92,8 @@ impl Described {
 }
 
 /// It runs as a job of a [`crate::blocking::Pool`].
-pub(super) fn mapped_file(origin: &Origin, described: &Described) -> Option<Handle> {
-    let Range { start, end } = origin.addresses;
+pub(super) fn mapped_file(origin: &Origin, described: &MappedFile) -> Option<Handle> {
+    let Range { start: RuntimeAddress(start), end: RuntimeAddress(end) } = origin.addresses;
     let same_inode = |handle: &Handle| handle.attributes.identity.inode == described.inode;
     // The range may have been mapped anew since. An overlay may renumber inodes, and then the path
     // has to vouch for the file.
@@ -114,7 +115,7 @@ pub(super) fn mapped_file(origin: &Origin, described: &Described) -> Option<Hand
             .then_some(handle)
     };
     by_mapping(origin.tid)
-        .or_else(|| by_mapping(origin.pid))
+        .or_else(|| by_mapping(origin.pid.first_thread()))
         .or_else(|| by_link(format!("/proc/{}/exe", origin.tid)))
         .or_else(by_path)
         .or_else(on_host)

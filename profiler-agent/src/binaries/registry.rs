@@ -14,10 +14,10 @@ use lru::LruCache;
 
 use super::file_access;
 use super::handle::{Handle, Identity};
-use super::reach::{self, Described, Origin, Root};
+use super::reach::{self, MappedFile, Origin, Root};
 use crate::blocking::{Pending, Pool, Resource, touch};
-use crate::kernel::{Monotonic, memory};
 use crate::lock;
+use crate::sys::{Monotonic, memory};
 
 const MAX_KNOWN: NonZero<usize> = NonZero::new(16 << 10).unwrap();
 const MAX_OPEN: NonZero<usize> = NonZero::new(192).unwrap();
@@ -50,7 +50,7 @@ impl Binary {
 enum Source {
     /// The identity is unknown if the file system or the process was hung when it was mapped.
     Mapped {
-        described: Described,
+        described: MappedFile,
         identity: OnceLock<Identity>,
         origin: Mutex<Origin>,
     },
@@ -68,8 +68,8 @@ enum Source {
 enum Key {
     /// With its change time. That is no part of the identity, because deleting a file changes it too.
     Opened(Identity, Duration),
-    Hung(Described),
-    Unreachable(Described),
+    Hung(MappedFile),
+    Unreachable(MappedFile),
 }
 
 struct Open {
@@ -84,7 +84,7 @@ struct State {
     known: LruCache<Key, (BinaryId, Weak<Binary>)>,
     open: LruCache<BinaryId, Open>,
     /// Spares the search through `/proc` for a file that is open.
-    lately_mapped: LruCache<Described, Weak<Handle>>,
+    lately_mapped: LruCache<MappedFile, Weak<Handle>>,
     misses: u64,
 }
 
@@ -96,7 +96,7 @@ pub struct Binaries {
 /// A file that has been mapped, and is being opened.
 pub struct Opening {
     binaries: Arc<Binaries>,
-    mapping: Arc<(Origin, Described)>,
+    mapping: Arc<(Origin, MappedFile)>,
     opened: Pending<Arc<Binary>>,
 }
 
@@ -136,7 +136,7 @@ impl Binaries {
     pub fn mapped(
         self: &Arc<Self>,
         origin: Origin,
-        described: Described,
+        described: MappedFile,
         time: Option<Monotonic>,
     ) -> Opening {
         let mapping = Arc::new((origin, described));
@@ -152,7 +152,7 @@ impl Binaries {
     fn open_mapped(
         &self,
         origin: &Origin,
-        described: &Described,
+        described: &MappedFile,
         time: Option<Monotonic>,
     ) -> Arc<Binary> {
         let held = lock(&self.state).lately_mapped.get(described).and_then(Weak::upgrade);
@@ -178,7 +178,7 @@ impl Binaries {
         binary
     }
 
-    fn register(&self, key: Key, origin: &Origin, described: &Described) -> Arc<Binary> {
+    fn register(&self, key: Key, origin: &Origin, described: &MappedFile) -> Arc<Binary> {
         let State { last_id, known, .. } = &mut *lock(&self.state);
         let known_as = known.get(&key);
         if let Some(binary) = known_as.and_then(|(_, shared)| shared.upgrade()) {

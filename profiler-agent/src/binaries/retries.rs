@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::elf::NOT_NATIVE_ELF;
 use super::{Binary, BinaryId, Failure};
+use crate::elf::NOT_NATIVE_ELF;
 use crate::health;
 
 const MAX_FILES: NonZero<usize> = NonZero::new(4096).unwrap();

@@ -11,10 +11,10 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::child::{self, Child, Failure};
 use super::{Handle, file_access};
 use crate::blocking;
-use crate::kernel::sandbox;
+use crate::sandbox;
+use crate::sandbox::child::{self, Child, Failure};
 
 pub trait Job: Default {
     /// Shown by `ps`, so at most 15 bytes.

@@ -21,7 +21,7 @@ pub enum Resource {
         root_mount: u64,
         path: PathBuf,
     },
-    Process(u32),
+    Process(crate::ids::Pid),
 }
 
 impl Resource {

@@ -15,7 +15,7 @@ pub use watch::{POLL, Watch, give_up, has_given_up, set_patience};
 /// For calls that read a process's memory or its files in `/proc`. These wait for the process's own
 /// locks, which it may hold while it waits for a page.
 pub fn inspect<T: Send + 'static>(
-    pid: u32,
+    pid: crate::ids::Pid,
     read: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
     static INSPECTORS: Pool = Pool::new("inspect");

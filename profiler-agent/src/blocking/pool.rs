@@ -25,7 +25,7 @@ struct State {
     submitted: u64,
     started: u64,
     has_thread: bool,
-    /// Of the thread that takes jobs, once it runs.
+    /// The id of the thread that takes jobs. It is set once that thread runs.
     tid: u32,
     /// What its job touches now.
     touching: Option<Resource>,
@@ -162,9 +162,12 @@ mod tests {
     #[test]
     fn a_job_that_hangs_costs_only_the_answers_about_its_resource_and_only_while_it_hangs() {
         static POOL: Pool = Pool::new("test");
-        let about = |pid| POOL.submit(move || touch(Resource::Process(pid))).wait().flatten();
+        let about = |pid| {
+            POOL.submit(move || touch(Resource::Process(crate::ids::Pid(pid)))).wait().flatten()
+        };
         let (release, released) = mpsc::channel::<()>();
-        let stuck = POOL.submit(move || touch(Resource::Process(1)).map(|()| released.recv()));
+        let stuck = POOL
+            .submit(move || touch(Resource::Process(crate::ids::Pid(1))).map(|()| released.recv()));
         assert_eq!((about(2), about(1)), (Some(()), None));
         assert!(stuck.wait().is_none());
         assert!(health::problems().iter().any(|problem| problem.contains("process 1 ")));

@@ -26,7 +26,7 @@ pub fn has_given_up() -> bool {
 }
 
 pub struct Watch {
-    /// Of a thread or a process.
+    /// The id of a thread or a process.
     id: u32,
     switches: String,
     last_progress: Instant,

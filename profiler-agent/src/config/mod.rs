@@ -16,10 +16,11 @@ use serde::Deserialize;
 
 use crate::budget::Budget;
 use crate::history::Retention;
-use crate::kernel::{MAX_RULES, Scope};
 use crate::logging::{LogFormat, LogLevel};
-use crate::pipeline::{MAX_FREQUENCY_HZ, Options, UnwindMode, WaitOptions};
-use crate::probes::{Mode, Rule, Tracing};
+use crate::pipeline::{MAX_FREQUENCY_HZ, Options, UnwindMode};
+use crate::sources::calls::{Mode, Rule, Tracing};
+use crate::sources::waits::WaitOptions;
+use crate::sys::{MAX_RULES, Scope};
 
 pub const DEFAULT_PATH: &str = "/etc/profiler/agent.yaml";
 pub const DEFAULT_SOCKET: &str = "/run/profiler/agent.sock";
@@ -243,7 +244,7 @@ impl Config {
         Ok(())
     }
 
-    /// Of those that only a restart applies.
+    /// Returns the changed keys among those that only a restart applies.
     pub fn fixed_keys_that_differ(&self, other: &Self) -> impl Iterator<Item = &'static str> {
         let keys = [
             ("socket", self.socket != other.socket),

@@ -73,13 +73,15 @@ pub struct Push {
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
     pub tenant: Option<String>,
-    /// With it, the token is sent as that user's password.
+    /// If this is set, the token is sent as that user's password.
     pub username: Option<String>,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
 }
+
+impl super::scalars::Scalar for Protocol {}
 
 fn default_interval() -> Duration {
     Duration::from_secs(10)

@@ -9,7 +9,6 @@ use std::marker::PhantomData;
 use serde::de::value::EnumAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Unexpected};
 
-use super::Protocol;
 use crate::logging::{LogFormat, LogLevel};
 use crate::pipeline::UnwindMode;
 
@@ -24,7 +23,6 @@ pub trait Scalar: de::DeserializeOwned {
 
 impl Scalar for LogFormat {}
 impl Scalar for LogLevel {}
-impl Scalar for Protocol {}
 impl Scalar for UnwindMode {}
 
 impl Scalar for u32 {

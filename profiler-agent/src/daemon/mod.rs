@@ -1,7 +1,7 @@
 //! The daemon's life, from its first sample to its last.
 
+mod components;
 mod flags;
-mod parts;
 mod sampling;
 mod watchdog;
 
@@ -10,16 +10,16 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use components::Components;
 pub use flags::Flags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use parts::Parts;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::Config;
 use crate::history::History;
-use crate::probes::Tracer;
 use crate::serve::{Server, Service, Socket};
+use crate::sources::calls::Tracer;
 use crate::{blocking, health, logging};
 
 const UPKEEP: Duration = Duration::from_secs(2);
@@ -33,7 +33,7 @@ pub fn check_config(flags: &Flags) -> Result<Config> {
         "the config has unknown keys: {}; correct or remove them",
         unknown.join(", ")
     );
-    parts::credentials(&config).map(|_| config)
+    components::credentials(&config).map(|_| config)
 }
 
 /// They are no error, so that going back to an older version does not stop the service.
@@ -43,7 +43,7 @@ fn warn_of_unknown(keys: &[String]) {
 
 pub fn run(flags: &Flags) -> Result<()> {
     let (config, unknown) = flags.config()?;
-    crate::kernel::memory::keep_little_free();
+    crate::sys::memory::keep_little_free();
     logging::start(config.log_level, config.log_format);
     warn_of_unknown(&unknown);
     blocking::set_patience(PATIENCE);
@@ -74,15 +74,15 @@ fn start(flags: &Flags, config: &Config) -> Result<()> {
     });
     let writer = std::thread::Builder::new().name("history".into()).spawn(|| writer.run())?;
 
-    let mut parts = Parts::default();
+    let mut components = Components::default();
     let daemon = Daemon { flags, config, service: &service, server: &server };
-    let served = daemon.serve(&mut parts, &socket, &writer, stop, hang_up);
+    let served = daemon.serve(&mut components, &socket, &writer, stop, hang_up);
     let stopped =
-        parts.sampling.iter_mut().try_for_each(|sampling| sampling.collector.stop().map(drop));
+        components.sampling.iter_mut().try_for_each(|sampling| sampling.collector.stop().map(drop));
     history.close();
     writer.join().map_err(|_| anyhow!("the history's writer panicked"))?;
-    let sampling = parts.sampling.take();
-    drop(parts);
+    let sampling = components.sampling.take();
+    drop(components);
     deadline.abort();
     sampling.iter().for_each(|_| watchdog::log_totals(&service, false));
     // Removing hundreds of kprobes takes the kernel long, and longer still if it is left to the exit.
@@ -99,7 +99,7 @@ async fn either([first, second]: &mut [Signal; 2]) {
 
 struct Daemon<'a> {
     flags: &'a Flags,
-    /// As it was at the start.
+    /// The config as it was when the agent started.
     config: &'a Config,
     service: &'a Service,
     server: &'a Server,
@@ -109,21 +109,21 @@ impl Daemon<'_> {
     /// Returns on a signal to stop, or when a thread has failed.
     fn serve(
         &self,
-        parts: &mut Parts,
+        components: &mut Components,
         socket: &Socket,
         writer: &JoinHandle<()>,
         mut stop: [Signal; 2],
         mut hang_up: Signal,
     ) -> Result<()> {
         let Self { flags, config, service, server } = *self;
-        parts.apply(config, service, server)?;
+        components.apply(config, service, server)?;
         let (_listening, running) = (server.on_socket(socket)?, service.running());
         let frequency_hz = service.statistics().frequency_hz;
         tracing::info!(frequency_hz, scope = %running.options.scope, socket = ?config.socket, listeners = ?running.listeners, "sampling");
         sd_notify::notify(&[NotifyState::Ready])?;
         health::enter_stage("config");
 
-        while let Some(sampling) = parts
+        while let Some(sampling) = components
             .sampling
             .as_mut()
             .filter(|sampling| !sampling.collector.has_failed() && !writer.is_finished())
@@ -135,7 +135,7 @@ impl Daemon<'_> {
                 let _ = sd_notify::notify(&[NotifyState::Watchdog]);
             }
             health::waiting_for("the files that the config names", || {
-                parts.upkeep(service, server)
+                components.upkeep(service, server)
             });
             health::idle();
             let wants_reload = server.runtime().block_on(async {
@@ -149,7 +149,7 @@ impl Daemon<'_> {
                 Some(true) => {
                     health::progress();
                     health::waiting_for("a reload", || {
-                        reload(flags, config, parts, service, server)
+                        reload(flags, config, components, service, server)
                     });
                 }
                 Some(false) => {}
@@ -160,13 +160,19 @@ impl Daemon<'_> {
     }
 }
 
-fn reload(flags: &Flags, first: &Config, parts: &mut Parts, service: &Service, server: &Server) {
+fn reload(
+    flags: &Flags,
+    first: &Config,
+    components: &mut Components,
+    service: &Service,
+    server: &Server,
+) {
     let applied = flags.config().and_then(|(config, unknown)| {
         warn_of_unknown(&unknown);
         config
             .fixed_keys_that_differ(first)
             .for_each(|key| tracing::warn!(key, "this change takes a restart"));
-        parts.apply(&config, service, server)
+        components.apply(&config, service, server)
     });
     let error = applied.err().map(|error| format!("{error:#}"));
     match &error {

@@ -3,30 +3,30 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use profiler_model::Block;
 use profiler_model::time::{UnixNanos, nanos};
-use profiler_model::{Block, Kind};
 use profiler_proto::v1;
 
 use crate::history::History;
-use crate::kernel::cgroup::Cgroup;
-use crate::kernel::waits;
 use crate::lock;
-use crate::pipeline::{Collector, Options, Prepared, Shared, Statistics};
-use crate::probes::RuleState;
+use crate::pipeline::{Collector, Options, Prepared, SharedStatistics, Statistics};
+use crate::sources::calls::RuleState;
+use crate::sources::waits;
+use crate::sys::cgroup::Cgroup;
 
 /// Between a pipeline and the history.
-struct Gate {
+struct Handover {
     history: Arc<History>,
-    /// Until the gate opens.
+    /// The blocks that are held back until the handover is decided.
     held: Option<Vec<Block>>,
     /// What is before this has come from the pipeline before.
     from: Option<UnixNanos>,
     until: Option<UnixNanos>,
     /// Of the pipeline, which must not count what is left out here.
-    statistics: Shared,
+    statistics: SharedStatistics,
 }
 
-impl Gate {
+impl Handover {
     fn pass(&mut self, mut block: Block) {
         if let Some(held) = &mut self.held {
             return held.push(block);
@@ -35,10 +35,7 @@ impl Gate {
             // The two parts of a wait follow each other, and stay together.
             let mut ends = Vec::from_iter(block.samples.iter().map(|sample| sample.time));
             for (index, [first, second]) in block.samples.array_windows().enumerate() {
-                if first.kind == Kind::OffCpu
-                    && first.labels == second.labels
-                    && first.time == second.time.map(|time| time.minus(second.weight.nanos))
-                {
+                if waits::are_one_wait(first, second) {
                     ends[index] = second.time;
                 }
             }
@@ -60,11 +57,11 @@ impl Gate {
 
 pub struct Sampling {
     pub collector: Collector,
-    /// As they were asked for.
+    /// The options as they were asked for.
     options: Options,
-    /// Of the scope's cgroups, at the start.
+    /// The ids that the scope's cgroups had at the start.
     cgroup_ids: Vec<Option<u64>>,
-    gate: Arc<Mutex<Gate>>,
+    handover: Arc<Mutex<Handover>>,
 }
 
 fn cgroup_ids(options: &Options) -> Vec<Option<u64>> {
@@ -74,18 +71,18 @@ fn cgroup_ids(options: &Options) -> Vec<Option<u64>> {
 impl Sampling {
     /// Its samples are held back until [`Self::take_over`].
     pub fn start(options: Options, history: Arc<History>, before: Option<&Self>) -> Result<Self> {
-        let gate = Arc::new(Mutex::new(Gate {
+        let handover = Arc::new(Mutex::new(Handover {
             history,
             held: Some(Vec::new()),
             from: None,
             until: None,
-            statistics: Shared::default(),
+            statistics: SharedStatistics::default(),
         }));
-        let sink = Arc::clone(&gate);
+        let sink = Arc::clone(&handover);
         let mut prepared = prepare(options.clone())?;
         prepared.earlier_waits = before.and_then(|before| before.collector.open_waits.clone());
         let collector = prepared.start(move |block| lock(&sink).pass(block))?;
-        Ok(Self { collector, cgroup_ids: cgroup_ids(&options), options, gate })
+        Ok(Self { collector, cgroup_ids: cgroup_ids(&options), options, handover })
     }
 
     /// Whether a new start with these options would sample the same. It would not if a cgroup has
@@ -99,14 +96,14 @@ impl Sampling {
     /// Goes on exactly where the one before ends, and returns what that one has counted.
     pub fn take_over(&self, before: Option<&mut Self>) -> Result<Statistics> {
         let (counted, from) = match before {
-            Some(before) => (before.collector.stop(), lock(&before.gate).until),
+            Some(before) => (before.collector.stop(), lock(&before.handover).until),
             None => (Ok(Statistics::default()), None),
         };
-        let mut gate = lock(&self.gate);
-        gate.statistics = self.collector.statistics.clone();
+        let mut handover = lock(&self.handover);
+        handover.statistics = self.collector.statistics.clone();
         // If the clock has just been set back, there is nothing to leave out.
-        gate.from = from.filter(|from| *from <= UnixNanos::now().plus(1_000_000_000));
-        gate.held.take().into_iter().flatten().for_each(|block| gate.pass(block));
+        handover.from = from.filter(|from| *from <= UnixNanos::now().plus(1_000_000_000));
+        handover.held.take().into_iter().flatten().for_each(|block| handover.pass(block));
         counted
     }
 

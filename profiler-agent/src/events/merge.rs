@@ -1,7 +1,7 @@
 //! Puts the events of all rings in one order.
 
 use super::Event;
-use crate::kernel::Monotonic;
+use crate::sys::Monotonic;
 
 #[derive(Default)]
 pub struct Merger {
@@ -37,15 +37,15 @@ impl Merger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::What;
+    use crate::events::EventData;
 
     #[test]
     fn an_event_waits_for_the_watermark_and_for_earlier_ones_from_other_rings() {
         let mut merger = Merger::default();
         let mut release = |times: &[u64], watermark| {
-            times
-                .iter()
-                .for_each(|time| merger.push(Event { time: Monotonic(*time), what: What::Gap }));
+            times.iter().for_each(|time| {
+                merger.push(Event { time: Monotonic(*time), data: EventData::Gap })
+            });
             Vec::from_iter(merger.release(Monotonic(watermark)).iter().map(|event| event.time.0))
         };
         assert_eq!(release(&[3, 9, 1, 5], 5), [1, 3]);

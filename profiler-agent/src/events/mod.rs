@@ -1,6 +1,7 @@
 //! What happens on the host, as values in one time order.
 
 mod merge;
+mod payload;
 pub mod perf_samples;
 pub mod records;
 pub mod sideband;
@@ -9,44 +10,45 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use merge::Merger;
+pub use payload::Payload;
 use profiler_common::process::Image;
-use profiler_common::python::PythonFrame;
+use profiler_common::runtimes::RuntimeFrame;
 use profiler_common::unwind::{Registers, Stop};
-use profiler_model::Kind;
 
-use crate::binaries::reach::Described;
+use crate::binaries::reach::MappedFile;
 use crate::binaries::{Binaries, Binary, Opening, Origin};
-use crate::kernel::Monotonic;
+use crate::ids::{FileOffset, Pid, RuntimeAddress, Tid};
+use crate::sys::Monotonic;
 
 pub struct Event {
     pub time: Monotonic,
-    pub what: What,
+    pub data: EventData,
 }
 
-pub enum What {
+pub enum EventData {
     Sample(Box<Sample>),
     Map {
-        pid: u32,
+        pid: Pid,
         region: MappedRegion,
     },
     Exec {
-        pid: u32,
+        pid: Pid,
         name: Comm,
     },
     /// The first thread has a new name.
     Rename {
-        pid: u32,
+        pid: Pid,
         name: Comm,
     },
     /// A new process. New threads are of no interest.
     Fork {
-        pid: u32,
-        parent: u32,
-        parent_tid: u32,
+        pid: Pid,
+        parent: Pid,
+        parent_tid: Tid,
     },
     /// The first thread has ended. Others may go on.
     Exit {
-        pid: u32,
+        pid: Pid,
     },
     KernelCode(KernelCode),
     /// Some events other than samples were lost.
@@ -86,10 +88,21 @@ fn until_nul(bytes: &[u8]) -> &[u8] {
 /// Executable memory.
 #[derive(Clone, Debug)]
 pub struct Region {
-    pub addresses: Range<u64>,
-    pub file_offset: u64,
+    pub addresses: Range<RuntimeAddress>,
+    pub file_offset: FileOffset,
     /// `None` for code that was made at run time.
     pub binary: Option<Arc<Binary>>,
+}
+
+impl Region {
+    pub fn file_offset_of(&self, address: RuntimeAddress) -> FileOffset {
+        self.file_offset + (address - self.addresses.start)
+    }
+
+    /// Any address in it minus that address's file offset.
+    pub fn bias(&self) -> u64 {
+        self.addresses.start.0.wrapping_sub(self.file_offset.0)
+    }
 }
 
 /// A region whose file may still be being opened.
@@ -109,13 +122,13 @@ impl MappedRegion {
     pub fn open(
         binaries: &Arc<Binaries>,
         origin: Origin,
-        file_offset: u64,
-        file: Described,
+        file_offset: FileOffset,
+        file: MappedFile,
         time: Option<Monotonic>,
     ) -> Self {
         let addresses = origin.addresses.clone();
         // The vDSO of a 32-bit process is another file, and is always mapped low.
-        let is_vdso = file.path.as_os_str() == "[vdso]" && addresses.start > u32::MAX.into();
+        let is_vdso = file.path.as_os_str() == "[vdso]" && addresses.start.0 > u32::MAX.into();
         Self {
             region: Region { addresses, file_offset, binary: is_vdso.then(|| binaries.vdso()) },
             opening: (!file.is_anonymous()).then(|| binaries.mapped(origin, file, time)),
@@ -131,34 +144,15 @@ impl MappedRegion {
     }
 }
 
-/// Why a sample was taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
-    Tick,
-    Wait { runnable_ns: u64 },
-    Call { function: u32, cpu: u32, off_cpu_ns: Option<u64> },
-}
-
-impl Occasion {
-    pub fn kind(self) -> Kind {
-        match self {
-            Self::Tick => Kind::Cpu,
-            Self::Wait { .. } => Kind::OffCpu,
-            Self::Call { .. } => Kind::Call,
-        }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Sample {
-    pub occasion: Occasion,
-    pub pid: u32,
-    pub tid: u32,
+    pub payload: Payload,
+    pub pid: Pid,
+    pub tid: Tid,
     pub comm: Comm,
     pub cgroup_id: u64,
-    pub weight_ns: u64,
     /// Leaf first. All but the first are return addresses.
-    pub kernel_stack: Vec<u64>,
+    pub kernel_stack: Vec<RuntimeAddress>,
     pub user_stack: Option<UserStack>,
     /// The latest first.
     pub branches: Vec<Branch>,
@@ -166,25 +160,25 @@ pub struct Sample {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Branch {
-    pub from: u64,
-    pub to: u64,
+    pub from: RuntimeAddress,
+    pub to: RuntimeAddress,
     pub mispredicted: bool,
     pub cycles: u16,
 }
 
-/// As far as the kernel walked it.
+/// A user stack, as far as the kernel walked it.
 #[derive(Clone, Debug)]
 pub struct UserStack {
     pub image: Image,
-    /// Of the mappings that the walk used. 0 if the kernel had none.
+    /// The version of the mappings that the walk used. It is 0 if the kernel had none.
     pub version: u64,
     /// Leaf first, as in [`Registers::code_address`].
-    pub code_addresses: Vec<u64>,
+    pub code_addresses: Vec<RuntimeAddress>,
     pub stop: Stop,
     /// Leaf first.
-    pub python: Vec<PythonFrame>,
-    /// Whether the thread has more Python frames than those.
-    pub python_is_cut: bool,
+    pub runtime_frames: Vec<RuntimeFrame>,
+    /// Whether the thread has more of its runtime's frames than those.
+    pub has_more_runtime_frames: bool,
     /// What the agent needs to finish a deferred walk. It is dropped after that.
     pub rest: Option<Box<StackCopy>>,
 }
@@ -200,12 +194,12 @@ pub struct StackCopy {
 
 impl Event {
     pub fn has_stack_copy(&self) -> bool {
-        matches!(&self.what, What::Sample(sample) if sample.user_stack.as_ref().is_some_and(|stack| stack.rest.is_some()))
+        matches!(&self.data, EventData::Sample(sample) if sample.user_stack.as_ref().is_some_and(|stack| stack.rest.is_some()))
     }
 
     /// The walk then ends at the frame at which the kernel left it.
     pub fn drop_stack_copy(&mut self) {
-        if let What::Sample(sample) = &mut self.what
+        if let EventData::Sample(sample) = &mut self.data
             && let Some(rest) = sample.user_stack.as_mut().and_then(|stack| stack.rest.as_mut())
         {
             (rest.pieces, rest.own_bytes) = Default::default();
@@ -214,10 +208,10 @@ impl Event {
 
     /// Roughly, for the bound on a queue.
     pub fn bytes(&self) -> usize {
-        let What::Sample(sample) = &self.what else { return size_of::<Self>() };
+        let EventData::Sample(sample) = &self.data else { return size_of::<Self>() };
         let user = sample.user_stack.iter().map(|stack| {
             8 * stack.code_addresses.len()
-                + size_of_val(&*stack.python)
+                + size_of_val(&*stack.runtime_frames)
                 + stack.rest.as_ref().map_or(0, |rest| {
                     size_of::<StackCopy>() + size_of_val(&*rest.pieces) + rest.own_bytes
                 })

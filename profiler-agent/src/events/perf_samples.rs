@@ -3,23 +3,14 @@
 use perf_event_open_sys::bindings as abi;
 use profiler_common::unwind::{Registers, Stop};
 
-use super::{Branch, Comm, Occasion, Sample, StackCopy, UserStack};
+use super::{Branch, Comm, Payload, Sample, StackCopy, UserStack};
+use crate::arch::perf_registers;
+use crate::ids::{Pid, RuntimeAddress, Tid};
 
 /// In a call chain, these and all above them say whose frames follow.
 const CONTEXT_MARKS: u64 = -4095i64 as u64;
 const CONTEXT_USER: u64 = -512i64 as u64;
 const BRANCH_COUNTERS: u64 = 1 << 19;
-/// For each of x86-64's registers in perf's order, its DWARF number.
-const DWARF_NUMBERS: [Option<usize>; 24] = {
-    let (mut numbers, first, mut index) = ([None; 24], [0, 3, 2, 1, 4, 5, 6, 7], 0);
-    while index < 8 {
-        (numbers[index], numbers[16 + index]) = (Some(first[index]), Some(8 + index));
-        index += 1;
-    }
-    numbers
-};
-const INSTRUCTION_POINTER: usize = 8;
-const SEGMENT_REGISTERS: u64 = 0xf000;
 
 /// Reads a record's fields in their order.
 #[derive(Clone, Copy)]
@@ -62,18 +53,18 @@ impl<'a> Fields<'a> {
 
 /// What an event's attributes say about its records.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Layout {
+pub struct SampleLayout {
     pub sample_type: u64,
     pub read_format: u64,
     pub branch_sample_type: u64,
     pub user_registers: u64,
-    /// For samples that state none.
+    /// The period of the samples that state none.
     pub period: u64,
     /// Whether records other than samples end with an id and a time.
     pub has_trailer: bool,
 }
 
-impl Layout {
+impl SampleLayout {
     fn has(&self, field: impl Into<u64>) -> bool {
         self.sample_type & field.into() != 0
     }
@@ -110,8 +101,8 @@ impl Layout {
     }
 
     /// The sample has no comm. `None` if the record is too short. Stack copies are used only if
-    /// `is_x86_64`.
-    pub fn sample(&self, misc: u16, body: &[u8], is_x86_64: bool) -> Option<Sample> {
+    /// `is_native`.
+    pub fn sample(&self, misc: u16, body: &[u8], is_native: bool) -> Option<Sample> {
         use abi::*;
         let mut fields = Fields(body);
         let mut word =
@@ -151,10 +142,9 @@ impl Layout {
         } else {
             Vec::new()
         };
-        // Other machines' registers include those that x86-64 leaves out.
         let rest = self
             .stack_copy(&mut fields)?
-            .filter(|_| is_x86_64 && self.user_registers & SEGMENT_REGISTERS == 0);
+            .filter(|_| is_native && perf_registers::are_native(self.user_registers));
         if stacks[usize::from(!in_kernel)].is_empty() {
             stacks[usize::from(!in_kernel)].extend(address);
         }
@@ -164,24 +154,23 @@ impl Layout {
         let user_stack = (rest.is_some() || !code_addresses.is_empty()).then(|| UserStack {
             image: bytemuck::Zeroable::zeroed(),
             version: u64::MAX,
-            code_addresses,
+            code_addresses: code_addresses.into_iter().map(RuntimeAddress).collect(),
             // perf does not say how its own walk ended.
             stop: if self.has(PERF_SAMPLE_STACK_USER) { Stop::Unsupported } else { Stop::Root },
-            python: Vec::new(),
-            python_is_cut: false,
+            runtime_frames: Vec::new(),
+            has_more_runtime_frames: false,
             rest,
         });
         let [pid, tid] =
             ids.map_or([0; 2], |ids| [ids as i32, (ids >> 32) as i32].map(|id| id.max(0) as u32));
-        let weight_ns = period.unwrap_or(self.period);
+
         Some(Sample {
-            occasion: Occasion::Tick,
-            pid,
-            tid,
+            payload: Payload::Cpu { period: period.unwrap_or(self.period) },
+            pid: Pid(pid),
+            tid: Tid(tid),
             comm: Comm::default(),
             cgroup_id: 0,
-            weight_ns,
-            kernel_stack,
+            kernel_stack: kernel_stack.into_iter().map(RuntimeAddress).collect(),
             user_stack,
             branches,
         })
@@ -215,22 +204,19 @@ impl Layout {
             fields.bytes(8 * count)?;
         }
         let branch = || {
-            let (from, to, flags) = (words.next()?, words.next()?, words.next()?);
+            let (from, to, flags) =
+                (RuntimeAddress(words.next()?), RuntimeAddress(words.next()?), words.next()?);
             Some(Branch { from, to, mispredicted: flags & 1 != 0, cycles: (flags >> 4) as u16 })
         };
         Some(std::iter::from_fn(branch).collect())
     }
 
-    /// As `--call-graph dwarf` records it.
+    /// Reads the registers and the stack that `--call-graph dwarf` records.
     fn stack_copy(&self, fields: &mut Fields) -> Option<Option<Box<StackCopy>>> {
         let abi = if self.has(abi::PERF_SAMPLE_REGS_USER) { fields.u64()? } else { 0 };
         let mut registers = Registers::default();
         for index in (0..64).filter(|index| abi != 0 && self.user_registers >> index & 1 != 0) {
-            match (fields.u64()?, DWARF_NUMBERS.get(index)) {
-                (value, Some(Some(number))) => registers.general[*number] = value,
-                (value, _) if index == INSTRUCTION_POINTER => registers.code_address = value,
-                _ => {}
-            }
+            perf_registers::set(&mut registers, index, fields.u64()?);
         }
         let size = if self.has(abi::PERF_SAMPLE_STACK_USER) { fields.u64()? } else { 0 };
         if size == 0 || abi != u64::from(abi::PERF_SAMPLE_REGS_ABI_64) {

@@ -8,9 +8,10 @@ use profiler_common::unwind::Stop;
 
 use rustc_hash::FxHashMap;
 
-use super::{Comm, Event, Occasion, Sample, StackCopy, UserStack, What};
-use crate::blocking;
-use crate::kernel::{Monotonic, memory};
+use super::{Comm, Event, EventData, Payload, Sample, StackCopy, UserStack};
+use crate::ids::{Pid, RuntimeAddress, Tid};
+use crate::sys::{Monotonic, memory};
+use crate::{blocking, health};
 
 /// 4 MiB of them.
 const MAX_RECENT_CHUNKS: usize = 2048;
@@ -18,6 +19,8 @@ const MAX_RECENT_CHUNKS: usize = 2048;
 pub struct Decoder {
     pub period_ns: u64,
     pub saw_new_program: bool,
+    /// Records that could not be read, since the start.
+    unknown_records: u64,
     /// By address. The outer part of a stack seldom changes between samples, so their copies share it.
     recent_chunks: FxHashMap<u64, Arc<[u8]>>,
     /// Stack bytes that wait for their sample, by CPU and tag, with that sample's time.
@@ -34,6 +37,7 @@ impl Decoder {
         Self {
             period_ns,
             saw_new_program: false,
+            unknown_records: 0,
             recent_chunks: FxHashMap::default(),
             copies: FxHashMap::default(),
         }
@@ -48,8 +52,18 @@ impl Decoder {
         match *record.first()? {
             tag::STACK_CHUNK => self.keep(bytemuck::try_from_bytes(record).ok()?),
             tag::NEW_PROGRAM => self.saw_new_program = true,
-            _ => return self.sample(record),
+            tag => return self.sample(record).or_else(|| self.refuse(tag)),
         }
+        None
+    }
+
+    fn refuse(&mut self, tag: u8) -> Option<Event> {
+        self.unknown_records += 1;
+        let count = self.unknown_records;
+        let text = format!(
+            "{count} records from BPF could not be read, the last with the tag {tag}; report this as a bug"
+        );
+        health::report("unknown records", &text, None);
         None
     }
 
@@ -78,54 +92,45 @@ impl Decoder {
 
     fn sample(&mut self, record: &[u8]) -> Option<Event> {
         let (header, frames) = split::<SampleHeader>(record)?;
+        let (payload, pid) = (Payload::of(&header, self.period_ns)?, Pid(header.pid));
         let mut frames = frames.as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes));
-        let kernel_stack = frames.by_ref().take(header.kernel_frames.into()).collect();
+        let kernel_stack =
+            frames.by_ref().take(header.kernel_frames.into()).map(RuntimeAddress).collect();
         let stop = Stop::from_byte(header.stop)?;
         let user_stack = (stop != Stop::NoUserStack).then(|| UserStack {
             image: header.image,
             version: header.version,
-            code_addresses: frames.by_ref().take(header.user_frames.into()).collect(),
-            python: std::iter::from_fn(|| Some(bytemuck::cast([frames.next()?, frames.next()?])))
+            code_addresses: frames
+                .by_ref()
+                .take(header.user_frames.into())
+                .map(RuntimeAddress)
                 .collect(),
-            python_is_cut: header.python_is_cut != 0,
+            runtime_frames: std::iter::from_fn(|| {
+                Some(bytemuck::cast([frames.next()?, frames.next()?]))
+            })
+            .collect(),
+            has_more_runtime_frames: header.has_more_runtime_frames != 0,
             stop,
             rest: (stop == Stop::Deferred).then(|| {
                 let copy = if header.tag == tag::UNFINISHED_WAIT {
-                    blocking::inspect(header.pid, move || Some(read_stack(&header)))
-                        .unwrap_or_default()
+                    blocking::inspect(pid, move || Some(read_stack(&header))).unwrap_or_default()
                 } else {
                     self.sent_for(&header)
                 };
                 Box::new(StackCopy { registers: header.registers, ..copy })
             }),
         });
-        let (occasion, weight_ns) = match header.tag {
-            tag::CPU_SAMPLE => (Occasion::Tick, self.period_ns),
-            tag::CALL => {
-                let off_cpu_ns = Some(header.part_ns).filter(|part| *part != u64::MAX);
-                (
-                    Occasion::Call {
-                        function: header.function,
-                        cpu: header.cpu.into(),
-                        off_cpu_ns,
-                    },
-                    header.duration_ns,
-                )
-            }
-            _ => (Occasion::Wait { runnable_ns: header.part_ns }, header.duration_ns),
-        };
         let sample = Sample {
-            occasion,
-            pid: header.pid,
-            tid: header.tid,
+            payload,
+            pid,
+            tid: Tid(header.tid),
             comm: Comm::new(&header.comm),
             cgroup_id: header.cgroup_id,
-            weight_ns,
             kernel_stack,
             user_stack,
             branches: Vec::new(),
         };
-        Some(Event { time: Monotonic(header.time_ns), what: What::Sample(sample.into()) })
+        Some(Event { time: Monotonic(header.time_ns), data: EventData::Sample(sample.into()) })
     }
 }
 
@@ -135,10 +140,33 @@ fn read_stack(header: &SampleHeader) -> StackCopy {
     let starts = (first..first.saturating_add(STACK_COPY_BYTES as u64)).step_by(STACK_CHUNK_BYTES);
     let chunk = |start| {
         let mut bytes = vec![0; STACK_CHUNK_BYTES];
-        memory::read_process(header.tid, start, &mut bytes).then(|| (start, bytes.into()))
+        memory::read_process(Tid(header.tid), start, &mut bytes).then(|| (start, bytes.into()))
     };
     let starts = starts
         .take_while(|start| *start <= header.image.start_stack || first > header.image.start_stack);
     let pieces = Vec::from_iter(starts.filter_map(chunk));
     StackCopy { own_bytes: pieces.len() * STACK_CHUNK_BYTES, pieces, ..StackCopy::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    #[test]
+    fn a_record_with_an_unknown_tag_is_counted_by_name_and_read_as_no_kind() {
+        let mut decoder = Decoder::new(1);
+        let mut decode = |tag| {
+            let mut header = SampleHeader::zeroed();
+            header.tag = tag;
+            decoder.decode(bytemuck::bytes_of(&header))
+        };
+        assert!(decode(tag::WAIT).is_some() && decode(77).is_none());
+        assert!(
+            health::problems()
+                .iter()
+                .any(|problem| problem.starts_with("1 records") && problem.contains("tag 77"))
+        );
+    }
 }

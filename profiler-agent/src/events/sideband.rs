@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings as abi;
 
-use super::perf_samples::{Fields, Layout};
-use super::{Comm, Event, KernelCode, MappedRegion, Sample, What};
-use crate::binaries::reach::Described;
+use super::perf_samples::{Fields, SampleLayout};
+use super::{Comm, Event, EventData, KernelCode, MappedRegion, Sample};
+use crate::binaries::reach::MappedFile;
 use crate::binaries::{Binaries, Origin};
-use crate::kernel::Monotonic;
+use crate::ids::{FileOffset, Pid, Tid, address_range};
+use crate::sys::Monotonic;
 
 /// Unless it is a sample, its last 8 bytes are its time.
 pub struct Record<'a> {
@@ -21,12 +22,12 @@ pub struct Record<'a> {
 
 /// The kernel stops a CPU's clock until its next tick, if samples come faster than it allows.
 pub enum Throttle {
-    /// With the thread that was running.
+    /// The kernel has stopped a clock while this thread was running.
     Stopped {
         time: Monotonic,
         clock: u64,
-        pid: u32,
-        tid: u32,
+        pid: Pid,
+        tid: Tid,
     },
     Resumed {
         time: Monotonic,
@@ -51,6 +52,14 @@ impl Record<'_> {
         self.at(offset)?.u32()
     }
 
+    fn pid(&self, offset: usize) -> Option<Pid> {
+        self.u32(offset).map(Pid)
+    }
+
+    fn tid(&self, offset: usize) -> Option<Tid> {
+        self.u32(offset).map(Tid)
+    }
+
     fn u64(&self, offset: usize) -> Option<u64> {
         self.at(offset)?.u64()
     }
@@ -66,7 +75,7 @@ impl Record<'_> {
     }
 
     /// Only an event that has no BPF program writes samples to its ring.
-    pub fn sample(&self, layout: &Layout) -> Option<(Monotonic, Sample)> {
+    pub fn sample(&self, layout: &SampleLayout) -> Option<(Monotonic, Sample)> {
         let [time, _] =
             (self.kind == abi::PERF_RECORD_SAMPLE).then(|| layout.time_and_id(self.body, true))?;
         Some((Monotonic(time?), layout.sample(self.misc, self.body, true)?))
@@ -81,7 +90,7 @@ impl Record<'_> {
         let (time, clock) = (self.time()?, self.u64(16)?);
         match self.kind {
             abi::PERF_RECORD_THROTTLE => {
-                Some(Throttle::Stopped { time, clock, pid: self.u32(24)?, tid: self.u32(28)? })
+                Some(Throttle::Stopped { time, clock, pid: self.pid(24)?, tid: self.tid(28)? })
             }
             abi::PERF_RECORD_UNTHROTTLE => Some(Throttle::Resumed { time, clock }),
             _ => None,
@@ -93,45 +102,51 @@ impl Record<'_> {
     pub fn decode(
         &self,
         binaries: &Arc<Binaries>,
-        in_scope: &mut dyn FnMut(u32, Option<u32>) -> bool,
+        in_scope: &mut dyn FnMut(Pid, Option<Pid>) -> bool,
     ) -> Option<Event> {
         let time = self.time()?;
-        let pid = self.u32(0)?;
-        let what = match self.kind {
+        let pid = self.pid(0)?;
+        let data = match self.kind {
             abi::PERF_RECORD_MMAP2 if in_scope(pid, None) => {
-                What::Map { pid, region: self.region(binaries)? }
+                EventData::Map { pid, region: self.region(binaries)? }
             }
-            abi::PERF_RECORD_COMM if self.u32(4)? == pid && in_scope(pid, None) => {
+            abi::PERF_RECORD_COMM if self.tid(4)? == pid.first_thread() && in_scope(pid, None) => {
                 let name = Comm::new(self.text(8)?);
                 let is_exec = u32::from(self.misc) & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
-                if is_exec { What::Exec { pid, name } } else { What::Rename { pid, name } }
+                if is_exec {
+                    EventData::Exec { pid, name }
+                } else {
+                    EventData::Rename { pid, name }
+                }
             }
-            abi::PERF_RECORD_FORK if self.u32(8)? == pid && in_scope(pid, self.u32(4)) => {
-                What::Fork { pid, parent: self.u32(4)?, parent_tid: self.u32(12)? }
+            abi::PERF_RECORD_FORK
+                if self.tid(8)? == pid.first_thread() && in_scope(pid, self.pid(4)) =>
+            {
+                EventData::Fork { pid, parent: self.pid(4)?, parent_tid: self.tid(12)? }
             }
-            abi::PERF_RECORD_EXIT if self.u32(8)? == pid && in_scope(pid, None) => {
-                What::Exit { pid }
+            abi::PERF_RECORD_EXIT if self.tid(8)? == pid.first_thread() && in_scope(pid, None) => {
+                EventData::Exit { pid }
             }
-            abi::PERF_RECORD_KSYMBOL => What::KernelCode(kernel_code(Fields(self.body))?),
-            abi::PERF_RECORD_LOST => What::Gap,
+            abi::PERF_RECORD_KSYMBOL => EventData::KernelCode(kernel_code(Fields(self.body))?),
+            abi::PERF_RECORD_LOST => EventData::Gap,
             _ => return None,
         };
-        Some(Event { time, what })
+        Some(Event { time, data })
     }
 
     fn region(&self, binaries: &Arc<Binaries>) -> Option<MappedRegion> {
         let start = self.u64(8)?;
         let origin = Origin {
-            pid: self.u32(0)?,
-            tid: self.u32(4)?,
-            addresses: start..start.checked_add(self.u64(16)?)?,
+            pid: self.pid(0)?,
+            tid: self.tid(4)?,
+            addresses: address_range(start, start.checked_add(self.u64(16)?)?),
         };
-        let file = Described {
+        let file = MappedFile {
             device: libc::makedev(self.u32(32)?, self.u32(36)?),
             inode: self.u64(40)?,
             path: OsStr::from_bytes(self.text(64)?).into(),
         };
-        Some(MappedRegion::open(binaries, origin, self.u64(24)?, file, self.time()))
+        Some(MappedRegion::open(binaries, origin, FileOffset(self.u64(24)?), file, self.time()))
     }
 }
 

@@ -11,7 +11,7 @@ use super::database::Span;
 use super::rows::TICK_NS;
 use crate::budget::Budget;
 
-/// From fine to coarse.
+/// The levels of detail that the history keeps, from fine to coarse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     Samples,
@@ -46,7 +46,7 @@ impl Tier {
 pub struct Retention {
     pub max_age: Duration,
     pub max_bytes: u64,
-    /// For what is in memory.
+    /// This bounds what the history holds in memory.
     pub budget: Budget,
 }
 
@@ -65,12 +65,12 @@ impl Retention {
     }
 }
 
-/// In bytes.
+/// The size of a stored file, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
     /// Of the database itself, which never shrinks unless something damages it.
     pub main: u64,
-    /// With the files that SQLite keeps beside it.
+    /// This includes the files that SQLite keeps beside the database.
     pub total: u64,
 }
 

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use profiler_model::*;
 use rustc_hash::FxHashMap;
 
+use super::dictionary::{FileDictionary, StoredFrame, StoredLabels};
 use super::rows::{Event, Row, StoredCall};
-use super::tables::{StoredFrame, StoredLabels, Tables};
 
 /// What a cache holds stays in memory, so it starts over at this size.
 const MAX_CACHED_STACKS: usize = 16 << 10;
@@ -46,7 +46,7 @@ impl<K: std::hash::Hash + Eq, V> StackCache<K, V> {
     }
 }
 
-/// It belongs to one [`Tables`].
+/// It belongs to one [`FileDictionary`].
 pub struct Importer {
     frames: FxHashMap<Interned<Frame>, u32>,
     stacks: StackCache<Interned<Stack>, u32>,
@@ -70,7 +70,7 @@ impl Importer {
         Self { frames, stacks, labels, path: Vec::new(), outcome: 0, max_labels }
     }
 
-    pub fn row(&mut self, sample: &Sample, into: &mut Tables) -> Row {
+    pub fn row(&mut self, sample: &Sample, into: &mut FileDictionary) -> Row {
         if self.labels.len() > self.max_labels {
             self.labels.clear();
         }
@@ -96,7 +96,7 @@ impl Importer {
     }
 
     /// Stacks mostly start alike, so it goes on from where this one leaves the last.
-    fn store_stack(&mut self, stack: &Interned<Stack>, into: &mut Tables) -> u32 {
+    fn store_stack(&mut self, stack: &Interned<Stack>, into: &mut FileDictionary) -> u32 {
         let root = stack.outcome as u32;
         let from_root = stack.frames.iter().rev();
         let shared = from_root
@@ -131,14 +131,14 @@ fn remembered<T>(
     }
 }
 
-pub fn store_labels(labels: &Labels, into: &mut Tables) -> u32 {
+pub fn store_labels(labels: &Labels, into: &mut FileDictionary) -> u32 {
     let Labels { pid, tid, comm, process, cgroup, unit, container_id, pod_uid } = labels;
     let texts = [comm, process, cgroup, unit, container_id, pod_uid]
         .map(|text| into.texts.add(text.as_bytes()));
     into.labels.encode(&StoredLabels { pid: *pid, tid: *tid, texts })
 }
 
-fn store_frame(frame: &Frame, into: &mut Tables) -> u32 {
+fn store_frame(frame: &Frame, into: &mut FileDictionary) -> u32 {
     let mut text = |text: &Text| into.texts.add(text.as_bytes());
     let stored = StoredFrame {
         kind: frame.kind as u8,
@@ -155,7 +155,7 @@ fn store_frame(frame: &Frame, into: &mut Tables) -> u32 {
 }
 
 pub struct Exporter<'a> {
-    tables: &'a Tables,
+    dictionary: &'a FileDictionary,
     texts: Vec<Option<Text>>,
     frames: Vec<Option<Interned<Frame>>>,
     modules: FxHashMap<[u32; 2], Interned<Module>>,
@@ -165,10 +165,10 @@ pub struct Exporter<'a> {
 }
 
 impl<'a> Exporter<'a> {
-    pub fn new(tables: &'a Tables) -> Self {
-        let [texts, frames, ..] = tables.counts();
+    pub fn new(dictionary: &'a FileDictionary) -> Self {
+        let [texts, frames, ..] = dictionary.counts();
         Self {
-            tables,
+            dictionary,
             texts: vec![None; texts],
             frames: vec![None; frames],
             modules: FxHashMap::default(),
@@ -203,7 +203,7 @@ impl<'a> Exporter<'a> {
         if let Some(known) = self.labels.get(&number) {
             return Ok(known.clone());
         }
-        let StoredLabels { pid, tid, texts } = self.tables.labels.decode(number)?;
+        let StoredLabels { pid, tid, texts } = self.dictionary.labels.decode(number)?;
         let [comm, process, cgroup, unit, container_id, pod_uid] =
             texts.map(|text| self.text(text));
         let labels = Labels {
@@ -223,7 +223,7 @@ impl<'a> Exporter<'a> {
     }
 
     fn text(&mut self, number: u32) -> Result<Text> {
-        let bytes = self.tables.texts.get(number)?;
+        let bytes = self.dictionary.texts.get(number)?;
         Ok(self.texts[number as usize]
             .get_or_insert_with(|| String::from_utf8_lossy(bytes).into())
             .clone())
@@ -234,7 +234,7 @@ impl<'a> Exporter<'a> {
             return Ok(known.clone());
         }
         let mut rest = number;
-        while let Some([caller, leaf]) = self.tables.stack(rest)? {
+        while let Some([caller, leaf]) = self.dictionary.stack(rest)? {
             let frame = self.frame(leaf)?;
             self.leaf_first.push(frame);
             rest = caller;
@@ -255,7 +255,7 @@ impl<'a> Exporter<'a> {
 
     fn new_frame(&mut self, number: u32) -> Result<Interned<Frame>> {
         let StoredFrame { kind, module, address, lines, start_lines } =
-            self.tables.frame(number)?;
+            self.dictionary.frame(number)?;
         let mut start_lines = start_lines.into_iter();
         let line = |[function, file, line]: [u32; 3]| {
             let start_line = start_lines.next().unwrap_or(0);
@@ -292,31 +292,32 @@ mod tests {
 
     #[test]
     fn a_start_line_is_kept_and_a_reader_that_knows_none_still_reads_the_frame() {
-        let mut tables = Tables::default();
-        let [without, with] = [0, 7].map(|start| store_frame(&frame(1, start), &mut tables));
-        let mut exporter = Exporter::new(&tables);
+        let mut dictionary = FileDictionary::default();
+        let [without, with] = [0, 7].map(|start| store_frame(&frame(1, start), &mut dictionary));
+        let mut exporter = Exporter::new(&dictionary);
         let start_line = |number| exporter.frame(number).unwrap().lines[0].start_line;
         assert_eq!([without, with].map(start_line), [0, 7]);
 
         type Plain = (u8, Option<[u32; 2]>, u64, Vec<[u32; 3]>);
-        let plain: Plain = tables.frames.decode(with).unwrap();
-        assert_eq!(postcard::to_stdvec(&plain).unwrap(), tables.frames.get(without).unwrap());
+        let plain: Plain = dictionary.frames.decode(with).unwrap();
+        assert_eq!(postcard::to_stdvec(&plain).unwrap(), dictionary.frames.get(without).unwrap());
     }
 
     #[test]
     fn deep_stacks_are_let_go_long_before_the_caches_have_their_count() {
         const DEPTH: usize = 1000;
-        let (mut tables, mut importer) = (Tables::default(), Importer::default());
+        let (mut dictionary, mut importer) = (FileDictionary::default(), Importer::default());
         let callers = vec![frame(0, 0); DEPTH - 1];
         let deep = |leaf| {
             let frames = [frame(leaf, 0)].into_iter().chain(callers.iter().cloned()).collect();
             Interned::alone(Stack { frames, outcome: Outcome::Whole })
         };
-        let numbers =
-            Vec::from_iter((0..2000).map(|leaf| importer.store_stack(&deep(leaf), &mut tables)));
+        let numbers = Vec::from_iter(
+            (0..2000).map(|leaf| importer.store_stack(&deep(leaf), &mut dictionary)),
+        );
         assert!((1..=MAX_IMPORTED_LENGTH).contains(&(DEPTH * importer.stacks.entries.len())));
 
-        let mut exporter = Exporter::new(&tables);
+        let mut exporter = Exporter::new(&dictionary);
         for number in numbers {
             assert_eq!(exporter.stack(number).unwrap().frames.len(), DEPTH);
         }

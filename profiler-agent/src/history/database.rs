@@ -8,15 +8,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use profiler_model::time::UnixNanos;
-use profiler_model::{Coverage, Kind};
+use profiler_model::{ByKind, Coverage, Kind};
 use rusqlite::{Connection, OpenFlags, params};
 use zstd::bulk::{Compressor, Decompressor};
 
+use super::dictionary::FileDictionary;
 use super::rows::Rows;
-use super::tables::Tables;
 
 /// Each takes a file from the version of its position to the next. Never change one: add another.
-const MIGRATIONS: [&str; 1] = ["
+///
+/// The key of `samples` is 256 times the number of the block plus that of the kind, which spares an index.
+pub(super) const MIGRATIONS: [&str; 2] = [
+    "
     CREATE TABLE spans (
         first INTEGER PRIMARY KEY, last INTEGER NOT NULL,
         from_ns INTEGER NOT NULL, until_ns INTEGER NOT NULL, waits_from_ns INTEGER NOT NULL);
@@ -26,7 +29,16 @@ const MIGRATIONS: [&str; 1] = ["
         covered_ns INTEGER NOT NULL, period_ns INTEGER NOT NULL, lost BLOB NOT NULL,
         additions BLOB NOT NULL, cpu_by_stack BLOB NOT NULL,
         calls BLOB NOT NULL, waits BLOB NOT NULL, cpu BLOB NOT NULL);
-"];
+",
+    "
+    CREATE TABLE kinds (number INTEGER PRIMARY KEY, name TEXT NOT NULL);
+    CREATE TABLE samples (key INTEGER PRIMARY KEY, rows BLOB NOT NULL);
+",
+];
+/// Version 1 has a column of `blocks` for each of these. Its blocks stay as they are when a file is
+/// migrated, and later ones keep their samples in `samples`, so a new kind needs no new version.
+const COLUMNS_OF_VERSION_1: [(Kind, &str); 3] =
+    [(Kind::Cpu, "cpu"), (Kind::OffCpu, "waits"), (Kind::Call, "calls")];
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
 
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
@@ -82,6 +94,7 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
 
 pub struct Database {
     connection: Connection,
+    version: u32,
     packer: Option<Compressor<'static>>,
     unpacker: Decompressor<'static>,
 }
@@ -95,24 +108,42 @@ impl Database {
         connection.execute_batch(
             "PRAGMA cache_size = 32; PRAGMA page_size = 2048; PRAGMA synchronous = NORMAL",
         )?;
-        Ok(Self { connection, packer: None, unpacker: Decompressor::new()? })
+        let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        Ok(Self { connection, version, packer: None, unpacker: Decompressor::new()? })
     }
 
     pub fn for_reading(path: &Path) -> Result<Self> {
         Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
     }
 
+    /// It can finish what a crash has left, and does not migrate the file. So a file that is only
+    /// read stays as it is, and opens on a full disk.
+    pub fn for_recovery(path: &Path) -> Result<Self> {
+        Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+    }
+
+    /// The names of the kinds in it that this version does not know.
+    pub fn unknown_kinds(&self) -> Result<Vec<String>> {
+        if self.version < 2 {
+            return Ok(Vec::new());
+        }
+        let mut statement = self.connection.prepare("SELECT name FROM kinds")?;
+        let mut names: Vec<String> =
+            statement.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        names.retain(|name| Kind::ALL.iter().all(|kind| kind.name() != name));
+        Ok(names)
+    }
+
     /// Creates it, or brings it up to [`VERSION`].
     pub fn for_writing(path: &Path) -> Result<Self> {
         let mut database =
             Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
-        let version: u32 =
-            database.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        for (version, migration) in (1..).zip(MIGRATIONS).skip(version as usize) {
+        for (version, migration) in (1..).zip(MIGRATIONS).skip(database.version as usize) {
             let transaction = database.connection.transaction()?;
             transaction.execute_batch(migration)?;
             transaction.pragma_update(None, "user_version", version)?;
             transaction.commit()?;
+            database.version = version;
         }
         Ok(database)
     }
@@ -152,15 +183,29 @@ impl Database {
     pub fn add(
         &mut self,
         Header { span, coverage }: &Header,
-        tables: &Tables,
-        rows: [Rows; 3],
+        dictionary: &FileDictionary,
+        rows: ByKind<Rows>,
         cpu_by_stack: Rows,
     ) -> Result<()> {
-        let additions = self.pack(&tables.additions()?)?;
+        let additions = self.pack(&dictionary.additions()?)?;
         let cpu_by_stack = self.pack(&cpu_by_stack.encode()?)?;
-        let [cpu, waits, calls] = rows.map(|rows| self.pack(&rows.encode()?));
+        for (kind, rows) in Kind::ALL.into_iter().zip(rows) {
+            let packed = self.pack(&rows.encode()?)?;
+            if !packed.is_empty() {
+                self.connection
+                    .prepare_cached(
+                        "INSERT INTO kinds (name) SELECT ?1 EXCEPT SELECT name FROM kinds",
+                    )?
+                    .execute([kind.name()])?;
+                self.connection
+                    .prepare_cached(
+                        "INSERT INTO samples SELECT 256 * ? + number, ? FROM kinds WHERE name = ?",
+                    )?
+                    .execute(params![span.last as i64, packed, kind.name()])?;
+            }
+        }
         self.connection
-            .prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, x'', x'', x'')")?
             .execute(params![
                 span.last as i64,
                 span.range.start.0,
@@ -171,14 +216,14 @@ impl Database {
                 postcard::to_stdvec(&coverage.lost)?,
                 additions,
                 cpu_by_stack,
-                calls?,
-                waits?,
-                cpu?,
             ])?;
         Ok(())
     }
 
     pub fn spans(&self) -> Result<Vec<Span>> {
+        if self.version == 0 {
+            return Ok(Vec::new());
+        }
         let mut statement = self
             .connection
             .prepare("SELECT first, last, from_ns, until_ns, waits_from_ns FROM spans")?;
@@ -205,17 +250,17 @@ impl Database {
         headers.collect()
     }
 
-    /// As they were once that block had been added.
-    pub fn tables(&mut self, last: u64) -> Result<Tables> {
-        let mut tables = Tables::default();
+    /// Returns the dictionary as it was once block `last` had been added.
+    pub fn dictionary(&mut self, last: u64) -> Result<FileDictionary> {
+        let mut dictionary = FileDictionary::default();
         let mut statement = self
             .connection
             .prepare("SELECT additions FROM blocks WHERE number <= ? AND length(additions) > 0")?;
         let mut rows = statement.query([last as i64])?;
         while let Some(row) = rows.next()? {
-            tables.load(&unpack(&mut self.unpacker, row.get_ref(0)?.as_blob()?)?)?;
+            dictionary.load(&unpack(&mut self.unpacker, row.get_ref(0)?.as_blob()?)?)?;
         }
-        Ok(tables)
+        Ok(dictionary)
     }
 
     pub fn rows(
@@ -224,15 +269,22 @@ impl Database {
         kind: Kind,
         needs_labels: bool,
     ) -> Result<Rows> {
-        let column = match kind {
-            Kind::Cpu if needs_labels => "cpu",
-            Kind::Cpu => "iif(length(cpu_by_stack) > 0, cpu_by_stack, cpu)",
-            Kind::OffCpu => "waits",
-            Kind::Call => "calls",
-        };
+        let old = COLUMNS_OF_VERSION_1
+            .iter()
+            .find(|(old, _)| *old == kind)
+            .map_or("x''", |(_, column)| column);
+        let new = format!(
+            "SELECT rows FROM kinds CROSS JOIN samples ON key = 256 * ?1 + kinds.number WHERE name = '{}'",
+            kind.name()
+        );
+        let mut column =
+            if self.version < 2 { old.into() } else { format!("coalesce(({new}), {old})") };
+        if kind == Kind::Cpu && !needs_labels {
+            column = format!("iif(length(cpu_by_stack) > 0, cpu_by_stack, {column})");
+        }
         let mut statement = self
             .connection
-            .prepare_cached(&format!("SELECT {column} FROM blocks WHERE number = ?"))?;
+            .prepare_cached(&format!("SELECT {column} FROM blocks WHERE number = ?1"))?;
         let mut rows = statement.query([span.last as i64])?;
         let packed = rows.next()?.context("a block is missing")?.get_ref(0)?.as_blob()?;
         Rows::decode(&unpack(&mut self.unpacker, packed)?, span.range.start)
@@ -251,7 +303,7 @@ impl Database {
     }
 }
 
-/// Of one block, from four columns.
+/// Reads the span of one block from four columns.
 fn span(row: &rusqlite::Row, first_column: usize) -> rusqlite::Result<Span> {
     let [number, from, until, waits_from] =
         [0, 1, 2, 3].map(|column| row.get::<_, i64>(first_column + column));

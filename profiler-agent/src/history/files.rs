@@ -75,7 +75,15 @@ impl History {
             self.leave(path.into(), &why);
             return Ok(());
         }
-        let database = Database::for_writing(path)?;
+        let database = Database::for_recovery(path)?;
+        // Totalling the file would drop those samples for good.
+        if let Some(kind) = database.unknown_kinds()?.first() {
+            let why = format!(
+                "has samples of the kind {kind:?}, which this agent does not know; it is left as it is, so upgrade the agent to read it"
+            );
+            self.leave(path.into(), &why);
+            return Ok(());
+        }
         let spans = database.spans()?;
         database.end_log();
         drop(database);

@@ -7,21 +7,21 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
-use profiler_model::views::top::{Row, Table};
+use profiler_model::views::top::{Ranking, Row};
 use profiler_model::{Block, Filter, FrameKind, Outcome, Selection, Weight};
 
 use super::convert::{Exporter, Importer};
+use super::dictionary::{FileDictionary, ROOTS, StoredFrame};
 use super::loaded::Loaded;
 use super::plan::Step;
 use super::scan::Scan;
-use super::tables::{ROOTS, StoredFrame, Tables};
 
 pub struct Functions<'a> {
     selection: &'a Selection,
     filter: Filter<'a>,
     /// Self and total, by name and whether it is in the kernel.
     tallies: HashMap<(String, bool), [Weight; 2]>,
-    table: Table,
+    table: Ranking,
 }
 
 /// A stack that has samples, or leads to one that has.
@@ -36,7 +36,7 @@ struct Node {
 
 /// The functions of one file.
 struct Tallies<'a> {
-    tables: &'a Tables,
+    dictionary: &'a FileDictionary,
     exporter: Exporter<'a>,
     /// For each frame, where its functions are in `listed`, innermost first. Empty until it is met.
     of_frame: Vec<[u32; 2]>,
@@ -45,7 +45,7 @@ struct Tallies<'a> {
     of_text: Vec<[u32; 2]>,
     tallies: Vec<Tally>,
     names: Vec<(String, bool)>,
-    /// For the names that are no text of the file.
+    /// This finds the names that are not in the file's dictionary.
     by_name: HashMap<(String, bool), u32>,
 }
 
@@ -64,44 +64,44 @@ impl<'a> Functions<'a> {
             selection,
             filter: selection.compile()?,
             tallies: HashMap::new(),
-            table: Table::default(),
+            table: Ranking::default(),
         })
     }
 
     pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
-        let (mut scan, tables) = Scan::open(step, loaded, self.selection, &mut self.filter)?;
-        let mut own = vec![[0u64; 2]; ROOTS as usize + tables.counts()[3]];
+        let (mut scan, dictionary) = Scan::open(step, loaded, self.selection, &mut self.filter)?;
+        let mut own = vec![[0u64; 2]; ROOTS as usize + dictionary.counts()[3]];
         while let Some(block) = scan.next_block(&self.filter, false)? {
             self.table.coverage.add(&block.coverage);
             block.rows().try_for_each(|row| add(&mut own, row.stack, row.weight))?;
         }
-        self.tally(&tables, &own)
+        self.tally(&dictionary, &own)
     }
 
     /// After the files.
-    pub fn finish(mut self, recent: &[Arc<Block>]) -> Result<Table> {
-        let (mut importer, mut tables, mut own) =
-            (Importer::default(), Tables::default(), vec![[0; 2]; ROOTS as usize]);
+    pub fn finish(mut self, recent: &[Arc<Block>]) -> Result<Ranking> {
+        let (mut importer, mut dictionary, mut own) =
+            (Importer::default(), FileDictionary::default(), vec![[0; 2]; ROOTS as usize]);
         for block in recent.iter().filter_map(|block| self.filter.apply(block)) {
             self.table.coverage.add(&block.coverage);
             for sample in &block.samples {
-                let row = importer.row(sample, &mut tables);
-                own.resize(ROOTS as usize + tables.counts()[3], [0; 2]);
+                let row = importer.row(sample, &mut dictionary);
+                own.resize(ROOTS as usize + dictionary.counts()[3], [0; 2]);
                 add(&mut own, row.stack, row.weight)?;
             }
         }
-        self.tally(&tables, &own)?;
+        self.tally(&dictionary, &own)?;
         let row = |((name, in_kernel), [own, total]): (_, [Weight; 2])| Row {
             name,
             in_kernel,
             own,
             total,
         };
-        Ok(Table { rows: self.tallies.into_iter().map(row).collect(), ..self.table })
+        Ok(Ranking { rows: self.tallies.into_iter().map(row).collect(), ..self.table })
     }
 
-    fn tally(&mut self, tables: &Tables, own: &[[u64; 2]]) -> Result<()> {
-        let mut tallies = Tallies::new(tables);
+    fn tally(&mut self, dictionary: &FileDictionary, own: &[[u64; 2]]) -> Result<()> {
+        let mut tallies = Tallies::new(dictionary);
         let nodes = grow_tree(own, &mut tallies)?;
         for (root, node) in nodes.iter().enumerate().take(ROOTS as usize) {
             self.table.sum += node.total;
@@ -149,7 +149,7 @@ fn grow_tree(own: &[[u64; 2]], tallies: &mut Tallies) -> Result<Vec<Node>> {
         };
         let here = position(stack, &mut nodes);
         nodes[here].total += weight;
-        let Some([caller, leaf]) = tallies.tables.stack(stack as u32)? else {
+        let Some([caller, leaf]) = tallies.dictionary.stack(stack as u32)? else {
             let unknown = tallies.named(("[unknown]".into(), false)) as usize;
             tallies.tallies[unknown].own += weight;
             tallies.tallies[unknown].total += weight;
@@ -168,11 +168,11 @@ fn grow_tree(own: &[[u64; 2]], tallies: &mut Tallies) -> Result<Vec<Node>> {
 }
 
 impl<'a> Tallies<'a> {
-    fn new(tables: &'a Tables) -> Self {
-        let [texts, frames, ..] = tables.counts();
+    fn new(dictionary: &'a FileDictionary) -> Self {
+        let [texts, frames, ..] = dictionary.counts();
         Self {
-            tables,
-            exporter: Exporter::new(tables),
+            dictionary,
+            exporter: Exporter::new(dictionary),
             of_frame: vec![[0; 2]; frames],
             listed: Vec::new(),
             of_text: vec![[0; 2]; texts],
@@ -205,7 +205,7 @@ impl<'a> Tallies<'a> {
     }
 
     fn list(&mut self, number: u32) -> Result<std::ops::Range<usize>> {
-        let frame: StoredFrame = self.tables.frames.decode(number)?;
+        let frame: StoredFrame = self.dictionary.frames.decode(number)?;
         let (start, in_kernel) = (self.listed.len(), frame.kind == FrameKind::Kernel as u8);
         for &[text, ..] in &frame.lines {
             if self
@@ -214,7 +214,7 @@ impl<'a> Tallies<'a> {
                 .is_none_or(|known| known[usize::from(in_kernel)] == 0)
             {
                 let position =
-                    self.add((str::from_utf8(self.tables.texts.get(text)?)?.into(), in_kernel));
+                    self.add((str::from_utf8(self.dictionary.texts.get(text)?)?.into(), in_kernel));
                 self.of_text[text as usize][usize::from(in_kernel)] = position + 1;
             }
             self.listed.push(self.of_text[text as usize][usize::from(in_kernel)] - 1);

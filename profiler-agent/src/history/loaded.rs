@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Result;
 
-use super::tables::Tables;
+use super::dictionary::FileDictionary;
 
 /// Each with its file, and the last block whose additions it has.
 #[derive(Default)]
-pub struct Loaded(Mutex<Vec<(PathBuf, u64, Weak<Tables>)>>);
+pub struct Loaded(Mutex<Vec<(PathBuf, u64, Weak<FileDictionary>)>>);
 
 impl Loaded {
     /// Tables only grow, so those of a later block will do.
@@ -17,19 +17,19 @@ impl Loaded {
         &self,
         path: &Path,
         last: u64,
-        read: impl FnOnce() -> Result<Tables>,
-    ) -> Result<Arc<Tables>> {
-        let shared = crate::lock(&self.0).iter().find_map(|(file, has, tables)| {
-            (file == path && *has >= last).then(|| tables.upgrade())?
+        read: impl FnOnce() -> Result<FileDictionary>,
+    ) -> Result<Arc<FileDictionary>> {
+        let shared = crate::lock(&self.0).iter().find_map(|(file, has, dictionary)| {
+            (file == path && *has >= last).then(|| dictionary.upgrade())?
         });
-        if let Some(tables) = shared {
-            return Ok(tables);
+        if let Some(dictionary) = shared {
+            return Ok(dictionary);
         }
-        let tables = Arc::new(read()?);
+        let dictionary = Arc::new(read()?);
         let mut loaded = crate::lock(&self.0);
-        loaded.retain(|(.., tables)| tables.strong_count() > 0);
-        loaded.push((path.into(), last, Arc::downgrade(&tables)));
-        Ok(tables)
+        loaded.retain(|(.., dictionary)| dictionary.strong_count() > 0);
+        loaded.push((path.into(), last, Arc::downgrade(&dictionary)));
+        Ok(dictionary)
     }
 }
 
@@ -41,7 +41,7 @@ mod tests {
     fn tables_are_shared_only_for_their_own_file_up_to_their_own_block_and_are_not_kept() {
         let loaded = Loaded::default();
         let get = |path: &str, last| {
-            loaded.get_or_read(path.as_ref(), last, || Ok(Tables::default())).unwrap()
+            loaded.get_or_read(path.as_ref(), last, || Ok(FileDictionary::default())).unwrap()
         };
         let first = get("a", 5);
         let is_shared = |(path, last)| Arc::ptr_eq(&first, &get(path, last));

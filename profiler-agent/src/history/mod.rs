@@ -6,6 +6,7 @@ mod catalog;
 mod convert;
 mod cursors;
 mod database;
+mod dictionary;
 mod directory;
 mod files;
 mod functions;
@@ -16,7 +17,6 @@ mod recent;
 mod rollup;
 mod rows;
 mod scan;
-mod tables;
 #[cfg(test)]
 mod tests;
 mod translate;
@@ -35,8 +35,8 @@ use cursors::Cursors;
 use functions::Functions;
 use loaded::Loaded;
 use profiler_model::time::UnixNanos;
-use profiler_model::views::top::Table;
-use profiler_model::{Block, Detail, Selection, Sink, Source};
+use profiler_model::views::top::Ranking;
+use profiler_model::{Block, ByKind, Detail, Selection, Sink, Source};
 use query::Query;
 use recent::Recent;
 pub use writer::Writer;
@@ -183,12 +183,12 @@ impl History {
 
     /// The samples that left memory without reaching the disk, by `Kind as usize`. Once the writer
     /// has ended, they include all that it could not write.
-    pub fn not_stored(&self) -> [u64; 3] {
+    pub fn not_stored(&self) -> ByKind<u64> {
         self.lock().recent.not_stored
     }
 
     /// The samples that are in memory and not on disk now, by `Kind as usize`.
-    pub fn unwritten(&self) -> [u64; 3] {
+    pub fn unwritten(&self) -> ByKind<u64> {
         self.lock().recent.unwritten()
     }
 
@@ -264,7 +264,7 @@ impl History {
     }
 
     /// The time in each function, in no order. The selection must not look at stacks.
-    pub fn functions(&self, selection: &Selection) -> Result<Table> {
+    pub fn functions(&self, selection: &Selection) -> Result<Ranking> {
         let (steps, recent) = self.plan(selection, Detail::Functions);
         let mut functions = Functions::new(selection)?;
         for step in &steps {

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 
 use profiler_model::time::UnixNanos;
-use profiler_model::{Detail, Kind, Selection};
+use profiler_model::{Detail, Extent, Selection};
 
 use super::catalog::{Catalog, Tier};
 use super::database::Span;
@@ -22,7 +22,11 @@ pub fn overlap(a: &Range<UnixNanos>, b: &Range<UnixNanos>) -> bool {
 
 /// Whether it may hold any of the selection.
 pub fn concerns(span: &Span, selection: &Selection) -> bool {
-    let start = if selection.kind == Kind::OffCpu { span.waits_from } else { span.range.start };
+    let start = if selection.kind.extent() == Extent::Interval {
+        span.waits_from
+    } else {
+        span.range.start
+    };
     overlap(&(start..span.range.end), &selection.range())
 }
 

@@ -7,11 +7,11 @@ use anyhow::Result;
 use profiler_model::{Block, Coverage, Detail, Filter, Selection, Sink};
 
 use super::convert::{Exporter, Importer};
+use super::dictionary::FileDictionary;
 use super::loaded::Loaded;
 use super::plan::Step;
 use super::rows::{Row, Sums};
 use super::scan::Scan;
-use super::tables::Tables;
 use super::translate::{KeepFrames, KeepLabels, Translator};
 
 /// Small enough that the client works on one while the next is made.
@@ -26,7 +26,7 @@ pub struct Query<'a> {
     /// An error of the sink says nothing about the file.
     pub sink_has_failed: bool,
     /// The totals so far, over tables of their own.
-    tables: Tables,
+    dictionary: FileDictionary,
     sums: Sums,
     coverage: Coverage,
 }
@@ -51,7 +51,7 @@ impl<'a> Query<'a> {
             keep,
             sink,
             sink_has_failed: false,
-            tables: Tables::default(),
+            dictionary: FileDictionary::default(),
             sums: Sums::default(),
             coverage: Coverage::default(),
         })
@@ -71,7 +71,7 @@ impl<'a> Query<'a> {
             let translating = translator.get_or_insert_with(|| Translator::new(&source, keep));
             block.rows().try_for_each(|row| self.add(row, translating))?;
             self.coverage.add(&block.coverage);
-            if self.sums.is_full() || self.tables.is_full() {
+            if self.sums.is_full() || self.dictionary.is_full() {
                 self.send_totals()?;
                 translator = None;
             }
@@ -82,7 +82,7 @@ impl<'a> Query<'a> {
     /// After the files.
     pub fn finish(mut self, recent: &[Arc<Block>]) -> Result<()> {
         let (mut importer, mut source, mut rows) =
-            (Importer::default(), Tables::default(), Vec::new());
+            (Importer::default(), FileDictionary::default(), Vec::new());
         for block in recent {
             let Some(block) = self.filter.apply(block) else { continue };
             if self.keep.is_none() {
@@ -100,16 +100,16 @@ impl<'a> Query<'a> {
 
     #[inline]
     fn add(&mut self, row: Row, translator: &mut Translator) -> Result<()> {
-        let labels = translator.labels(row.labels, &mut self.tables)?;
-        self.sums.add(labels, translator.stack(row.stack, &mut self.tables)?, row.weight);
+        let labels = translator.labels(row.labels, &mut self.dictionary)?;
+        self.sums.add(labels, translator.stack(row.stack, &mut self.dictionary)?, row.weight);
         Ok(())
     }
 
     fn send_totals(&mut self) -> Result<()> {
-        let (tables, coverage) =
-            (std::mem::take(&mut self.tables), std::mem::take(&mut self.coverage));
+        let (dictionary, coverage) =
+            (std::mem::take(&mut self.dictionary), std::mem::take(&mut self.coverage));
         let rows = self.sums.take();
-        self.send(rows, &mut Exporter::new(&tables), coverage)
+        self.send(rows, &mut Exporter::new(&dictionary), coverage)
     }
 
     /// Totals have no time, so each block of them says which range it is of.

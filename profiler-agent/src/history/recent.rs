@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use profiler_model::time::UnixNanos;
-use profiler_model::{Block, Coverage, Kind, Sample};
+use profiler_model::{Block, ByKind, Coverage, Extent, Kind, Sample};
 use rustc_hash::FxHashSet;
 
 use super::database::{Header, Span};
@@ -22,7 +22,7 @@ const MAX_COUNTED_BLOCKS: usize = 1 << 17;
 #[derive(Clone, Copy, Default)]
 pub struct Amount {
     /// By kind. A long wait comes in parts, and only one of them counts.
-    counts: [u64; 3],
+    counts: ByKind<u64>,
     /// As if no two samples shared a shallow stack, and no two pieces a deep one.
     bytes: usize,
     /// The part of those that deep stacks take.
@@ -45,7 +45,7 @@ impl Amount {
         }
     }
 
-    fn add_to(&self, counts: &mut [u64; 3]) {
+    fn add_to(&self, counts: &mut ByKind<u64>) {
         counts.iter_mut().zip(self.counts).for_each(|(sum, count)| *sum += count);
     }
 }
@@ -65,7 +65,7 @@ pub struct Recent {
     pub next_number: u64,
     pub newest: Option<UnixNanos>,
     /// Samples that left memory without having been written, by kind.
-    pub not_stored: [u64; 3],
+    pub not_stored: ByKind<u64>,
     /// The CPU samples of this run up to the end of each of the latest blocks. The last entry is
     /// for the block before `next_number`.
     cpu_totals: VecDeque<u64>,
@@ -79,7 +79,7 @@ impl Recent {
             open_amount: Amount::default(),
             next_number,
             newest: None,
-            not_stored: [0; 3],
+            not_stored: ByKind::default(),
             cpu_totals: [0].into(),
         }
     }
@@ -131,7 +131,7 @@ impl Recent {
         pieces.iter().for_each(|piece| coverage.add(&piece.coverage));
         let Some(range) = coverage.range.clone() else { return };
         let samples = pieces.iter().flat_map(|piece| &piece.samples);
-        let waits = samples.filter(|sample| sample.kind == Kind::OffCpu);
+        let waits = samples.filter(|sample| sample.kind.extent() == Extent::Interval);
         let waits_from = waits
             .filter_map(|wait| Some(wait.time?.minus(wait.weight.nanos)))
             .fold(range.start, Ord::min);
@@ -161,8 +161,8 @@ impl Recent {
         }
     }
 
-    /// By kind.
-    pub fn unwritten(&self) -> [u64; 3] {
+    /// There is one for each kind of sample.
+    pub fn unwritten(&self) -> ByKind<u64> {
         let mut counts = self.open_amount.counts;
         self.sealed.iter().for_each(|block| block.amount.add_to(&mut counts));
         counts

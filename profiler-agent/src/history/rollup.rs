@@ -1,45 +1,45 @@
 //! Adds up a closed file of samples, by the minute or by the hour.
 
 use anyhow::Result;
-use profiler_model::{Kind, Weight};
+use profiler_model::{ByKind, Extent, Kind, Totalling, Weight};
 
 use super::catalog::Tier;
 use super::database::{Database, Header, Span};
-use super::rows::{Row, Rows, Sums};
-use super::tables::Tables;
+use super::dictionary::FileDictionary;
+use super::rows::{Event, Row, Rows, Sums};
 use super::translate::{KeepFrames, KeepLabels, Translator};
 
 pub struct Samples {
     database: Database,
     headers: Vec<Header>,
-    tables: Tables,
+    dictionary: FileDictionary,
     span: Span,
 }
 
 /// The block of totals that is being made.
 struct Bucket {
     header: Header,
-    /// By kind.
-    rows: [Rows; 3],
-    sums: [Sums; 3],
+    /// There is one for each kind of sample.
+    rows: ByKind<Rows>,
+    sums: ByKind<Sums>,
 }
 
 impl Samples {
     pub fn read(mut database: Database, span: &Span) -> Result<Self> {
-        let (headers, tables) =
-            (database.headers(&(span.first..=span.last))?, database.tables(span.last)?);
-        Ok(Self { database, headers, tables, span: span.clone() })
+        let (headers, dictionary) =
+            (database.headers(&(span.first..=span.last))?, database.dictionary(span.last)?);
+        Ok(Self { database, headers, dictionary, span: span.clone() })
     }
 
-    /// `tables` are those of `target`. An error in the samples comes back as [`Unreadable`].
+    /// `dictionary` are those of `target`. An error in the samples comes back as [`Unreadable`].
     pub fn roll_up(
         &mut self,
         tier: Tier,
         target: &mut Database,
-        tables: &mut Tables,
+        dictionary: &mut FileDictionary,
     ) -> Result<Span> {
         let mut translator =
-            Translator::new(&self.tables, (KeepFrames::Functions, KeepLabels::All));
+            Translator::new(&self.dictionary, (KeepFrames::Functions, KeepLabels::All));
         let period =
             |header: &Header| header.span.range.start.0.div_euclid(tier.resolution_ns() as i64);
         let mut open: Option<Bucket> = None;
@@ -48,7 +48,8 @@ impl Samples {
             let is_done = |bucket: &mut Bucket| {
                 period(&bucket.header) != period(header) || bucket.sums.iter().any(Sums::is_full)
             };
-            open.take_if(is_done).map_or(Ok(()), |bucket| bucket.write(tier, target, tables))?;
+            open.take_if(is_done)
+                .map_or(Ok(()), |bucket| bucket.write(tier, target, dictionary))?;
             if let Some(bucket) = &mut open {
                 bucket.header.span.extend(&header.span);
                 bucket.header.coverage.add(&header.coverage);
@@ -60,11 +61,11 @@ impl Samples {
             });
             let mut add = |kind| {
                 let rows = self.database.rows(header, kind, true)?;
-                rows.events().try_for_each(|row| bucket.add(kind, row, &mut translator, tables))
+                rows.events().try_for_each(|row| bucket.add(kind, row, &mut translator, dictionary))
             };
             Kind::ALL.into_iter().try_for_each(&mut add).map_err(Unreadable)?;
         }
-        open.map_or(Ok(()), |bucket| bucket.write(tier, target, tables))?;
+        open.map_or(Ok(()), |bucket| bucket.write(tier, target, dictionary))?;
         Ok(self.span.clone())
     }
 }
@@ -87,31 +88,33 @@ impl Bucket {
         kind: Kind,
         mut row: Row,
         translator: &mut Translator,
-        tables: &mut Tables,
+        dictionary: &mut FileDictionary,
     ) -> Result<()> {
         (row.labels, row.stack) =
-            (translator.labels(row.labels, tables)?, translator.stack(row.stack, tables)?);
+            (translator.labels(row.labels, dictionary)?, translator.stack(row.stack, dictionary)?);
         // A slow call is of interest by itself. A wait from before the bucket keeps its time, so
         // that each range gets just its own part of it.
-        let stays_an_event = match kind {
-            Kind::Cpu => false,
-            Kind::OffCpu => row
-                .event
-                .is_some_and(|end| end.time.minus(row.weight.nanos) < self.header.span.range.start),
-            Kind::Call => true,
-        };
+        let began_earlier =
+            |end: Event| end.time.minus(row.weight.nanos) < self.header.span.range.start;
+        let stays_an_event = kind.totalling() == Totalling::KeptApart
+            || (kind.extent() == Extent::Interval && row.event.is_some_and(began_earlier));
         if !stays_an_event {
             self.sums[kind as usize].add(row.labels, row.stack, row.weight);
             return Ok(());
         }
         if let Some(call) = row.event.as_mut().and_then(|event| event.call.as_mut()) {
-            call.function = translator.text(call.function, tables)?;
+            call.function = translator.text(call.function, dictionary)?;
         }
         self.rows[kind as usize].push(row);
         Ok(())
     }
 
-    fn write(mut self, tier: Tier, target: &mut Database, tables: &mut Tables) -> Result<()> {
+    fn write(
+        mut self,
+        tier: Tier,
+        target: &mut Database,
+        dictionary: &mut FileDictionary,
+    ) -> Result<()> {
         // A long range is mostly asked for without labels, and is then a third of the rows.
         let (mut by_stack, mut last) = (Rows::new(Kind::Cpu, &self.header.coverage), None::<Row>);
         for ((kind, rows), sums) in Kind::ALL.into_iter().zip(&mut self.rows).zip(&mut self.sums) {
@@ -127,8 +130,8 @@ impl Bucket {
             }
         }
         last.into_iter().for_each(|last| by_stack.push(last));
-        target.add(&self.header, tables, self.rows, by_stack)?;
-        tables.mark_stored();
+        target.add(&self.header, dictionary, self.rows, by_stack)?;
+        dictionary.mark_stored();
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use profiler_model::time::UnixNanos;
-use profiler_model::{Coverage, Kind, Weight};
+use profiler_model::{Coverage, Extent, Kind, Weight};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -91,8 +91,11 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(kind: Kind, coverage: &Coverage) -> Self {
-        let (tick_ns, period_ns) =
-            if kind == Kind::Cpu { (TICK_NS as i64, coverage.period_ns) } else { (1, 0) };
+        let (tick_ns, period_ns) = if kind.extent() == Extent::Periodic {
+            (TICK_NS as i64, coverage.period_ns)
+        } else {
+            (1, 0)
+        };
         let start_ns = coverage.range.as_ref().map_or(0, |range| range.start.0);
         Self { start_ns, tick_ns, period_ns, ..Self::default() }
     }

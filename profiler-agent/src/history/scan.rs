@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use profiler_model::{Coverage, Filter, Kind, Selection};
+use profiler_model::{Coverage, Filter, Selection, Totalling};
 
 use super::convert::Exporter;
 use super::database::{Database, Header};
+use super::dictionary::FileDictionary;
 use super::loaded::Loaded;
 use super::plan::{self, Step};
 use super::rows::{Row, Rows};
-use super::tables::Tables;
 
 pub struct Scan<'a> {
     selection: &'a Selection,
@@ -35,24 +35,28 @@ impl<'a> Scan<'a> {
         loaded: &Loaded,
         selection: &'a Selection,
         filter: &mut Filter,
-    ) -> Result<(Self, Arc<Tables>)> {
+    ) -> Result<(Self, Arc<FileDictionary>)> {
         let mut database = Database::for_reading(&step.path)?;
         let mut headers = database.headers(&step.numbers)?;
         headers.retain(|header| plan::concerns(&header.span, selection));
         let last = headers.last().map_or(0, |last| last.span.last);
-        let tables = loaded.get_or_read(&step.path, last, || database.tables(last))?;
+        let dictionary = loaded.get_or_read(&step.path, last, || database.dictionary(last))?;
         let mut unwanted = Vec::new();
         if selection.looks_at_labels() {
-            let (mut exporter, [_, _, count, _]) = (Exporter::new(&tables), tables.counts());
+            let (mut exporter, [_, _, count, _]) =
+                (Exporter::new(&dictionary), dictionary.counts());
             let judge = |number| Ok(!filter.keeps_labels(&exporter.labels(number)?));
             unwanted = (0..count as u32).map(judge).collect::<Result<_>>()?;
         }
         // Calls keep their times in every tier.
-        let resolution_ns =
-            if selection.kind == Kind::Call { 0 } else { step.tier.resolution_ns() };
+        let resolution_ns = if selection.kind.totalling() == Totalling::KeptApart {
+            0
+        } else {
+            step.tier.resolution_ns()
+        };
         Ok((
             Self { selection, database, headers: headers.into_iter(), resolution_ns, unwanted },
-            tables,
+            dictionary,
         ))
     }
 

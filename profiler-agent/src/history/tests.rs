@@ -125,7 +125,7 @@ impl Filled {
         assert_eq!(fold(&found), fold(&expected));
         assert_eq!(found.coverage.covered_ns, expected.coverage.covered_ns);
         let functions = self.history.functions(selection).unwrap().ranked(Order::Own, usize::MAX);
-        let view = Table::new(&expected, Grouping::Function).ranked(Order::Own, usize::MAX);
+        let view = Ranking::new(&expected, Grouping::Function).ranked(Order::Own, usize::MAX);
         assert_eq!(
             (functions.rows, functions.sum, functions.incomplete),
             (view.rows, view.sum, view.incomplete)
@@ -271,16 +271,81 @@ fn a_damaged_file_is_set_aside_and_a_newer_one_is_left_as_it_is() {
         };
         edit(&files[0], |bytes| bytes[..16].fill(b'x'));
         edit(&files[1], |bytes| bytes[20_000..30_000].fill(7));
-        newer = (files[2].clone(), edit(&files[2], |bytes| bytes[63] = 2));
+        newer = (files[2].clone(), edit(&files[2], |bytes| bytes[63] = 99));
     });
     let error = filled.history.totals(&range(HOUR, HOUR), Detail::Lines).unwrap_err().to_string();
     assert!(error.contains("has been set aside"), "{error}");
     filled.assert_exact(&range(0, 4 * HOUR), Detail::Folded);
     let filled = filled.reopened(|_| ());
     let problems = filled.history.status().problems;
-    assert!(problems.len() == 3 && problems[2].contains("is of version 2"), "{problems:?}");
+    assert!(problems.len() == 3 && problems[2].contains("is of version 99"), "{problems:?}");
     assert_eq!(
         (files(filled.directory.path(), Tier::Samples).len(), fs::read(newer.0).unwrap()),
         (4, newer.1)
     );
+}
+
+#[test]
+fn a_file_with_an_unknown_kind_is_refused_by_name_and_left_as_it_is() {
+    let mut edited = (PathBuf::new(), Vec::new());
+    let filled = Filled::new(ROOMY, MINUTE).reopened(|directory| {
+        let path = files(directory, Tier::Samples).remove(0);
+        let rename = "UPDATE kinds SET name = 'lock' WHERE name = 'cpu'";
+        assert_eq!(rusqlite::Connection::open(&path).unwrap().execute(rename, []), Ok(1));
+        edited = (path.clone(), fs::read(path).unwrap());
+    });
+    let problems = filled.history.status().problems;
+    assert!(problems.len() == 1 && problems[0].contains("the kind \"lock\""), "{problems:?}");
+    drop(filled.history);
+    assert_eq!(fs::read(edited.0).unwrap(), edited.1);
+}
+
+fn copy_files(from: &Path) -> TempDir {
+    let copy = TempDir::new().unwrap();
+    for entry in fs::read_dir(from).unwrap().flatten() {
+        fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+    }
+    copy
+}
+
+#[test]
+fn a_migration_that_is_killed_halfway_loses_no_sample_and_no_cursor() {
+    let forever = Retention { max_age: Duration::from_hours(1 << 20), ..ROOMY };
+    let answers = |directory: &Path| {
+        let (history, _writer) = History::open(directory, forever).unwrap();
+        assert_eq!(history.status().problems, [""; 0]);
+        let folded = Kind::ALL.map(|kind| {
+            let all = Selection { kind, since: Some(START), ..Selection::default() };
+            fold(&history.totals(&all, Detail::Totals).unwrap())
+        });
+        (folded, history.cursors.get("push"))
+    };
+    let released = copy_files(Path::new("../tests/fixtures/history-v1"));
+    let cursors = r#"{"push":{"number":1798222188831,"used_unix_ns":1798222200000000000}}"#;
+    fs::write(released.path().join("cursors.json"), cursors).unwrap();
+    // Only totals are ever added to, and so migrated.
+    remove_tier(released.path(), Tier::Samples);
+    let before = answers(released.path());
+    assert!(before.0.iter().all(|folded| !folded.is_empty()) && before.1 == Some(1798222188831));
+
+    // A copy that is made in the middle of the transactions is what a kill would leave.
+    let totals =
+        |directory| [Tier::Minutes, Tier::Hours].map(|tier| files(directory, tier).remove(0));
+    let _unfinished = totals(released.path()).map(|path| {
+        let (connection, bytes) =
+            (rusqlite::Connection::open(&path).unwrap(), fs::read(&path).unwrap());
+        let migration = database::MIGRATIONS[1];
+        connection.execute_batch(&format!("BEGIN; {migration}; PRAGMA user_version = 2")).unwrap();
+        connection.cache_flush().unwrap();
+        assert_ne!(fs::read(path).unwrap(), bytes);
+        connection
+    });
+    let killed = copy_files(released.path());
+    assert_eq!(answers(killed.path()), before);
+    for path in totals(killed.path()) {
+        assert_eq!(database::version(&path).unwrap(), 1);
+        drop(database::Database::for_writing(&path).unwrap());
+        assert_eq!(database::version(&path).unwrap(), database::VERSION);
+    }
+    assert_eq!(answers(killed.path()), before);
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use profiler_model::Labels;
 
 use super::convert::store_labels;
-use super::tables::{ROOTS, StoredLabels, Tables};
+use super::dictionary::{FileDictionary, ROOTS, StoredLabels};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeepFrames {
@@ -37,7 +37,7 @@ impl Numbers {
 
 /// It belongs to one target.
 pub struct Translator<'a> {
-    source: &'a Tables,
+    source: &'a FileDictionary,
     keep: (KeepFrames, KeepLabels),
     texts: Numbers,
     frames: Numbers,
@@ -50,14 +50,14 @@ pub struct Translator<'a> {
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(source: &'a Tables, keep: (KeepFrames, KeepLabels)) -> Self {
+    pub fn new(source: &'a FileDictionary, keep: (KeepFrames, KeepLabels)) -> Self {
         let [texts, frames, labels, mut stacks] =
             source.counts().map(|count| Numbers(vec![0; count + ROOTS as usize]));
         stacks.0.iter_mut().zip(1..=ROOTS).for_each(|(slot, root)| *slot = root);
         Self { source, keep, texts, frames, labels, stacks, no_labels: None, waiting: Vec::new() }
     }
 
-    pub fn text(&mut self, number: u32, into: &mut Tables) -> Result<u32> {
+    pub fn text(&mut self, number: u32, into: &mut FileDictionary) -> Result<u32> {
         match self.texts.get(number) {
             Some(known) => Ok(known),
             None => self.texts.set(number, into.texts.add(self.source.texts.get(number)?)),
@@ -65,13 +65,13 @@ impl<'a> Translator<'a> {
     }
 
     #[inline]
-    pub fn labels(&mut self, number: u32, into: &mut Tables) -> Result<u32> {
+    pub fn labels(&mut self, number: u32, into: &mut FileDictionary) -> Result<u32> {
         self.no_labels
             .or_else(|| self.labels.get(number))
             .map_or_else(|| self.copy_labels(number, into), Ok)
     }
 
-    fn copy_labels(&mut self, number: u32, into: &mut Tables) -> Result<u32> {
+    fn copy_labels(&mut self, number: u32, into: &mut FileDictionary) -> Result<u32> {
         let mut labels: StoredLabels = self.source.labels.decode(number)?;
         let copied = match self.keep.1 {
             KeepLabels::None => *self.no_labels.insert(store_labels(&Labels::default(), into)),
@@ -90,11 +90,11 @@ impl<'a> Translator<'a> {
     }
 
     #[inline]
-    pub fn stack(&mut self, number: u32, into: &mut Tables) -> Result<u32> {
+    pub fn stack(&mut self, number: u32, into: &mut FileDictionary) -> Result<u32> {
         self.stacks.get(number).map_or_else(|| self.copy_stack(number, into), Ok)
     }
 
-    fn copy_stack(&mut self, mut number: u32, into: &mut Tables) -> Result<u32> {
+    fn copy_stack(&mut self, mut number: u32, into: &mut FileDictionary) -> Result<u32> {
         while self.stacks.get(number).is_none()
             && let Some([caller, leaf]) = self.source.stack(number)?
         {
@@ -112,7 +112,7 @@ impl<'a> Translator<'a> {
         Ok(copied)
     }
 
-    fn copy_frame(&mut self, number: u32, into: &mut Tables) -> Result<u32> {
+    fn copy_frame(&mut self, number: u32, into: &mut FileDictionary) -> Result<u32> {
         let mut frame = self.source.frame(number)?;
         // A frame with no name is known by its address alone.
         if self.keep.0 == KeepFrames::Functions && !frame.lines.is_empty() {

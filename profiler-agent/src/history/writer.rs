@@ -4,40 +4,40 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use profiler_model::Kind;
 use profiler_model::time::{UnixNanos, nanos};
+use profiler_model::{ByKind, Kind, Totalling};
 
 use super::catalog::Tier;
 use super::convert::Importer;
 use super::database::{Database, Span};
+use super::dictionary::FileDictionary;
 use super::files::{self, remove};
 use super::recent::Sealed;
 use super::rollup::{Samples, Unreadable};
 use super::rows::Rows;
-use super::tables::Tables;
 use super::{History, directory};
-use crate::budget::KEEP_UNUSED;
+use crate::ageing::KEEP_UNUSED;
 use crate::health;
-use crate::kernel::since_boot;
+use crate::sys::BootTime;
 
 /// A query may have to read a whole file of samples, and a rollup holds all of a file's calls.
 const MAX_SAMPLES: usize = 8_000_000;
-const MAX_CALLS: usize = 200_000;
+const MAX_KEPT_APART: usize = 200_000;
 const RETRY_ROLLUP_NS: u64 = 60_000_000_000;
 
 /// The file of samples that is being written.
 struct Open {
     path: PathBuf,
     database: Database,
-    tables: Tables,
+    dictionary: FileDictionary,
     importer: Importer,
     /// It holds on to all that it has seen, so it is replaced now and then.
     importer_made: UnixNanos,
     /// At most this much of what it has seen is deep stacks.
     importer_deep_bytes: usize,
     span: Option<Span>,
-    /// By kind.
-    counts: [usize; 3],
+    /// There is one for each kind of sample.
+    counts: ByKind<usize>,
 }
 
 impl Drop for Open {
@@ -51,7 +51,7 @@ impl Drop for Open {
 
 struct RollupFailure {
     time: UnixNanos,
-    /// Of the disk, just after the failure.
+    /// The free space on the disk just after the failure.
     free_space: u64,
     problem: String,
 }
@@ -75,7 +75,7 @@ impl Writer {
             open: None,
             rolled_up,
             rollup_failure: None,
-            booted: UnixNanos::now().minus(nanos(since_boot())),
+            booted: UnixNanos::now().minus(nanos(BootTime::BOOT.elapsed())),
         }
     }
 
@@ -137,7 +137,7 @@ impl Writer {
             self.show(problem);
         }
         // A clock that leaps ahead must not make everything old.
-        let now = now.min(self.booted.plus(nanos(since_boot())));
+        let now = now.min(self.booted.plus(nanos(BootTime::BOOT.elapsed())));
         let open = self.open.as_ref().map(|open| &*open.path);
         while let Some(path) =
             self.history.update(|state| state.catalog.next_to_remove(state.retention, now, open))
@@ -183,8 +183,8 @@ impl Writer {
         (now, problem)
     }
 
-    fn is_full(&self, tables: &Tables) -> bool {
-        tables.bytes() > self.history.lock().retention.table_bytes()
+    fn is_full(&self, dictionary: &FileDictionary) -> bool {
+        dictionary.bytes() > self.history.lock().retention.table_bytes()
     }
 
     fn takes(&self, open: &Open, next: &Span) -> bool {
@@ -193,9 +193,12 @@ impl Writer {
             .span
             .as_ref()
             .is_some_and(|span| span.range.end <= next.range.start && hour(span) == hour(next));
-        let is_full = self.is_full(&open.tables)
+        let is_full = self.is_full(&open.dictionary)
             || open.counts.iter().sum::<usize>() > MAX_SAMPLES
-            || open.counts[Kind::Call as usize] > MAX_CALLS;
+            || Kind::ALL.into_iter().any(|kind| {
+                kind.totalling() == Totalling::KeptApart
+                    && open.counts[kind as usize] > MAX_KEPT_APART
+            });
         let has_room = self.history.update(|state| {
             state.catalog.get(&open.path).is_some_and(|file| state.retention.has_room(file, next))
         });
@@ -217,20 +220,20 @@ impl Writer {
         open.importer_deep_bytes += amount.deep_bytes;
         let mut rows = Kind::ALL.map(|kind| Rows::new(kind, &header.coverage));
         for sample in pieces.iter().flat_map(|piece| &piece.samples) {
-            rows[sample.kind as usize].push(open.importer.row(sample, &mut open.tables));
+            rows[sample.kind as usize].push(open.importer.row(sample, &mut open.dictionary));
             open.counts[sample.kind as usize] += 1;
         }
         let mut span = open.span.clone().unwrap_or(header.span.clone());
         span.extend(&header.span);
         let committed = open.database.commit(|database| {
-            database.add(header, &open.tables, rows, Rows::default()).map(|()| span)
+            database.add(header, &open.dictionary, rows, Rows::default()).map(|()| span)
         });
         let Ok(span) = committed else {
             // The next attempt starts a new file, in case this one is at fault.
             self.open = None;
             return committed.map(drop);
         };
-        open.tables.mark_stored();
+        open.dictionary.mark_stored();
         open.span = Some(span.clone());
         let size = files::size(&open.path);
         // In one step, so that a query finds the block exactly once.
@@ -257,12 +260,12 @@ impl Writer {
         let open = Open {
             path,
             database,
-            tables: Tables::default(),
+            dictionary: FileDictionary::default(),
             importer: Importer::new(self.history.lock().retention.budget.label_sets()),
             importer_made: first.range.start,
             importer_deep_bytes: 0,
             span: None,
-            counts: [0; 3],
+            counts: ByKind::default(),
         };
         open.database.start_log()?;
         Ok(open)
@@ -289,7 +292,7 @@ impl Writer {
                 }
                 Err(Err(error)) => return Err(error),
             }
-            crate::kernel::memory::give_back();
+            crate::sys::memory::give_back();
         }
         Ok(())
     }
@@ -307,11 +310,11 @@ impl Writer {
             if span.last <= done {
                 continue;
             }
-            let (path, mut tables) = self
+            let (path, mut dictionary) = self
                 .latest(tier, span)
-                .unwrap_or_else(|| (self.new_path(tier, span), Tables::default()));
+                .unwrap_or_else(|| (self.new_path(tier, span), FileDictionary::default()));
             let committed = Database::for_writing(&path).and_then(|mut database| {
-                database.commit(|database| samples.roll_up(tier, database, &mut tables))
+                database.commit(|database| samples.roll_up(tier, database, &mut dictionary))
             });
             if committed.is_err() && !self.is_listed(&path) {
                 remove(&path);
@@ -324,14 +327,15 @@ impl Writer {
     }
 
     /// The tier's newest file with its tables, if it has room for the span.
-    fn latest(&self, tier: Tier, span: &Span) -> Option<(PathBuf, Tables)> {
+    fn latest(&self, tier: Tier, span: &Span) -> Option<(PathBuf, FileDictionary)> {
         let path = self.history.update(|state| {
             let file = state.catalog.files(tier).pop()?;
             state.retention.has_room(file, span).then(|| file.path.clone())
         })?;
-        let tables =
-            Database::for_reading(&path).and_then(|mut database| database.tables(span.first));
-        let tables = tables.inspect_err(|error| drop(self.history.failed(&path, error))).ok()?;
-        (!self.is_full(&tables)).then_some((path, tables))
+        let dictionary =
+            Database::for_reading(&path).and_then(|mut database| database.dictionary(span.first));
+        let dictionary =
+            dictionary.inspect_err(|error| drop(self.history.failed(&path, error))).ok()?;
+        (!self.is_full(&dictionary)).then_some((path, dictionary))
     }
 }

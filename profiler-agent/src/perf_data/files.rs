@@ -119,7 +119,7 @@ fn cached(build_id: &[u8], name: &str) -> Option<PathBuf> {
     )
 }
 
-/// From the ELF notes that the kernel shows of itself.
+/// Reads the running kernel's build id from the ELF notes that it shows.
 pub fn kernel_build_id() -> Option<Vec<u8>> {
     const BUILD_ID: u32 = 3;
     let notes = std::fs::read("/sys/kernel/notes").ok()?;

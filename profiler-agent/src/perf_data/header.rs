@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use perf_event_open_sys::bindings::{self as abi};
 use profiler_model::time::UnixNanos;
 
-use crate::events::perf_samples::{Fields, Layout};
+use crate::events::perf_samples::{Fields, SampleLayout};
 
 pub mod feature {
     pub const BUILD_IDS: u64 = 2;
@@ -37,7 +37,7 @@ const SOFTWARE: [&str; 7] = [
 
 pub struct EventType {
     pub name: String,
-    pub layout: Layout,
+    pub layout: SampleLayout,
     /// perf asks for this when it records a command of its own, from the start.
     pub starts_on_exec: bool,
 }
@@ -47,7 +47,7 @@ pub struct Header {
     pub events: Vec<EventType>,
     /// The position in `events`, by the ids that records carry.
     by_id: HashMap<u64, usize>,
-    /// By path.
+    /// The build id of each binary, by its path.
     pub build_ids: HashMap<Vec<u8>, Vec<u8>>,
     pub host_name: Option<Vec<u8>>,
     pub architecture: Option<Vec<u8>>,
@@ -79,7 +79,7 @@ impl Header {
             .get(config as usize)
             .map_or_else(|| format!("event-{kind}-{config:#x}"), |name| name.to_string());
         let is_frequency = flags >> 10 & 1 != 0;
-        let layout = Layout {
+        let layout = SampleLayout {
             sample_type: word(24),
             read_format: word(32),
             branch_sample_type: word(72),

@@ -24,10 +24,11 @@ use tasks::Tasks;
 
 use crate::budget::Budget;
 use crate::events::perf_samples::Fields;
-use crate::events::{Comm, Event, Region, What, sideband};
-use crate::kernel::Monotonic;
+use crate::events::{Comm, Event, EventData, Region, sideband};
+use crate::ids::{FileOffset, Pid, Tid, address_range};
 use crate::pipeline::Replay;
 use crate::symbols::RecordedKernel;
+use crate::sys::Monotonic;
 
 /// Each batch costs a request for each file with new addresses.
 const BATCH_BYTES: usize = 8 << 20;
@@ -37,13 +38,13 @@ struct Reader<'a, 'b> {
     intake: &'a mut Intake<'b>,
     files: Files,
     tasks: Tasks,
-    /// Until the first samples are named.
+    /// The kernel's mappings gather here until the first samples are named.
     kernel: RecordedKernel,
     kernel_build_id: Option<Vec<u8>>,
     stages: Option<Stages>,
     events: Vec<Event>,
     bytes: usize,
-    /// Of the last record that had one.
+    /// The time of the last record that had one.
     time: u64,
     has_times: bool,
     is_of_a_command: bool,
@@ -104,48 +105,49 @@ impl Reader<'_, '_> {
         self.time = self.time.max(record.time.unwrap_or(0));
         if record.kind == abi::PERF_RECORD_SAMPLE {
             self.sample(record, header)?;
-        } else if let Some(what) = self.other(record, header) {
-            self.push(what);
+        } else if let Some(data) = self.other(record, header) {
+            self.push(data);
         }
         if self.bytes > BATCH_BYTES { self.flush(header) } else { Ok(()) }
     }
 
-    fn push(&mut self, what: What) {
-        let event = Event { time: Monotonic(self.time), what };
+    fn push(&mut self, data: EventData) {
+        let event = Event { time: Monotonic(self.time), data };
         self.bytes += event.bytes();
         self.events.push(event);
     }
 
     fn sample(&mut self, record: &Record, header: &Header) -> Result<()> {
-        let is_x86_64 = header.architecture.as_deref().is_none_or(|name| name == b"x86_64");
+        let is_native =
+            header.architecture.as_deref().is_none_or(|name| name == crate::arch::NAME.as_bytes());
         let event = header.events.get(record.event);
         if event.is_some() && !self.intake.wants(event.map_or("", |event| &event.name))? {
             return Ok(());
         }
         let Some((event, mut sample)) = event.and_then(|event| {
-            Some((event, event.layout.sample(record.misc, &record.body, is_x86_64)?))
+            Some((event, event.layout.sample(record.misc, &record.body, is_native)?))
         }) else {
             self.unreadable += 1;
             return Ok(());
         };
         match &mut self.intake.coverage {
-            coverage if is_clock(&event.name) => coverage.period_ns = sample.weight_ns,
+            coverage if is_clock(&event.name) => coverage.period_ns = sample.payload.weight(),
             coverage if coverage.event.is_empty() => coverage.event = event.name.as_str().into(),
             _ => {}
         }
         self.has_times = record.time.is_some();
         self.is_of_a_command = event.starts_on_exec;
         sample.comm = self.tasks.name(sample.tid);
-        self.push(What::Sample(sample.into()));
+        self.push(EventData::Sample(sample.into()));
         Ok(())
     }
 
-    fn other(&mut self, record: &Record, header: &Header) -> Option<What> {
+    fn other(&mut self, record: &Record, header: &Header) -> Option<EventData> {
         let (mut fields, flags) = (Fields(&record.body), u32::from(record.misc));
         match record.kind {
             abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => self.map(record, header),
             abi::PERF_RECORD_COMM => {
-                let (pid, tid) = (fields.u32()?, fields.u32()?);
+                let (pid, tid) = (Pid(fields.u32()?), Tid(fields.u32()?));
                 self.tasks.rename(
                     pid,
                     tid,
@@ -154,14 +156,15 @@ impl Reader<'_, '_> {
                 )
             }
             abi::PERF_RECORD_FORK => {
-                let ids = [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
-                self.tasks.fork(ids, flags & abi::PERF_RECORD_MISC_FORK_EXEC == 0)
+                let pids = [fields.u32()?, fields.u32()?].map(Pid);
+                let tids = [fields.u32()?, fields.u32()?].map(Tid);
+                self.tasks.fork(pids, tids, flags & abi::PERF_RECORD_MISC_FORK_EXEC == 0)
             }
             abi::PERF_RECORD_EXIT => {
                 let (pid, _, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
-                self.tasks.exit(pid, tid)
+                self.tasks.exit(Pid(pid), Tid(tid))
             }
-            abi::PERF_RECORD_KSYMBOL => sideband::kernel_code(fields).map(What::KernelCode),
+            abi::PERF_RECORD_KSYMBOL => sideband::kernel_code(fields).map(EventData::KernelCode),
             // perf sums these up once more at the end, in records that have no time.
             abi::PERF_RECORD_LOST | abi::PERF_RECORD_LOST_SAMPLES if record.time.is_some() => {
                 let count = fields
@@ -175,10 +178,10 @@ impl Reader<'_, '_> {
         }
     }
 
-    fn map(&mut self, record: &Record, header: &Header) -> Option<What> {
+    fn map(&mut self, record: &Record, header: &Header) -> Option<EventData> {
         let (mut fields, flags) = (Fields(&record.body), u32::from(record.misc));
         let (pid, tid, start, length, file_offset) =
-            (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?, fields.u64()?);
+            (Pid(fields.u32()?), Tid(fields.u32()?), fields.u64()?, fields.u64()?, fields.u64()?);
         let identity = if record.kind == abi::PERF_RECORD_MMAP2 {
             Some(&fields.bytes(32)?[..24])
         } else {
@@ -213,7 +216,9 @@ impl Reader<'_, '_> {
         if let Some(new) = self.tasks.meet(pid, tid) {
             self.push(new);
         }
-        Some(What::Map { pid, region: Region { addresses, file_offset, binary }.into() })
+        let addresses = address_range(addresses.start, addresses.end);
+        let region = Region { addresses, file_offset: FileOffset(file_offset), binary };
+        Some(EventData::Map { pid, region: region.into() })
     }
 
     fn start_stages(&mut self, header: &Header) -> Result<Stages> {

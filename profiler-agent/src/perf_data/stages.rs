@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow};
 use profiler_model::Block;
 
 use crate::events::Event;
-use crate::kernel::Monotonic;
 use crate::pipeline::Replay;
+use crate::sys::Monotonic;
 
 pub struct Stages {
     batches: SyncSender<(Vec<Event>, Range<Monotonic>)>,

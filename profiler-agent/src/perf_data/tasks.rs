@@ -4,26 +4,27 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::events::{Comm, What};
-use crate::kernel::Monotonic;
+use crate::events::{Comm, EventData};
+use crate::ids::{Pid, Tid};
 use crate::processes::host::{Host, Snapshot};
+use crate::sys::Monotonic;
 
 /// The processes whose last thread has ended, until the process table has asked.
 #[derive(Clone, Default)]
-pub struct Ended(Arc<Mutex<FxHashSet<u32>>>);
+pub struct Ended(Arc<Mutex<FxHashSet<Pid>>>);
 
 impl Ended {
-    fn lock(&self) -> MutexGuard<'_, FxHashSet<u32>> {
+    fn lock(&self) -> MutexGuard<'_, FxHashSet<Pid>> {
         crate::lock(&self.0)
     }
 }
 
 impl Host for Ended {
-    fn snapshot(&self, _: u32, _: u32) -> Option<Snapshot> {
+    fn snapshot(&self, _: Pid, _: Tid) -> Option<Snapshot> {
         None
     }
 
-    fn is_alive(&self, pid: u32) -> bool {
+    fn is_alive(&self, pid: Pid) -> bool {
         !self.lock().remove(&pid)
     }
 
@@ -35,21 +36,21 @@ impl Host for Ended {
 #[derive(Default)]
 pub struct Tasks {
     /// By thread. A name outlives its thread, since samples of its exit may follow.
-    names: FxHashMap<u32, Comm>,
+    names: FxHashMap<Tid, Comm>,
     /// The live threads of each process.
-    threads: FxHashMap<u32, FxHashSet<u32>>,
+    threads: FxHashMap<Pid, FxHashSet<Tid>>,
     pub ended: Ended,
 }
 
 impl Tasks {
-    pub fn name(&self, tid: u32) -> Comm {
+    pub fn name(&self, tid: Tid) -> Comm {
         let unnamed =
-            || Comm::new(if tid == 0 { "swapper".into() } else { format!(":{tid}") }.as_bytes());
+            || Comm::new(if tid.0 == 0 { "swapper".into() } else { format!(":{tid}") }.as_bytes());
         self.names.get(&tid).copied().unwrap_or_else(unnamed)
     }
 
     /// Returns whether its process is new.
-    fn see(&mut self, pid: u32, tid: u32) -> bool {
+    fn see(&mut self, pid: Pid, tid: Tid) -> bool {
         let threads = self.threads.entry(pid).or_default();
         let is_new = threads.is_empty();
         threads.insert(tid);
@@ -60,41 +61,43 @@ impl Tasks {
     }
 
     /// The event that makes the process known, if it is not yet.
-    pub fn meet(&mut self, pid: u32, tid: u32) -> Option<What> {
-        self.see(pid, tid).then(|| What::Exec { pid, name: self.name(pid) })
+    pub fn meet(&mut self, pid: Pid, tid: Tid) -> Option<EventData> {
+        self.see(pid, tid).then(|| EventData::Exec { pid, name: self.name(pid.first_thread()) })
     }
 
-    pub fn rename(&mut self, pid: u32, tid: u32, name: Comm, is_exec: bool) -> Option<What> {
+    pub fn rename(&mut self, pid: Pid, tid: Tid, name: Comm, is_exec: bool) -> Option<EventData> {
         self.names.insert(tid, name);
         if is_exec {
             self.threads.remove(&pid);
         }
-        self.meet(pid, tid).or((pid == tid).then_some(What::Rename { pid, name }))
+        self.meet(pid, tid)
+            .or((pid.first_thread() == tid).then_some(EventData::Rename { pid, name }))
     }
 
     /// `is_real` is false for a thread that was there before the recording.
     pub fn fork(
         &mut self,
-        [pid, parent, tid, parent_tid]: [u32; 4],
+        [pid, parent]: [Pid; 2],
+        [tid, parent_tid]: [Tid; 2],
         is_real: bool,
-    ) -> Option<What> {
+    ) -> Option<EventData> {
         if is_real {
             self.names.insert(tid, self.name(parent_tid));
         }
-        if !is_real || pid != tid || !self.threads.contains_key(&parent) {
+        if !is_real || pid.first_thread() != tid || !self.threads.contains_key(&parent) {
             return self.meet(pid, tid);
         }
         self.threads.remove(&pid);
         self.see(pid, tid);
-        Some(What::Fork { pid, parent, parent_tid })
+        Some(EventData::Fork { pid, parent, parent_tid })
     }
 
-    pub fn exit(&mut self, pid: u32, tid: u32) -> Option<What> {
+    pub fn exit(&mut self, pid: Pid, tid: Tid) -> Option<EventData> {
         let threads = self.threads.get_mut(&pid)?;
         (threads.remove(&tid) && threads.is_empty()).then(|| {
             self.threads.remove(&pid);
             self.ended.lock().insert(pid);
-            What::Exit { pid }
+            EventData::Exit { pid }
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Starts and stops the live pipeline.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -8,23 +8,24 @@ use anyhow::{Result, anyhow};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use profiler_model::Block;
 
-use super::drain::Drain;
+use super::drain::{Drain, DrainedBatch};
 use super::name::{self, Namer};
 use super::novelty::Novelty;
 use super::options::{Options, UnwindMode};
 use super::scope_filter::{ScopeFilter, check_pids};
-use super::statistics::{Shared, Statistics};
-use super::walk::Walker;
-use super::{drain, queue, walk};
+use super::statistics::{SharedStatistics, Statistics};
+use super::user_stacks::UserStacks;
+use super::walk::{WalkedBatch, Walker};
+use super::{drain, queue};
 use crate::binaries::Binaries;
 use crate::health;
-use crate::kernel::waits::{OpenWaits, Switches, Waits};
-use crate::kernel::{Monotonic, Programs, Targets, checks};
-use crate::probes::Tracer;
 use crate::processes::Processes;
 use crate::processes::host::Proc;
-use crate::runtimes::SharedJit;
-use crate::unwind::{Publisher, Unwinder};
+use crate::publish::Publisher;
+use crate::runtimes::{FrameNamers, Setup};
+use crate::sources::calls::Tracer;
+use crate::sources::waits::{OpenWaits, Switches, Waits};
+use crate::sys::{Monotonic, Programs, Targets, checks};
 
 /// How much time a block covers, roughly.
 const BLOCK: Duration = Duration::from_millis(400);
@@ -41,9 +42,10 @@ pub struct Prepared {
 
 pub struct Collector {
     pub options: Options,
-    pub statistics: Shared,
+    pub statistics: SharedStatistics,
     pub targets: Targets,
-    pub jit: SharedJit,
+    /// The thread that walks hands them back as it ends.
+    frame_namers: mpsc::Receiver<FrameNamers>,
     pub open_waits: Option<OpenWaits>,
     /// Its probes stay attached until it is dropped.
     pub tracer: Option<Tracer>,
@@ -65,11 +67,8 @@ impl Prepared {
         waits.iter_mut().try_for_each(Waits::attach)?;
         let tracer = options.tracing.as_ref().map(|tracing| {
             let needs_switches = tracing.settings().split != 0 && waits.is_none();
-            let switches = if needs_switches {
-                Switches::load(&programs.loader)?.attach()?
-            } else {
-                Vec::new()
-            };
+            let switches =
+                needs_switches.then(|| Switches::load(&programs.loader)?.attach()).transpose()?;
             Tracer::attach(&programs, tracing, &options.scope, switches)
         });
         Ok(Self { tracer: tracer.transpose()?, options, programs, waits, earlier_waits: None })
@@ -84,15 +83,13 @@ impl Prepared {
             programs.table_pages.clone(),
             options.table_pages(),
         );
-        let unwinder = Unwinder::new(
-            Arc::clone(&binaries),
-            (options.unwind == UnwindMode::Auto).then_some(publisher),
-            budget,
-        );
-        let jit = unwinder.runtimes.jit.clone();
-        jit.lock().names_late = options.names_late;
+        let publisher =
+            (options.unwind == UnwindMode::Auto).then(|| Arc::new(Mutex::new(publisher)));
+        let setup = Setup { budget, names_late: options.names_late };
+        let user_stacks = UserStacks::new(Arc::clone(&binaries), publisher.clone(), setup);
+        let (walker_has_ended, frame_namers) = mpsc::sync_channel(1);
         let mut walker =
-            Walker::new(Processes::new(Box::new(Proc(Arc::clone(&binaries))), budget), unwinder);
+            Walker::new(Processes::new(Box::new(Proc(Arc::clone(&binaries))), budget), user_stacks);
         let functions = tracer.as_ref().map_or(&[][..], |tracer| &tracer.functions);
         let mut namer = Namer::new(Arc::clone(&binaries), functions, budget);
         namer.novelty = options.is_daemon.then(Novelty::default);
@@ -105,15 +102,23 @@ impl Prepared {
             walker.unread = scope.present();
         }
         let open_waits = waits.as_ref().map(|waits| waits.open.clone());
-        let drain = Drain::new(programs, waits, scope, binaries, &options, earlier_waits.as_ref())?;
+        let drain = Drain::new(
+            programs,
+            waits,
+            scope,
+            binaries,
+            publisher,
+            &options,
+            earlier_waits.as_ref(),
+        )?;
         tracer.iter_mut().try_for_each(Tracer::arm)?;
 
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
         let mut collector = Collector {
             options,
-            statistics: Shared::default(),
+            statistics: SharedStatistics::default(),
             targets,
-            jit,
+            frame_namers,
             open_waits,
             tracer,
             stop: Arc::clone(&stop),
@@ -124,7 +129,7 @@ impl Prepared {
             statistics.frequency_hz = drain.frequency_hz();
         });
         let (to_walker, drained) = queue::new(budget.queue_bytes());
-        let (to_namer, walked) = queue::new::<walk::Batch>(budget.queue_bytes());
+        let (to_namer, walked) = queue::new::<WalkedBatch>(budget.queue_bytes());
         let statistics = collector.statistics.clone();
         collector.spawn("name", move || {
             for mut batch in walked {
@@ -133,7 +138,12 @@ impl Prepared {
             }
             Ok(())
         })?;
-        collector.spawn("walk", move || walk_all(walker, drained, &to_namer))?;
+        collector.spawn("walk", move || {
+            walk_all(&mut walker, drained, &to_namer)?;
+            drop(to_namer);
+            let _ = walker_has_ended.send(walker.into_frame_namers());
+            Ok(())
+        })?;
         let statistics = collector.statistics.clone();
         collector.spawn("drain", move || drain.run(&stop, &to_walker, &statistics))?;
         Ok(collector)
@@ -151,6 +161,11 @@ impl Collector {
             run()
         })?);
         Ok(())
+    }
+
+    /// After [`Self::stop`], names the frames that got their names only as their process ended.
+    pub fn name_late(&self, blocks: &mut [Block]) {
+        self.frame_namers.try_iter().for_each(|mut namers| namers.name_late(blocks));
     }
 
     /// If so, [`Self::stop`] tells why.
@@ -179,11 +194,11 @@ impl Drop for Collector {
 }
 
 fn walk_all(
-    mut walker: Walker,
-    drained: impl Iterator<Item = drain::Batch>,
-    out: &queue::Sender<walk::Batch>,
+    walker: &mut Walker,
+    drained: impl Iterator<Item = DrainedBatch>,
+    out: &queue::Sender<WalkedBatch>,
 ) -> Result<()> {
-    let send = |mut batch: walk::Batch| {
+    let send = |mut batch: WalkedBatch| {
         if out.is_full() {
             batch.drop_samples();
         }

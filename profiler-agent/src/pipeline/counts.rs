@@ -1,26 +1,20 @@
 //! What the kernel has taken, and what it has lost before the agent could read it.
 
 use anyhow::Result;
-use profiler_common::record::{Counters, tag};
-use profiler_model::Kind;
+use profiler_common::record::Counters;
+use profiler_model::{ByKind, Kind};
 
-use super::statistics::{ByKind, Losses, NESTED, RATE_LIMIT, RING_FULL, SKIPPED_PROBE, add_loss};
-use crate::kernel::Sums;
-
-const KINDS: [(u8, Kind); 4] = [
-    (tag::CPU_SAMPLE, Kind::Cpu),
-    (tag::WAIT, Kind::OffCpu),
-    (tag::CALL, Kind::Call),
-    (tag::UNFINISHED_WAIT, Kind::OffCpu),
-];
+use super::statistics::{Losses, NESTED, RATE_LIMIT, RING_FULL, SKIPPED_PROBE, add_loss};
+use crate::events::Payload;
+use crate::sys::Sums;
 
 #[derive(Default)]
 pub struct KernelCounts {
-    /// As last read, in the order of `KINDS`.
-    in_bpf: [Counters; KINDS.len()],
+    /// The counters as last read, in the order of `Payload::TAGS`.
+    in_bpf: [Counters; Payload::TAGS.len()],
     /// Since the start.
-    pub taken: ByKind,
-    /// Since they were last taken.
+    pub taken: ByKind<u64>,
+    /// The losses that have not been passed on yet.
     lost: Losses,
 }
 
@@ -33,7 +27,7 @@ impl KernelCounts {
 
     /// Returns the losses since the last call.
     pub fn update(&mut self, counters: &Sums<Counters>) -> Result<Losses> {
-        for ((tag, kind), before) in KINDS.into_iter().zip(&mut self.in_bpf) {
+        for ((tag, kind), before) in Payload::TAGS.into_iter().zip(&mut self.in_bpf) {
             let now = counters.get(tag.into())?;
             self.taken[kind as usize] += now.taken - before.taken;
             for (reason, count) in [

@@ -10,24 +10,23 @@ use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
-use profiler_common::process::KernelProcess;
 use profiler_model::Kind;
 
 use super::Options;
 use super::counts::KernelCounts;
-use super::cpus::Cpus;
 use super::pace::Pace;
 use super::queue::Sender;
 use super::scope_filter::ScopeFilter;
-use super::statistics::{Losses, QUEUE_FULL, RING_FULL, Shared, THROTTLED, add_loss};
-use super::throttling::StoppedTime;
+use super::statistics::{Losses, QUEUE_FULL, RING_FULL, SharedStatistics, THROTTLED, add_loss};
 use crate::binaries::Binaries;
-use crate::events::perf_samples::Layout;
-use crate::events::{Event, Merger, What, records, sideband};
-use crate::health;
-use crate::kernel::perf::{self, CpuEvent};
-use crate::kernel::waits::{OpenWaits, Waits};
-use crate::kernel::{Link, MAX_THREADS, Monotonic, ProcessMap, Programs};
+use crate::events::perf_samples::SampleLayout;
+use crate::events::{Event, EventData, Merger, records, sideband};
+use crate::publish::SharedPublisher;
+use crate::sources::cpu::{Clocks, StoppedTime};
+use crate::sources::waits::{OpenWaits, Waits};
+use crate::sys::perf::{self, CpuEvent};
+use crate::sys::{MAX_THREADS, Monotonic, Programs, TracepointLink};
+use crate::{health, lock};
 
 /// How long after its timestamp an event may still reach its ring.
 const REORDER_WINDOW: Duration = Duration::from_millis(10);
@@ -41,7 +40,7 @@ const MAX_WAITING: usize = 32 << 10;
 const STOP: u64 = 1;
 const READABLE: u64 = 0;
 
-pub struct Batch {
+pub struct DrainedBatch {
     pub events: Vec<Event>,
     pub range: Range<Monotonic>,
     pub period_ns: u64,
@@ -52,11 +51,12 @@ pub struct Drain {
     programs: Programs,
     scope: ScopeFilter,
     binaries: Arc<Binaries>,
+    publisher: Option<SharedPublisher>,
     waits: Option<Waits>,
     epoll: Epoll,
-    /// The same, without the records of processes.
-    dozing: Epoll,
-    cpus: Cpus,
+    /// This set leaves out perf's rings, so that the records of processes can gather.
+    epoll_without_perf: Epoll,
+    clocks: Clocks,
     decoder: records::Decoder,
     merger: Merger,
     /// What perf's rings held when they were last read.
@@ -64,7 +64,7 @@ pub struct Drain {
     /// Everything before this has been passed on.
     watermark: Monotonic,
     pace: Pace,
-    /// Since the last batch. `None` if nobody asks.
+    /// The programs that have started since the last batch. It is `None` if nobody asks.
     started: Option<Vec<(u32, PathBuf)>>,
     counts: KernelCounts,
     samples_branches: bool,
@@ -73,9 +73,9 @@ pub struct Drain {
     was_throttled: bool,
     /// The merger's events are passed on at once when they take this much memory.
     max_waiting_bytes: usize,
-    /// Of the binaries, as last read.
+    /// How often a mapped file was not open already, as last read.
     misses: u64,
-    _new_programs: Option<Link>,
+    _new_programs: Option<TracepointLink>,
 }
 
 impl Drain {
@@ -85,13 +85,14 @@ impl Drain {
         waits: Option<Waits>,
         scope: ScopeFilter,
         binaries: Arc<Binaries>,
+        publisher: Option<SharedPublisher>,
         options: &Options,
         earlier_waits: Option<&OpenWaits>,
     ) -> Result<Self> {
-        let cpus = Cpus::new(&programs, options)?;
+        let clocks = Clocks::new(&programs, options.clocks())?;
         let mut drain = Self {
-            decoder: records::Decoder::new(cpus.period_ns()),
-            cpus,
+            decoder: records::Decoder::new(clocks.period_ns()),
+            clocks,
             _new_programs: options
                 .is_daemon
                 .then(|| programs.announce_new_programs())
@@ -100,8 +101,9 @@ impl Drain {
             waits,
             scope,
             binaries,
+            publisher,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            dozing: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            epoll_without_perf: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             merger: Merger::default(),
             buffer: Vec::new(),
             watermark: Monotonic::now(),
@@ -115,32 +117,37 @@ impl Drain {
             misses: 0,
         };
         watch(&drain.epoll, &drain.programs.records, READABLE)?;
-        watch(&drain.dozing, &drain.programs.records, READABLE)?;
+        watch(&drain.epoll_without_perf, &drain.programs.records, READABLE)?;
         if options.has_user_frames() {
-            drain.cpus.follow(|event| watch(&drain.epoll, event, READABLE))?;
+            drain.clocks.follow(|event| watch(&drain.epoll, event, READABLE))?;
         }
         drain.waits.iter().try_for_each(|waits| waits.begin(Monotonic::now(), earlier_waits))?;
         Ok(drain)
     }
 
     pub fn frequency_hz(&self) -> u32 {
-        self.cpus.frequency_hz
+        self.clocks.frequency_hz
     }
 
     fn is_flooded(&self) -> bool {
         self.merger.count() >= MAX_WAITING || self.merger.bytes() >= self.max_waiting_bytes
     }
 
-    pub fn run(mut self, stop: &EventFd, out: &Sender<Batch>, statistics: &Shared) -> Result<()> {
+    pub fn run(
+        mut self,
+        stop: &EventFd,
+        out: &Sender<DrainedBatch>,
+        statistics: &SharedStatistics,
+    ) -> Result<()> {
         watch(&self.epoll, stop, STOP)?;
-        watch(&self.dozing, stop, STOP)?;
+        watch(&self.epoll_without_perf, stop, STOP)?;
         let (mut passed_on, mut kept_up) = (Monotonic::now(), Monotonic::now());
         loop {
             health::progress();
             let now = Monotonic::now();
             let tick = self.pace.tick(passed_on).saturating_sub(now.since(passed_on));
-            let is_over = match self.pace.doze(now).filter(|_| !self.buffer.is_empty()) {
-                Some(doze) => wait(&self.dozing, doze.min(tick))?,
+            let is_over = match self.pace.gathering_delay(now).filter(|_| !self.buffer.is_empty()) {
+                Some(delay) => wait(&self.epoll_without_perf, delay.min(tick))?,
                 None => wait(&self.epoll, tick)?,
             };
             if is_over {
@@ -159,22 +166,22 @@ impl Drain {
                 passed_on = now;
             }
             if (std::mem::take(&mut self.was_throttled) || dead.is_some())
-                && let Some(frequency_hz) = self.cpus.new_frequency()
+                && let Some(frequency_hz) = self.clocks.new_frequency()
             {
                 self.pass_on(Monotonic::now(), out, statistics)?;
-                self.cpus.set_frequency(frequency_hz)?;
-                self.decoder.period_ns = self.cpus.period_ns();
+                self.clocks.set_frequency(frequency_hz)?;
+                self.decoder.period_ns = self.clocks.period_ns();
             }
             if let Some(dead) = dead {
                 self.report_unfollowed_threads();
                 self.scope.forget(dead);
-                if self.cpus.notice_hotplug(|event| watch(&self.epoll, event, READABLE)) {
-                    self.merger.push(Event { time: now, what: What::Gap });
+                if self.clocks.notice_hotplug(|event| watch(&self.epoll, event, READABLE)) {
+                    self.merger.push(Event { time: now, data: EventData::Gap });
                 }
                 kept_up = now;
             }
         }
-        self.cpus.events.values().for_each(CpuEvent::disable);
+        self.clocks.events.values().for_each(CpuEvent::disable);
         self.read_rings();
         self.waits.iter().try_for_each(Waits::end)?;
         self.read_rings();
@@ -200,21 +207,24 @@ impl Drain {
             && let Some(record) = self.programs.records.next()
         {
             let Some(event) = self.decoder.decode(&record) else { continue };
-            if let What::Sample(sample) = &event.what {
+            if let EventData::Sample(sample) = &event.data {
                 self.scope.was_sampled(sample.pid);
             }
             self.merger.push(event);
         }
         if std::mem::take(&mut self.decoder.saw_new_program) {
-            self.pace.surprise(Monotonic::now());
+            self.pace.saw_new_code(Monotonic::now());
         }
         self.programs.log.flush();
     }
 
     fn read_perf_rings(&mut self) {
         self.buffer.clear();
-        self.cpus.events.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
-        let layout = Layout { sample_type: perf::BRANCH_SAMPLE_FIELDS.into(), ..Layout::default() };
+        self.clocks.events.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
+        let layout = SampleLayout {
+            sample_type: perf::BRANCH_SAMPLE_FIELDS.into(),
+            ..SampleLayout::default()
+        };
         // A child is in scope by its fork, which may be in another CPU's ring.
         let mut records = Vec::from_iter(sideband::split(&self.buffer));
         records.sort_by_key(sideband::Record::time);
@@ -231,26 +241,26 @@ impl Drain {
                 record.sample(&layout).filter(|(_, sample)| self.scope.admits(sample.pid, None))
             {
                 self.counts.taken[Kind::Cpu as usize] += 1;
-                self.merger.push(Event { time, what: What::Sample(sample.into()) });
+                self.merger.push(Event { time, data: EventData::Sample(sample.into()) });
             }
             let Some(event) =
                 record.decode(&self.binaries, &mut |pid, parent| self.scope.admits(pid, parent))
             else {
                 continue;
             };
-            if let (What::Exec { pid, .. }, Some(started)) = (&event.what, &mut self.started) {
+            if let (EventData::Exec { pid, .. }, Some(started)) = (&event.data, &mut self.started) {
                 started.extend(
                     std::fs::read_link(format!("/proc/{pid}/cwd"))
-                        .map(|directory| (*pid, directory)),
+                        .map(|directory| (pid.0, directory)),
                 );
             }
             // The file may have taken another's place. Until that is known, stack copies are safe
             // and the kernel's own walks are not.
-            if let What::Map { pid, region } = &event.what
+            if let EventData::Map { pid, region } = &event.data
                 && region.has_file()
-                && withdraw_mappings(&self.programs.processes, *pid)
+                && self.publisher.as_deref().is_some_and(|publisher| lock(publisher).suspend(*pid))
             {
-                self.pace.surprise(event.time);
+                self.pace.saw_new_code(event.time);
             }
             self.pace.notice(&event);
             self.merger.push(event);
@@ -258,22 +268,22 @@ impl Drain {
         self.binaries.start_opening();
         let misses = self.binaries.misses();
         if std::mem::replace(&mut self.misses, misses) != misses {
-            self.pace.surprise(Monotonic::now());
+            self.pace.saw_new_code(Monotonic::now());
         }
     }
 
     fn pass_on(
         &mut self,
         watermark: Monotonic,
-        out: &Sender<Batch>,
-        statistics: &Shared,
+        out: &Sender<DrainedBatch>,
+        statistics: &SharedStatistics,
     ) -> Result<()> {
         let range = self.watermark..watermark.max(self.watermark);
         self.watermark = range.end;
         let mut events = self.merger.release(range.end);
         self.pace.passed_on(&events);
 
-        let period_ns = self.cpus.period_ns();
+        let period_ns = self.clocks.period_ns();
         let [repeated, missed] = self.stopped_time.make_up(&mut events, range.end, period_ns);
         self.counts.taken[Kind::Cpu as usize] += repeated;
         self.counts.lose(THROTTLED, missed);
@@ -281,7 +291,7 @@ impl Drain {
         statistics.update(|statistics| {
             statistics.drained_at = range.end;
             (statistics.taken, statistics.frequency_hz) =
-                (self.counts.taken, self.cpus.frequency_hz);
+                (self.counts.taken, self.clocks.frequency_hz);
             statistics
                 .started
                 .extend(self.started.iter_mut().flat_map(|started| started.drain(..)));
@@ -294,16 +304,16 @@ impl Drain {
         }
         if out.is_full() {
             events.retain(|event| {
-                let What::Sample(sample) = &event.what else { return true };
-                add_loss(&mut lost, &sample.occasion.kind().loss_key(QUEUE_FULL), 1);
+                let EventData::Sample(sample) = &event.data else { return true };
+                add_loss(&mut lost, &sample.payload.kind().loss_key(QUEUE_FULL), 1);
                 false
             });
         }
         if out.is_overfull() && !events.is_empty() {
-            events = vec![Event { time: range.start, what: What::Gap }];
+            events = vec![Event { time: range.start, data: EventData::Gap }];
         }
         let bytes = events.iter().map(Event::bytes).sum();
-        out.send(Batch { events, range, period_ns, lost }, bytes)
+        out.send(DrainedBatch { events, range, period_ns, lost }, bytes)
     }
 }
 
@@ -320,13 +330,4 @@ fn wait(epoll: &Epoll, at_most: Duration) -> Result<bool> {
         count => count?,
     };
     Ok(ready[..count].iter().any(|event| event.data() == STOP))
-}
-
-/// Returns whether there were any. The entry itself stays, since what it says about an interpreter still holds.
-fn withdraw_mappings(processes: &ProcessMap, pid: u32) -> bool {
-    let Some(entry) = processes.get(&pid).filter(|entry| entry.version != 0) else { return false };
-    if processes.replace(&pid, &KernelProcess { version: 0, mapping_count: 0, ..entry }).is_err() {
-        processes.remove(&pid);
-    }
-    true
 }

@@ -2,7 +2,6 @@
 
 mod collector;
 mod counts;
-mod cpus;
 mod drain;
 mod name;
 mod novelty;
@@ -11,13 +10,12 @@ mod pace;
 mod queue;
 mod replay;
 mod scope_filter;
-mod shape;
 mod statistics;
-mod throttling;
+mod user_stacks;
 mod walk;
 
 pub use collector::{Collector, Prepared};
-pub use options::{MAX_FREQUENCY_HZ, Options, UnwindMode, WaitOptions};
+pub use options::{MAX_FREQUENCY_HZ, Options, UnwindMode};
 pub use replay::Replay;
 pub use scope_filter::check_pids;
-pub use statistics::{ByKind, LOSS_REASONS, Shared, Statistics};
+pub use statistics::{LOSS_REASONS, SharedStatistics, Statistics};

@@ -5,20 +5,21 @@ use std::time::Duration;
 
 use profiler_model::time::UnixNanos;
 use profiler_model::{
-    Block, Branch, Coverage, Dictionary, Frame, Interned, Kind, Labels, Outcome, Sample, Stack,
+    Block, Branch, Coverage, Dictionary, Extent, Frame, Interned, Labels, Outcome, Sample, Stack,
     Weight,
 };
 use rustc_hash::FxHashMap;
 
 use super::novelty::{KEPT_FRAMES, Novelty};
-use super::shape::Shaper;
 use super::statistics::{Statistics, add_loss};
-use super::walk::{Batch, Thread, Walked};
+use super::walk::{Thread, Walked, WalkedBatch};
+use crate::ageing::SweepTimer;
 use crate::binaries::Binaries;
-use crate::budget::{Budget, KEEP_UNUSED};
-use crate::kernel::Monotonic;
+use crate::budget::Budget;
 use crate::processes::labels::Placement;
-use crate::symbols::Frames;
+use crate::sources::Shaper;
+use crate::symbols::FrameCache;
+use crate::sys::Monotonic;
 
 const CAUGHT_UP: Duration = Duration::from_secs(2);
 const COLLECT_GARBAGE: Duration = Duration::from_secs(30);
@@ -26,7 +27,7 @@ const COLLECT_GARBAGE: Duration = Duration::from_secs(30);
 const CLOCK_STEP_NS: u64 = 20_000_000;
 
 pub struct Namer {
-    pub frames: Frames,
+    pub frames: FrameCache,
     dictionary: Dictionary,
     shaper: Shaper,
     labels: FxHashMap<Thread, Interned<Labels>>,
@@ -35,7 +36,7 @@ pub struct Namer {
     /// The wall time at which the monotonic clock read 0.
     epoch: UnixNanos,
     follows_the_clock: bool,
-    forgot_frames: Monotonic,
+    sweep: SweepTimer,
     collected: Monotonic,
     /// The dictionary's size at that time, and by how much it may grow.
     collected_to: usize,
@@ -55,14 +56,14 @@ fn epoch() -> UnixNanos {
 impl Namer {
     pub fn new(binaries: Arc<Binaries>, functions: &[(String, bool)], budget: Budget) -> Self {
         Self {
-            frames: Frames::new(binaries, budget.frames()),
+            frames: FrameCache::new(binaries, budget.frames()),
             shaper: Shaper::new(functions),
             dictionary: Dictionary::default(),
             labels: FxHashMap::default(),
             novelty: None,
             epoch: epoch(),
             follows_the_clock: true,
-            forgot_frames: Monotonic(0),
+            sweep: SweepTimer::default(),
             collected: Monotonic(0),
             collected_to: 0,
             max_garbage: budget.garbage(),
@@ -74,9 +75,8 @@ impl Namer {
     }
 
     fn collect_garbage(&mut self, now: Monotonic) {
-        if now.since(self.forgot_frames) >= KEEP_UNUSED {
+        if self.sweep.is_due() {
             self.frames.forget_unused();
-            self.forgot_frames = now;
         }
         if now.since(self.collected) >= COLLECT_GARBAGE
             || self.dictionary.size() > self.collected_to + self.max_garbage
@@ -88,7 +88,7 @@ impl Namer {
     }
 
     /// Nearly all samples have only frames that are known, and those take one pass.
-    fn stacks(&mut self, batch: &mut Batch) -> Vec<Interned<Stack>> {
+    fn stacks(&mut self, batch: &mut WalkedBatch) -> Vec<Interned<Stack>> {
         let Self { frames, dictionary, novelty, .. } = self;
         let mut intern =
             |walked: &mut Walked, mut frames: &[&Interned<Frame>], dictionary: &mut Dictionary| {
@@ -126,7 +126,7 @@ impl Namer {
         stacks
     }
 
-    pub fn name(&mut self, batch: &mut Batch) -> Block {
+    pub fn name(&mut self, batch: &mut WalkedBatch) -> Block {
         self.collect_garbage(batch.range.end);
         // Kept as it is otherwise, so that one block ends exactly where the next begins.
         let current = epoch();
@@ -152,18 +152,18 @@ impl Namer {
                 .then(|| Vec::from_iter(walked.branches.iter().zip(ends).map(branch)).into());
             // A straggler counts in the block that it came with. A wait that was moved would
             // overlap the next, and the history expects waits to reach back anyway.
-            let is_wait = walked.occasion.kind() == Kind::OffCpu;
-            let time = if is_wait { walked.time } else { walked.time.max(batch.range.start) };
+            let is_interval = walked.payload.kind().extent() == Extent::Interval;
+            let time = if is_interval { walked.time } else { walked.time.max(batch.range.start) };
             let sample = Sample {
                 time: Some(epoch.plus(time.0)),
-                kind: walked.occasion.kind(),
+                kind: walked.payload.kind(),
                 call: None,
                 branches,
                 labels: labels.clone(),
                 stack,
-                weight: Weight { count: 1, nanos: walked.weight_ns },
+                weight: Weight { count: 1, nanos: walked.payload.weight() },
             };
-            self.shaper.shape(walked.occasion, sample, dictionary, &mut samples);
+            self.shaper.shape(walked.payload, sample, dictionary, &mut samples);
         }
         // Samples that are still in a queue need their files, however long they have waited.
         if Monotonic::now().since(batch.range.end) < CAUGHT_UP {
@@ -179,8 +179,8 @@ impl Namer {
 
 fn label(thread: Thread, placement: &Placement, dictionary: &mut Dictionary) -> Interned<Labels> {
     let labels = Labels {
-        pid: thread.pid,
-        tid: thread.tid,
+        pid: thread.pid.0,
+        tid: thread.tid.0,
         comm: dictionary.text(&thread.comm.text()),
         process: dictionary.text(&thread.process.text()),
         cgroup: dictionary.text(&placement.cgroup),
@@ -191,11 +191,11 @@ fn label(thread: Thread, placement: &Placement, dictionary: &mut Dictionary) -> 
     dictionary.labels(labels)
 }
 
-pub fn count(batch: &Batch, statistics: &mut Statistics) {
+pub fn count(batch: &WalkedBatch, statistics: &mut Statistics) {
     batch.lost.iter().for_each(|(reason, count)| add_loss(&mut statistics.lost, reason, *count));
     for sample in &batch.samples {
         *statistics.outcomes.entry(sample.outcome).or_default() += 1;
-        statistics.reported[sample.occasion.kind() as usize] += 1;
+        statistics.reported[sample.payload.kind() as usize] += 1;
     }
     statistics.named_until = batch.range.end;
     statistics.walks_in_kernel += batch.walks_in_kernel;

@@ -11,7 +11,8 @@ use profiler_model::{Frame, Interned};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::health;
-use crate::kernel::Monotonic;
+use crate::ids::Pid;
+use crate::sys::Monotonic;
 
 /// Any stack may have this many new frames.
 const FREE_FRAMES: usize = 64;
@@ -28,19 +29,19 @@ pub struct Novelty {
     /// Hashes of paths from a root, each in the slot that it hashes to. It is empty until needed.
     seen: Vec<u32>,
     /// By pid, the time at which its allowance is whole again.
-    whole_at: FxHashMap<u32, Monotonic>,
+    whole_at: FxHashMap<Pid, Monotonic>,
     /// The pids whose stacks were cut in the batch in hand.
-    over: Vec<u32>,
+    over: Vec<Pid>,
 }
 
 impl Novelty {
     /// Whether the stack, which is given leaf first, may be kept whole.
     #[inline]
-    pub fn admits(&mut self, pid: u32, now: Monotonic, frames: &[&Interned<Frame>]) -> bool {
+    pub fn admits(&mut self, pid: Pid, now: Monotonic, frames: &[&Interned<Frame>]) -> bool {
         frames.len() <= FREE_FRAMES || self.admits_deep(pid, now, frames)
     }
 
-    fn admits_deep(&mut self, pid: u32, now: Monotonic, frames: &[&Interned<Frame>]) -> bool {
+    fn admits_deep(&mut self, pid: Pid, now: Monotonic, frames: &[&Interned<Frame>]) -> bool {
         self.seen.resize(REMEMBERED_CALLERS, 0);
         let mut hasher = FxHasher::default();
         let paths = Vec::from_iter(frames.rchunks_exact(KEPT_FRAMES).map(|callers| {
@@ -101,7 +102,7 @@ mod tests {
             // The second process changes only the depth of its stack.
             for (pid, stack) in [shifted, &frames[1100 + round % 200..]].into_iter().enumerate() {
                 admitted[pid] +=
-                    usize::from(novelty.admits(pid as u32, now, &Vec::from_iter(stack)));
+                    usize::from(novelty.admits(Pid(pid as u32), now, &Vec::from_iter(stack)));
             }
         }
         assert!(admitted[0] < 200 && admitted[1] == 1000, "{admitted:?}");

@@ -1,15 +1,11 @@
 //! What one run of the pipeline collects.
 
-use std::time::Duration;
-
-use profiler_common::record::RateLimit;
-use profiler_common::settings::WaitSettings;
-use profiler_model::time::nanos;
-
 use crate::budget::Budget;
-use crate::kernel::{LoadOptions, Scope, perf};
-use crate::probes::Tracing;
-use crate::unwind::{MAX_PUBLISHED_PROCESSES, PAGE_BYTES};
+use crate::publish::{MAX_PUBLISHED_PROCESSES, PAGE_BYTES};
+use crate::sources::calls::Tracing;
+use crate::sources::cpu::ClockOptions;
+use crate::sources::waits::WaitOptions;
+use crate::sys::{LoadOptions, Scope, perf};
 
 pub const MAX_FREQUENCY_HZ: u32 = 10_000;
 
@@ -21,15 +17,6 @@ pub enum UnwindMode {
     Auto,
     /// Always copy the stack, and walk it in user space.
     Copy,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WaitOptions {
-    pub threshold: Duration,
-    /// For busy threads, and as much again for idle ones.
-    pub per_second: Option<u32>,
-    /// Whether to report the waits that are not over when the run ends.
-    pub with_unfinished: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +58,14 @@ impl Default for Options {
 }
 
 impl Options {
+    pub fn clocks(&self) -> ClockOptions {
+        ClockOptions {
+            frequency_hz: self.frequency_hz,
+            branches: self.branches,
+            samples_when_idle: self.scope.everything,
+        }
+    }
+
     pub(super) fn has_user_frames(&self) -> bool {
         self.frequency_hz > 0
             || self.waits.is_some()
@@ -83,10 +78,7 @@ impl Options {
 
     pub fn for_loading(&self) -> LoadOptions {
         let none = LoadOptions::default();
-        let waits = self.waits.as_ref().map(|waits| WaitSettings {
-            threshold_ns: nanos(waits.threshold).max(1),
-            limit: RateLimit::per_second(waits.per_second),
-        });
+        let waits = self.waits.as_ref().map(WaitOptions::settings);
         LoadOptions {
             scope: self.scope.clone(),
             ring_bytes: self.ring_bytes(),
@@ -100,7 +92,7 @@ impl Options {
     /// It has room for an eighth of a second in which every sample is a stack copy of 64 KiB. A
     /// recording starts with no tables and may be of a compiler, so it gets four times that.
     fn ring_bytes(&self) -> u32 {
-        /// For events that have no rate limit.
+        /// The ring has at least this size if some events have no rate limit.
         const UNLIMITED: u64 = 16 << 20;
         let rules =
             self.tracing.iter().flat_map(|tracing| &tracing.rules).map(|rule| rule.per_second);

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use crate::events::{Event, What};
-use crate::kernel::Monotonic;
+use crate::events::{Event, EventData};
+use crate::sys::Monotonic;
 
 /// While the kernel is sending stack copies it is waiting for tables, and then sooner is cheaper.
 const URGENT: Duration = Duration::from_millis(30);
@@ -14,38 +14,38 @@ const STAY_ALERT: Duration = Duration::from_secs(5);
 const CALM: Duration = Duration::from_secs(1);
 /// Each fork, exec, mmap and exit wakes the agent, so that it can open a new file in time. A build or a
 /// script runs the same few files over and over, and then these records are left to gather.
-const DOZE: Duration = Duration::from_millis(10);
+const GATHER: Duration = Duration::from_millis(10);
 const STAY_WATCHFUL: Duration = Duration::from_secs(1);
 
 pub struct Pace {
-    is_patient: bool,
+    is_daemon: bool,
     is_urgent: bool,
     last_start: Monotonic,
-    last_surprise: Monotonic,
+    last_new_code: Monotonic,
 }
 
 impl Pace {
-    pub fn new(is_patient: bool, now: Monotonic) -> Self {
-        Self { is_patient, is_urgent: true, last_start: now, last_surprise: now }
+    pub fn new(is_daemon: bool, now: Monotonic) -> Self {
+        Self { is_daemon, is_urgent: true, last_start: now, last_new_code: now }
     }
 
-    /// From the last passing on to the next.
+    /// Returns how long after the batch at `last` the next one is due.
     pub fn tick(&self, last: Monotonic) -> Duration {
-        match self.is_patient && last.since(self.last_start) >= STAY_ALERT {
+        match self.is_daemon && last.since(self.last_start) >= STAY_ALERT {
             _ if self.is_urgent => URGENT,
             true => CALM,
             false => ALERT,
         }
     }
 
-    /// For how long the next records of processes may lie unread.
-    pub fn doze(&self, now: Monotonic) -> Option<Duration> {
-        (self.is_patient && now.since(self.last_surprise) >= STAY_WATCHFUL).then_some(DOZE)
+    /// Returns for how long the next records of processes may lie unread.
+    pub fn gathering_delay(&self, now: Monotonic) -> Option<Duration> {
+        (self.is_daemon && now.since(self.last_new_code) >= STAY_WATCHFUL).then_some(GATHER)
     }
 
-    /// A record came that could not have waited.
-    pub fn surprise(&mut self, now: Monotonic) {
-        self.last_surprise = now;
+    /// A new program or file was seen, so records are read at once for a while.
+    pub fn saw_new_code(&mut self, now: Monotonic) {
+        self.last_new_code = now;
     }
 
     pub fn hurry(&mut self) {
@@ -54,7 +54,7 @@ impl Pace {
 
     /// New code will need tables soon.
     pub fn notice(&mut self, event: &Event) {
-        if matches!(event.what, What::Exec { .. } | What::Fork { .. }) {
+        if matches!(event.data, EventData::Exec { .. } | EventData::Fork { .. }) {
             (self.is_urgent, self.last_start) = (true, event.time);
         }
     }
@@ -68,17 +68,18 @@ impl Pace {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ids::{Pid, Tid};
 
     fn second(count: u64) -> Monotonic {
         Monotonic(count * 1_000_000_000)
     }
 
     #[test]
-    fn only_a_patient_pipeline_dozes_and_not_just_after_a_surprise() {
-        assert_eq!(Pace::new(false, second(0)).doze(second(10)), None);
+    fn only_the_daemon_lets_records_gather_and_not_just_after_new_code() {
+        assert_eq!(Pace::new(false, second(0)).gathering_delay(second(10)), None);
         let mut pace = Pace::new(true, second(0));
-        pace.surprise(second(10));
-        assert_eq!([10, 11].map(|now| pace.doze(second(now))), [None, Some(DOZE)]);
+        pace.saw_new_code(second(10));
+        assert_eq!([10, 11].map(|now| pace.gathering_delay(second(now))), [None, Some(GATHER)]);
     }
 
     #[test]
@@ -86,8 +87,8 @@ mod tests {
         let mut pace = Pace::new(true, second(0));
         pace.passed_on(&[]);
         assert_eq!(pace.tick(second(10)), CALM);
-        let what = What::Fork { pid: 2, parent: 1, parent_tid: 1 };
-        pace.notice(&Event { time: second(10), what });
+        let data = EventData::Fork { pid: Pid(2), parent: Pid(1), parent_tid: Tid(1) };
+        pace.notice(&Event { time: second(10), data });
         assert_eq!(pace.tick(second(10)), URGENT);
         pace.passed_on(&[]);
         assert_eq!([11, 15].map(|now| pace.tick(second(now))), [ALERT, CALM]);

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use profiler_model::Block;
 use profiler_model::time::UnixNanos;
 
+use super::drain::DrainedBatch;
 use super::name::Namer;
+use super::statistics;
+use super::user_stacks::UserStacks;
 use super::walk::Walker;
-use super::{drain, statistics};
 use crate::binaries::Binaries;
 use crate::budget::Budget;
 use crate::events::Event;
-use crate::kernel::Monotonic;
 use crate::processes::Processes;
 use crate::processes::host::Host;
+use crate::runtimes::Setup;
 use crate::symbols::RecordedKernel;
-use crate::unwind::Unwinder;
+use crate::sys::Monotonic;
 
 pub struct Replay {
     walker: Walker,
@@ -33,11 +35,11 @@ impl Replay {
         period_ns: u64,
         budget: Budget,
     ) -> Self {
-        let unwinder = Unwinder::new(Arc::clone(&binaries), None, budget);
-        unwinder.runtimes.jit.lock().names_late = true;
+        let user_stacks =
+            UserStacks::new(Arc::clone(&binaries), None, Setup { budget, names_late: true });
         let mut namer = Namer::new(binaries, &[], budget);
         namer.fix_epoch(epoch);
-        Self { walker: Walker::new(Processes::new(host, budget), unwinder), namer, period_ns }
+        Self { walker: Walker::new(Processes::new(host, budget), user_stacks), namer, period_ns }
     }
 
     /// Before the first kernel frame.
@@ -47,7 +49,7 @@ impl Replay {
 
     /// The events are in order, and inside the range.
     pub fn feed(&mut self, events: Vec<Event>, range: Range<Monotonic>) -> Block {
-        self.walker.feed(drain::Batch {
+        self.walker.feed(DrainedBatch {
             events,
             range,
             lost: statistics::Losses::new(),

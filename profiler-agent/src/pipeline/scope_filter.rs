@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashSet;
 
-use crate::kernel::{Programs, Scope, Targets, cgroup};
+use crate::ids::Pid;
 use crate::processes::host;
+use crate::sys::{Programs, Scope, Targets, cgroup};
 
 pub struct ScopeFilter {
     everything: bool,
@@ -15,13 +16,13 @@ pub struct ScopeFilter {
     targets: Targets,
     cgroups: Vec<PathBuf>,
     /// Processes that have been seen in one of `cgroups`.
-    members: FxHashSet<u32>,
+    members: FxHashSet<Pid>,
 }
 
 /// Fails unless each pid is that of a live process.
 pub fn check_pids(pids: &[u32]) -> Result<()> {
-    for &pid in pids {
-        let process = host::process_of(pid)
+    for pid in pids.iter().copied().map(Pid) {
+        let process = host::process_of(pid.first_thread())
             .with_context(|| format!("there is no process {pid}; check the pid with `ps`"))?;
         ensure!(process == pid, "{pid} is a thread; give the pid of its process, {process}");
     }
@@ -31,16 +32,17 @@ pub fn check_pids(pids: &[u32]) -> Result<()> {
 impl ScopeFilter {
     /// Also tells BPF the first targets. From then on it follows forks by itself.
     pub fn new(scope: &Scope, programs: &Programs) -> Result<Self> {
-        let add = |pids: &[u32]| {
+        let chosen = Vec::from_iter(scope.pids.iter().copied().map(Pid));
+        let add = |pids: &[Pid]| {
             pids.iter()
                 .try_for_each(|pid| programs.targets.insert(pid, &1))
                 .context("too many pids are chosen")
         };
         if !scope.everything {
-            add(&scope.pids)?;
+            add(&chosen)?;
         }
         if !scope.everything && scope.children && !scope.pids.is_empty() {
-            add(&host::descendants(&scope.pids))?;
+            add(&host::descendants(&chosen))?;
         }
         Ok(Self {
             everything: scope.everything,
@@ -51,7 +53,7 @@ impl ScopeFilter {
         })
     }
 
-    fn is_inside(&self, pid: u32) -> bool {
+    fn is_inside(&self, pid: Pid) -> bool {
         cgroup::of_process(pid)
             .is_some_and(|path| self.cgroups.iter().any(|cgroup| path.starts_with(cgroup)))
     }
@@ -60,27 +62,27 @@ impl ScopeFilter {
     /// blocked from before a recording until after it.
     pub fn add_present_members(&self) {
         if !self.cgroups.is_empty() {
-            host::ids_in("/proc")
+            host::all_processes()
                 .filter(|pid| self.is_inside(*pid))
                 .for_each(|pid| drop(self.targets.insert(&pid, &1)));
         }
     }
 
     /// The processes that are in scope now.
-    pub fn present(&self) -> Vec<u32> {
+    pub fn present(&self) -> Vec<Pid> {
         if !self.everything && self.cgroups.is_empty() {
             return self.targets.keys();
         }
         let is_in_scope =
-            |pid: &u32| self.everything || self.targets.get(pid).is_some() || self.is_inside(*pid);
-        host::ids_in("/proc").filter(is_in_scope).collect()
+            |pid: &Pid| self.everything || self.targets.get(pid).is_some() || self.is_inside(*pid);
+        host::all_processes().filter(is_in_scope).collect()
     }
 
     /// A fork is reported before BPF has heard of it, so a new process goes by its parent.
-    pub fn admits(&mut self, pid: u32, parent: Option<u32>) -> bool {
+    pub fn admits(&mut self, pid: Pid, parent: Option<Pid>) -> bool {
         // Perf gives 0 for a process outside the agent's PID namespace.
-        if pid == 0 || self.everything {
-            return pid != 0;
+        if pid == Pid(0) || self.everything {
+            return pid != Pid(0);
         }
         if self.members.contains(&parent.unwrap_or(pid)) {
             self.members.insert(pid);
@@ -99,7 +101,7 @@ impl ScopeFilter {
         is_member
     }
 
-    pub fn was_sampled(&mut self, pid: u32) {
+    pub fn was_sampled(&mut self, pid: Pid) {
         if !self.cgroups.is_empty() {
             self.members.insert(pid);
         }
@@ -107,7 +109,7 @@ impl ScopeFilter {
 
     /// Call this between two reads of the rings: a process that is dead now has no records after
     /// the second. Pass what it returns to [`Self::forget`] then.
-    pub fn dead(&self) -> Vec<u32> {
+    pub fn dead(&self) -> Vec<Pid> {
         self.targets
             .keys()
             .into_iter()
@@ -116,7 +118,7 @@ impl ScopeFilter {
             .collect()
     }
 
-    pub fn forget(&mut self, dead: Vec<u32>) {
+    pub fn forget(&mut self, dead: Vec<Pid>) {
         for pid in dead.into_iter().filter(|pid| !host::exists(*pid)) {
             self.targets.remove(&pid);
             self.members.remove(&pid);

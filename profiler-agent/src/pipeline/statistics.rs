@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use profiler_model::{Kind, Outcome};
+use profiler_model::{ByKind, Kind, Outcome};
 
-use crate::kernel::Monotonic;
+use crate::sys::Monotonic;
 
 /// Samples by [`profiler_model::Kind::loss_key`].
 pub type Losses = BTreeMap<String, u64>;
@@ -27,9 +27,6 @@ pub const THROTTLED: &str = "throttled";
 pub const LOSS_REASONS: [&str; 6] =
     [RING_FULL, RATE_LIMIT, NESTED, QUEUE_FULL, SKIPPED_PROBE, THROTTLED];
 
-/// A count for each of [`Kind::ALL`].
-pub type ByKind = [u64; Kind::ALL.len()];
-
 pub fn add_loss(losses: &mut Losses, reason: &str, count: u64) {
     if count > 0 {
         *losses.entry(reason.into()).or_default() += count;
@@ -44,14 +41,14 @@ pub struct Statistics {
     pub named_until: Monotonic,
     /// It is below the one that was asked for while the kernel allows no more.
     pub frequency_hz: u32,
-    pub taken: ByKind,
-    pub reported: ByKind,
+    pub taken: ByKind<u64>,
+    pub reported: ByKind<u64>,
     pub lost: Losses,
-    /// Of the reported samples.
+    /// How the walks of the reported samples ended.
     pub outcomes: BTreeMap<Outcome, u64>,
-    /// Samples that the pipeline before this one has reported too. [`Shared::get`] takes them off.
+    /// Samples that the pipeline before this one has reported too. [`SharedStatistics::get`] takes them off.
     pub repeated: Vec<(Kind, Outcome)>,
-    pub(super) repeats: ByKind,
+    pub(super) repeats: ByKind<u64>,
     pub walks_in_kernel: u64,
     pub walks_in_agent: u64,
     pub kernel_table_bytes: u64,
@@ -60,7 +57,7 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    /// With the counts of a pipeline that ran before.
+    /// Adds the counts of a pipeline that ran before.
     pub fn after(mut self, earlier: &Self) -> Self {
         for kind in 0..Kind::ALL.len() {
             self.taken[kind] += earlier.taken[kind];
@@ -97,9 +94,9 @@ impl Statistics {
 }
 
 #[derive(Clone, Default)]
-pub struct Shared(Arc<Mutex<Statistics>>);
+pub struct SharedStatistics(Arc<Mutex<Statistics>>);
 
-impl Shared {
+impl SharedStatistics {
     pub fn update<T>(&self, change: impl FnOnce(&mut Statistics) -> T) -> T {
         change(&mut crate::lock(&self.0))
     }

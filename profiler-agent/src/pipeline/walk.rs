@@ -8,15 +8,17 @@ use std::time::Duration;
 use profiler_model::Outcome;
 use rustc_hash::FxHashMap;
 
-use super::drain;
+use super::drain::DrainedBatch;
 use super::statistics::{Losses, QUEUE_FULL, add_loss};
+use super::user_stacks::UserStacks;
 use crate::binaries::{Binary, BinaryId};
-use crate::events::{Branch, Comm, Event, KernelCode, Occasion, Sample, What};
-use crate::kernel::Monotonic;
+use crate::events::{Branch, Comm, Event, EventData, KernelCode, Payload, Sample};
+use crate::ids::{Pid, RuntimeAddress, Tid};
+use crate::lock;
 use crate::processes::labels::{Placement, Placements};
 use crate::processes::{Location, Processes};
-use crate::runtimes::Named;
-use crate::unwind::Unwinder;
+use crate::runtimes::{FrameNamers, NamedFrame};
+use crate::sys::Monotonic;
 
 /// So many old processes are read after each batch, which spreads the cost over the first seconds.
 const READ_AT_ONCE: usize = 64;
@@ -26,8 +28,8 @@ const SWEEPS_PER_THOROUGH: u32 = 60;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Thread {
-    pub pid: u32,
-    pub tid: u32,
+    pub pid: Pid,
+    pub tid: Tid,
     pub comm: Comm,
     pub process: Comm,
     pub cgroup_id: u64,
@@ -35,10 +37,9 @@ pub struct Thread {
 
 pub struct Walked {
     pub time: Monotonic,
-    pub occasion: Occasion,
+    pub payload: Payload,
     pub thread: Thread,
-    pub weight_ns: u64,
-    /// In the batch's `locations`.
+    /// The positions of the frames in the batch's `locations`.
     pub stack: Range<usize>,
     pub outcome: Outcome,
     /// The two ends of each follow the stack in `locations`.
@@ -46,14 +47,14 @@ pub struct Walked {
 }
 
 #[derive(Default)]
-pub struct Batch {
+pub struct WalkedBatch {
     pub samples: Vec<Walked>,
     pub locations: Vec<Location>,
     pub binaries: FxHashMap<BinaryId, Arc<Binary>>,
-    /// By cgroup id.
+    /// The unit and container of each cgroup, by its id.
     pub placements: FxHashMap<u64, Arc<Placement>>,
     pub kernel_code: Vec<KernelCode>,
-    pub named: Vec<Named>,
+    pub named: Vec<NamedFrame>,
     pub range: Range<Monotonic>,
     pub period_ns: u64,
     pub lost: Losses,
@@ -62,7 +63,7 @@ pub struct Batch {
     pub kernel_table_bytes: u64,
 }
 
-impl Batch {
+impl WalkedBatch {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + size_of_val(&*self.samples)
@@ -72,7 +73,7 @@ impl Batch {
 
     pub fn drop_samples(&mut self) {
         self.samples.iter().for_each(|sample| {
-            add_loss(&mut self.lost, &sample.occasion.kind().loss_key(QUEUE_FULL), 1)
+            add_loss(&mut self.lost, &sample.payload.kind().loss_key(QUEUE_FULL), 1)
         });
         (self.samples, self.locations, self.named, self.binaries, self.placements) =
             Default::default();
@@ -82,29 +83,29 @@ impl Batch {
 pub struct Walker {
     processes: Processes,
     placements: Placements,
-    unwinder: Unwinder,
-    batch: Batch,
+    user_stacks: UserStacks,
+    batch: WalkedBatch,
     swept: Monotonic,
     sweeps: u32,
     /// Processes that are older than the pipeline, and have not been read yet.
-    pub unread: Vec<u32>,
+    pub unread: Vec<Pid>,
 }
 
 impl Walker {
-    pub fn new(processes: Processes, unwinder: Unwinder) -> Self {
+    pub fn new(processes: Processes, user_stacks: UserStacks) -> Self {
         Self {
             processes,
-            unwinder,
+            user_stacks,
             placements: Placements::default(),
-            batch: Batch::default(),
+            batch: WalkedBatch::default(),
             swept: Monotonic(0),
             sweeps: 0,
             unread: Vec::new(),
         }
     }
 
-    pub fn feed(&mut self, input: drain::Batch) {
-        self.unwinder.take_due_for_retry().into_iter().for_each(|pid| self.processes.renew(pid));
+    pub fn feed(&mut self, input: DrainedBatch) {
+        self.user_stacks.take_due_for_retry().into_iter().for_each(|pid| self.processes.renew(pid));
         self.withdraw_outdated();
         self.batch.period_ns = input.period_ns;
         input.events.into_iter().for_each(|event| self.apply(event));
@@ -129,35 +130,44 @@ impl Walker {
         self.batch.range.end.since(self.batch.range.start)
     }
 
-    pub fn in_hand(&self) -> &Batch {
+    pub fn in_hand(&self) -> &WalkedBatch {
         &self.batch
+    }
+
+    pub fn into_frame_namers(self) -> FrameNamers {
+        self.user_stacks.runtimes
     }
 
     pub fn is_empty(&self) -> bool {
         self.batch.range.end == Monotonic(0)
     }
 
-    pub fn take(&mut self) -> Batch {
-        let kernel_table_bytes =
-            self.unwinder.publisher.as_ref().map_or(0, |publisher| publisher.table_bytes());
-        Batch {
-            binaries: self.unwinder.end_batch(),
+    pub fn take(&mut self) -> WalkedBatch {
+        let kernel_table_bytes = self
+            .user_stacks
+            .publisher
+            .as_ref()
+            .map_or(0, |publisher| lock(publisher).table_bytes());
+        WalkedBatch {
+            binaries: self.user_stacks.end_batch(),
             kernel_table_bytes,
-            named: self.unwinder.runtimes.names.take(),
+            named: self.user_stacks.runtimes.names.take(),
             ..std::mem::take(&mut self.batch)
         }
     }
 
-    fn apply(&mut self, Event { time, what }: Event) {
-        match what {
-            What::Sample(sample) => self.sample(time, &sample),
-            What::Map { pid, region } => self.processes.map(pid, region.wait()),
-            What::Exec { pid, name } => self.processes.exec(pid, name),
-            What::Rename { pid, name } => self.processes.rename(pid, name),
-            What::Fork { pid, parent, parent_tid } => self.processes.fork(pid, parent, parent_tid),
-            What::Exit { pid } => self.processes.exit(pid),
-            What::KernelCode(code) => self.batch.kernel_code.push(code),
-            What::Gap => self.processes.events_were_lost(),
+    fn apply(&mut self, Event { time, data }: Event) {
+        match data {
+            EventData::Sample(sample) => self.sample(time, &sample),
+            EventData::Map { pid, region } => self.processes.map(pid, region.wait()),
+            EventData::Exec { pid, name } => self.processes.exec(pid, name),
+            EventData::Rename { pid, name } => self.processes.rename(pid, name),
+            EventData::Fork { pid, parent, parent_tid } => {
+                self.processes.fork(pid, parent, parent_tid)
+            }
+            EventData::Exit { pid } => self.processes.exit(pid),
+            EventData::KernelCode(code) => self.batch.kernel_code.push(code),
+            EventData::Gap => self.processes.events_were_lost(),
         }
         self.withdraw_outdated();
     }
@@ -166,21 +176,21 @@ impl Walker {
         let outdated = Vec::from_iter(self.processes.take_outdated());
         for pid in outdated {
             if self.processes.get(pid).is_none() {
-                self.unwinder.forget(pid);
+                self.user_stacks.forget_process(pid);
             }
-            if let Some(publisher) = &mut self.unwinder.publisher {
-                publisher.withdraw(pid);
+            if let Some(publisher) = &self.user_stacks.publisher {
+                lock(publisher).withdraw(pid);
             }
         }
     }
 
     fn sample(&mut self, time: Monotonic, sample: &Sample) {
-        let Sample { occasion, pid, tid, comm, cgroup_id, weight_ns, .. } = *sample;
+        let Sample { payload, pid, tid, comm, cgroup_id, .. } = *sample;
         let batch = &mut self.batch;
         let first = batch.locations.len();
         let callers = sample.kernel_stack.iter().enumerate();
         batch.locations.extend(callers.map(|(depth, address)| Location::Kernel {
-            address: address.wrapping_sub(u64::from(depth > 0)),
+            address: RuntimeAddress(address.0.wrapping_sub(u64::from(depth > 0))),
         }));
         let (process, outcome) = match &sample.user_stack {
             Some(stack) => {
@@ -192,7 +202,7 @@ impl Walker {
                 let process = self.processes.running(pid, tid, stack.image);
                 (
                     Some(process),
-                    self.unwinder.walk(time, sample, stack, process, &mut batch.locations),
+                    self.user_stacks.walk(time, sample, stack, process, &mut batch.locations),
                 )
             }
             None => (self.processes.get(pid), Outcome::NoUserStack),
@@ -200,18 +210,18 @@ impl Walker {
         let stack = first..batch.locations.len();
         let ends = sample.branches.iter().flat_map(|branch| [branch.from, branch.to]);
         ends.for_each(|address| {
-            self.unwinder.locate(time, sample, process, address, &mut batch.locations)
+            self.user_stacks.locate(time, sample, process, address, &mut batch.locations)
         });
         // A sample that perf takes by itself has no name.
         let comm = process.filter(|_| comm == Comm::default()).map_or(comm, |process| process.name);
-        let process = process.filter(|_| pid != tid).map_or(comm, |process| process.name);
+        let process =
+            process.filter(|_| pid.first_thread() != tid).map_or(comm, |process| process.name);
         batch.placements.entry(cgroup_id).or_insert_with(|| self.placements.of(cgroup_id, pid));
         let thread = Thread { pid, tid, comm, process, cgroup_id };
         batch.samples.push(Walked {
             time,
-            occasion,
+            payload,
             thread,
-            weight_ns,
             stack,
             outcome,
             branches: sample.branches.clone(),

@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::location::Location;
 use crate::binaries::BinaryId;
 use crate::events::Region;
+use crate::ids::RuntimeAddress;
 
 #[derive(Clone, Debug)]
 pub struct Mapping {
@@ -18,13 +20,19 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    pub fn file_offset_of(&self, address: u64) -> u64 {
-        self.region.file_offset.wrapping_add(address - self.region.addresses.start)
+    #[inline]
+    pub fn locate(&self, address: RuntimeAddress) -> Location {
+        match &self.region.binary {
+            Some(binary) => {
+                Location::File { binary: binary.id, offset: self.region.file_offset_of(address) }
+            }
+            None => Location::Anonymous { address },
+        }
     }
 
-    fn clipped(&self, addresses: Range<u64>) -> Self {
+    fn clipped(&self, addresses: Range<RuntimeAddress>) -> Self {
         let region = Region {
-            file_offset: self.file_offset_of(addresses.start),
+            file_offset: self.region.file_offset_of(addresses.start),
             addresses,
             ..self.region.clone()
         };
@@ -34,18 +42,15 @@ impl Mapping {
 
 /// Equal for two regions if an address that is in both means the same in each.
 fn meaning(region: &Region) -> Option<(BinaryId, u64)> {
-    region
-        .binary
-        .as_ref()
-        .map(|binary| (binary.id, region.addresses.start.wrapping_sub(region.file_offset)))
+    region.binary.as_ref().map(|binary| (binary.id, region.bias()))
 }
 
 /// A forked child shares its parent's entries until one of them maps something.
 #[derive(Clone, Debug, Default)]
-pub struct AddressSpace(Arc<BTreeMap<u64, Mapping>>);
+pub struct AddressSpace(Arc<BTreeMap<RuntimeAddress, Mapping>>);
 
 impl AddressSpace {
-    pub fn find(&self, address: u64) -> Option<&Mapping> {
+    pub fn find(&self, address: RuntimeAddress) -> Option<&Mapping> {
         let (_, mapping) = self.0.range(..=address).next_back()?;
         mapping.region.addresses.contains(&address).then_some(mapping)
     }
@@ -95,6 +100,7 @@ mod tests {
 
     use super::*;
     use crate::binaries::Binaries;
+    use crate::ids::{FileOffset, address_range};
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]
@@ -117,12 +123,12 @@ mod tests {
                     }
                 }
                 let (file_offset, binary) = (start + shift.unwrap_or(0), shift.map(|_| binary.clone()));
-                let region = Region { addresses: start..start + length, file_offset, binary };
+                let region = Region { addresses: address_range(start, start + length), file_offset: FileOffset(file_offset), binary };
                 prop_assert_eq!(space.insert(region, version), changed);
             }
             for address in 0..60 {
-                let found = space.find(address);
-                let offset = found.map(|mapping| mapping.region.binary.as_ref().map(|_| mapping.file_offset_of(address)));
+                let found = space.find(RuntimeAddress(address));
+                let offset = found.map(|mapping| mapping.region.binary.as_ref().map(|_| mapping.region.file_offset_of(RuntimeAddress(address)).0));
                 prop_assert_eq!(offset, expected.get(&address).map(|entry| entry.0));
                 prop_assert!(found.is_none_or(|mapping| mapping.since_version >= expected[&address].1));
             }

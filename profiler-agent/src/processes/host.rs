@@ -11,7 +11,8 @@ use crate::binaries::reach::Root;
 use crate::binaries::{Binaries, Origin};
 use crate::blocking;
 use crate::events::{Comm, MappedRegion, Region};
-use crate::kernel::Monotonic;
+use crate::ids::{Pid, Tid, address_range};
+use crate::sys::Monotonic;
 
 pub struct Snapshot {
     pub name: Comm,
@@ -22,8 +23,8 @@ pub struct Snapshot {
 
 /// A replay of events has no `/proc`, and supplies its own.
 pub trait Host: Send {
-    fn snapshot(&self, pid: u32, tid: u32) -> Option<Snapshot>;
-    fn is_alive(&self, pid: u32) -> bool;
+    fn snapshot(&self, pid: Pid, tid: Tid) -> Option<Snapshot>;
+    fn is_alive(&self, pid: Pid) -> bool;
     /// No event of a process that is not alive is later than this.
     fn now(&self) -> Monotonic {
         Monotonic::now()
@@ -33,12 +34,12 @@ pub trait Host: Send {
 pub struct Proc(pub Arc<Binaries>);
 
 impl Host for Proc {
-    fn snapshot(&self, pid: u32, tid: u32) -> Option<Snapshot> {
+    fn snapshot(&self, pid: Pid, tid: Tid) -> Option<Snapshot> {
         let binaries = Arc::clone(&self.0);
         let (name, start_stack, regions) = blocking::inspect(pid, move || {
             // The thread may have ended since, and the first one before it.
-            let others =
-                std::iter::once(pid).flat_map(|pid| ids_in(format!("/proc/{pid}/task")).take(4));
+            let others = std::iter::once(pid)
+                .flat_map(|pid| ids_in(format!("/proc/{pid}/task")).map(Tid).take(4));
             std::iter::once(tid).chain(others).find_map(|tid| read_process(&binaries, pid, tid))
         })?;
         Some(Snapshot {
@@ -48,18 +49,18 @@ impl Host for Proc {
         })
     }
 
-    fn is_alive(&self, pid: u32) -> bool {
+    fn is_alive(&self, pid: Pid) -> bool {
         exists(pid)
     }
 }
 
 fn read_process(
     binaries: &Arc<Binaries>,
-    pid: u32,
-    tid: u32,
+    pid: Pid,
+    tid: Tid,
 ) -> Option<(Comm, u64, Vec<MappedRegion>)> {
     let start_stack: u64 = stat_field(tid, START_STACK).filter(|address| *address != 0)?;
-    let program = stat_field(tid, START_CODE)?..stat_field(tid, END_CODE)?;
+    let program = address_range(stat_field(tid, START_CODE)?, stat_field(tid, END_CODE)?);
     let lines = BufReader::new(File::open(format!("/proc/{tid}/maps")).ok()?).split(b'\n');
     let regions = maps::executable(lines.map_while(Result::ok), &program).map(|entry| {
         MappedRegion::open(
@@ -83,32 +84,32 @@ const START_CODE: usize = 26;
 const END_CODE: usize = 27;
 const START_STACK: usize = 28;
 
-fn stat_field<T: std::str::FromStr>(id: u32, number: usize) -> Option<T> {
+fn stat_field<T: std::str::FromStr>(id: Tid, number: usize) -> Option<T> {
     let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
     // The second field is the name, which may hold anything.
     let after_name = stat.rsplit(|byte| *byte == b')').next()?;
     str::from_utf8(after_name).ok()?.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
-pub fn exists(pid: u32) -> bool {
+pub fn exists(pid: Pid) -> bool {
     Path::new(&format!("/proc/{pid}")).exists()
 }
 
 /// Unlike [`exists`], this is false for a process that only waits to be reaped.
-pub fn is_running(pid: u32) -> bool {
-    ids_in(format!("/proc/{pid}/task")).any(|tid| tid != pid)
-        || stat_field::<char>(pid, STATE).is_some_and(|state| state != 'Z')
+pub fn is_running(pid: Pid) -> bool {
+    ids_in(format!("/proc/{pid}/task")).any(|tid| tid != pid.0)
+        || stat_field::<char>(pid.first_thread(), STATE).is_some_and(|state| state != 'Z')
 }
 
 /// The process that a thread belongs to.
-pub fn process_of(tid: u32) -> Option<u32> {
-    status_numbers(tid, "Tgid:")?.first().copied()
+pub fn process_of(tid: Tid) -> Option<Pid> {
+    status_numbers(tid, "Tgid:")?.first().copied().map(Pid)
 }
 
 /// How a process sees itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
-    /// In its own PID namespace.
+    /// The pid that the process has in its own PID namespace.
     pub inner_pid: u32,
     /// The owner of the files that it makes.
     pub uid: u32,
@@ -116,7 +117,7 @@ pub struct Identity {
     pub shares_root: bool,
 }
 
-pub fn identity(tid: u32) -> Option<Identity> {
+pub fn identity(tid: Tid) -> Option<Identity> {
     Some(Identity {
         inner_pid: *status_numbers(tid, "NStgid:")?.last()?,
         uid: *status_numbers(tid, "Uid:")?.last()?,
@@ -124,7 +125,7 @@ pub fn identity(tid: u32) -> Option<Identity> {
     })
 }
 
-fn status_numbers(tid: u32, key: &str) -> Option<Vec<u32>> {
+fn status_numbers(tid: Tid, key: &str) -> Option<Vec<u32>> {
     let status = fs::read(format!("/proc/{tid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status
@@ -136,17 +137,24 @@ fn status_numbers(tid: u32, key: &str) -> Option<Vec<u32>> {
 }
 
 /// The numbered entries of a directory such as `/proc`.
-pub fn ids_in(directory: impl AsRef<Path>) -> impl Iterator<Item = u32> {
+fn ids_in(directory: impl AsRef<Path>) -> impl Iterator<Item = u32> {
     fs::read_dir(directory)
         .into_iter()
         .flatten()
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-pub fn descendants(roots: &[u32]) -> Vec<u32> {
-    let mut children = rustc_hash::FxHashMap::<u32, Vec<u32>>::default();
-    for pid in ids_in("/proc") {
-        children.entry(stat_field(pid, PARENT).unwrap_or(0)).or_default().push(pid);
+pub fn all_processes() -> impl Iterator<Item = Pid> {
+    ids_in("/proc").map(Pid)
+}
+
+pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
+    let mut children = rustc_hash::FxHashMap::<Pid, Vec<Pid>>::default();
+    for pid in all_processes() {
+        children
+            .entry(Pid(stat_field(pid.first_thread(), PARENT).unwrap_or(0)))
+            .or_default()
+            .push(pid);
     }
     let (mut found, mut next) = (Vec::new(), roots.to_vec());
     while let Some(parent) = next.pop() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lru::LruCache;
 
-use crate::kernel::cgroup;
+use crate::sys::cgroup;
 
 const MAX_CGROUPS: NonZero<usize> = NonZero::new(8 << 10).unwrap();
 
@@ -64,7 +64,7 @@ impl Default for Placements {
 }
 
 impl Placements {
-    pub fn of(&mut self, cgroup_id: u64, pid: u32) -> Arc<Placement> {
+    pub fn of(&mut self, cgroup_id: u64, pid: crate::ids::Pid) -> Arc<Placement> {
         if self.0.len() > MAX_CGROUPS.get() {
             self.0.pop_lru();
         }

@@ -1,19 +1,20 @@
 //! Where in a process a frame is.
 
 use crate::binaries::BinaryId;
+use crate::ids::{FileOffset, RuntimeAddress};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     Kernel {
-        address: u64,
+        address: RuntimeAddress,
     },
     File {
         binary: BinaryId,
-        offset: u64,
+        offset: FileOffset,
     },
     /// In code that was made at run time, or in no known mapping.
     Anonymous {
-        address: u64,
+        address: RuntimeAddress,
     },
     /// By its place among the frames that runtimes have named in this batch.
     Named {

@@ -4,28 +4,29 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::binaries::reach::Described;
+use crate::binaries::reach::MappedFile;
+use crate::ids::{FileOffset, RuntimeAddress, address_range};
 
 const HUGE_PAGE_BYTES: u64 = 2 << 20;
 
 #[derive(Clone)]
 pub struct Entry {
-    pub addresses: Range<u64>,
-    pub file_offset: u64,
-    pub file: Described,
+    pub addresses: Range<RuntimeAddress>,
+    pub file_offset: FileOffset,
+    pub file: MappedFile,
     is_executable: bool,
 }
 
 /// Some programs, such as Node.js with `--use-largepages`, copy their own code to anonymous huge
 /// pages at the same addresses. Such a copy still means what the file did.
-pub fn fills_huge_pages(addresses: &Range<u64>) -> bool {
-    [addresses.start, addresses.end].iter().all(|address| address.is_multiple_of(HUGE_PAGE_BYTES))
+pub fn fills_huge_pages(addresses: &Range<RuntimeAddress>) -> bool {
+    [addresses.start, addresses.end].iter().all(|address| address.0.is_multiple_of(HUGE_PAGE_BYTES))
 }
 
 /// `program` is where exec put the code of the program itself.
 pub fn executable(
     lines: impl Iterator<Item = Vec<u8>>,
-    program: &Range<u64>,
+    program: &Range<RuntimeAddress>,
 ) -> impl Iterator<Item = Entry> {
     let mut before: Option<Entry> = None;
     lines.filter_map(move |line| {
@@ -54,6 +55,11 @@ fn parse(line: &[u8]) -> Option<Entry> {
         (hex(text()?)?, text()?.split_once(':')?, text()?.parse().ok()?);
     let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
     let file =
-        Described { path, device: libc::makedev(hex(major)? as u32, hex(minor)? as u32), inode };
-    Some(Entry { addresses: hex(start)?..hex(end)?, file_offset, file, is_executable })
+        MappedFile { path, device: libc::makedev(hex(major)? as u32, hex(minor)? as u32), inode };
+    Some(Entry {
+        addresses: address_range(hex(start)?, hex(end)?),
+        file_offset: FileOffset(file_offset),
+        file,
+        is_executable,
+    })
 }

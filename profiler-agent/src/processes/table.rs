@@ -11,7 +11,8 @@ use super::maps::fills_huge_pages;
 use crate::binaries::BinaryId;
 use crate::budget::Budget;
 use crate::events::{Comm, Region};
-use crate::kernel::Monotonic;
+use crate::ids::{Pid, Tid};
+use crate::sys::Monotonic;
 
 /// Twice the kernel's default limit. Past it, most entries must be of code that is long unmapped.
 const MAX_MAPPINGS: usize = 128 << 10;
@@ -67,12 +68,12 @@ fn starts_at(image: &Image, start_stack: u64) -> bool {
 
 pub struct Processes {
     host: Box<dyn Host>,
-    by_pid: FxHashMap<u32, Process>,
+    by_pid: FxHashMap<Pid, Process>,
     last_version: u64,
     /// Pids whose mappings in the kernel are no longer right.
-    outdated: Vec<u32>,
+    outdated: Vec<Pid>,
     /// Pids whose `life` may not be [`Life::Running`].
-    ending: FxHashSet<u32>,
+    ending: FxHashSet<Pid>,
     mappings: usize,
     /// Over all processes. Past it, the largest are forgotten, and read again if they are sampled.
     max_mappings: usize,
@@ -91,22 +92,22 @@ impl Processes {
         }
     }
 
-    pub fn take_outdated(&mut self) -> impl Iterator<Item = u32> {
+    pub fn take_outdated(&mut self) -> impl Iterator<Item = Pid> {
         self.outdated.drain(..)
     }
 
-    fn begin(&mut self, pid: u32, process: Process) {
+    fn begin(&mut self, pid: Pid, process: Process) {
         self.forget(pid);
         self.last_version += 1;
         self.mappings += process.space.count();
         self.by_pid.insert(pid, Process { version: self.last_version, ..process });
     }
 
-    pub fn exec(&mut self, pid: u32, name: Comm) {
+    pub fn exec(&mut self, pid: Pid, name: Comm) {
         self.begin(pid, Process { name, ..Process::default() });
     }
 
-    pub fn fork(&mut self, pid: u32, parent: u32, parent_tid: u32) {
+    pub fn fork(&mut self, pid: Pid, parent: Pid, parent_tid: Tid) {
         // The child may be gone before it can be read, and a parent tends to fork again.
         if self.by_pid.get(&parent).is_none_or(|parent| parent.missed_events) {
             self.read(parent, parent_tid, None);
@@ -119,16 +120,16 @@ impl Processes {
         }
     }
 
-    pub fn rename(&mut self, pid: u32, name: Comm) {
+    pub fn rename(&mut self, pid: Pid, name: Comm) {
         self.by_pid.entry(pid).and_modify(|process| process.name = name);
     }
 
-    pub fn exit(&mut self, pid: u32) {
+    pub fn exit(&mut self, pid: Pid) {
         self.by_pid.entry(pid).and_modify(|process| process.life = Life::FirstThreadExited);
         self.ending.insert(pid);
     }
 
-    pub fn map(&mut self, pid: u32, region: Region) {
+    pub fn map(&mut self, pid: Pid, region: Region) {
         let Some(process) = self.by_pid.get_mut(&pid) else { return };
         if process.has_moved_its_code_to(&region) {
             return;
@@ -147,7 +148,7 @@ impl Processes {
     }
 
     /// Gives the process a new version, so that the kernel drops the rules that it has cached for it.
-    pub fn renew(&mut self, pid: u32) {
+    pub fn renew(&mut self, pid: Pid) {
         if let Some(process) = self.by_pid.get_mut(&pid) {
             self.last_version += 1;
             process.version = self.last_version;
@@ -159,7 +160,7 @@ impl Processes {
         self.by_pid.values_mut().for_each(|process| process.missed_events = true);
     }
 
-    fn forget(&mut self, pid: u32) {
+    fn forget(&mut self, pid: Pid) {
         if let Some(process) = self.by_pid.remove(&pid) {
             self.mappings -= process.space.count();
             self.outdated.push(pid);
@@ -168,18 +169,18 @@ impl Processes {
 
     /// Reads a process that is older than the pipeline. Its first sample may be taken just before it
     /// ends, as at the end of a long wait, and it would be too late by then.
-    pub fn learn(&mut self, pid: u32) {
+    pub fn learn(&mut self, pid: Pid) {
         if !self.by_pid.contains_key(&pid) {
-            self.read(pid, pid, None);
+            self.read(pid, pid.first_thread(), None);
         }
     }
 
-    pub fn get(&self, pid: u32) -> Option<&Process> {
+    pub fn get(&self, pid: Pid) -> Option<&Process> {
         self.by_pid.get(&pid)
     }
 
     /// The process that a sample is of. If its mappings cannot be known, it has none.
-    pub fn running(&mut self, pid: u32, tid: u32, image: Image) -> &Process {
+    pub fn running(&mut self, pid: Pid, tid: Tid, image: Image) -> &Process {
         if self.by_pid.get(&pid).is_none_or(|known| known.missed_events || !known.may_be(&image)) {
             self.read(pid, tid, Some(image));
         }
@@ -189,7 +190,7 @@ impl Processes {
     }
 
     /// Events that are older than the snapshot may still follow. They bring it up to date again.
-    fn read(&mut self, pid: u32, tid: u32, image: Option<Image>) {
+    fn read(&mut self, pid: Pid, tid: Tid, image: Option<Image>) {
         let snapshot = self.host.snapshot(pid, tid);
         let snapshot =
             snapshot.filter(|found| image.is_none_or(|image| starts_at(&image, found.start_stack)));
@@ -258,7 +259,7 @@ mod tests {
     struct Uniform;
 
     impl Host for Uniform {
-        fn snapshot(&self, _: u32, _: u32) -> Option<Snapshot> {
+        fn snapshot(&self, _: Pid, _: Tid) -> Option<Snapshot> {
             Some(Snapshot {
                 name: Comm::new(b"old"),
                 start_stack: 1,
@@ -266,27 +267,34 @@ mod tests {
             })
         }
 
-        fn is_alive(&self, _: u32) -> bool {
+        fn is_alive(&self, _: Pid) -> bool {
             false
         }
     }
 
     fn region(start: u64) -> Region {
-        Region { addresses: start..start + 0x1000, file_offset: 0, binary: None }
+        Region {
+            addresses: crate::ids::address_range(start, start + 0x1000),
+            file_offset: Default::default(),
+            binary: None,
+        }
     }
 
     fn mapped(processes: &mut Processes, pid: u32, start_stack: u64) -> Vec<u64> {
-        let process =
-            processes.running(pid, pid, Image { start_time_ns: 0, exec_count: 0, start_stack });
-        process.space.iter().map(|mapping| mapping.region.addresses.start).collect()
+        let process = processes.running(
+            Pid(pid),
+            Tid(pid),
+            Image { start_time_ns: 0, exec_count: 0, start_stack },
+        );
+        process.space.iter().map(|mapping| mapping.region.addresses.start.0).collect()
     }
 
     #[test]
     fn a_child_keeps_what_its_parent_had_at_the_fork() {
         let mut processes = Processes::new(Box::new(Uniform), Budget::DEFAULT);
-        processes.fork(2, 1, 1);
-        processes.exec(1, Comm::default());
-        processes.map(1, region(0x1000));
+        processes.fork(Pid(2), Pid(1), Tid(1));
+        processes.exec(Pid(1), Comm::default());
+        processes.map(Pid(1), region(0x1000));
         assert_eq!(mapped(&mut processes, 1, 7), [0x1000]);
         assert_eq!(mapped(&mut processes, 2, 1), [0x9000]);
     }
@@ -299,7 +307,7 @@ mod tests {
     #[test]
     fn lost_events_are_made_up_for_from_proc() {
         let mut processes = Processes::new(Box::new(Uniform), Budget::DEFAULT);
-        processes.exec(1, Comm::default());
+        processes.exec(Pid(1), Comm::default());
         assert_eq!(mapped(&mut processes, 1, 1), [0; 0]);
         processes.events_were_lost();
         assert_eq!(mapped(&mut processes, 1, 1), [0x9000]);
@@ -310,8 +318,8 @@ mod tests {
         let mut processes =
             Processes { max_mappings: 4, ..Processes::new(Box::new(Uniform), Budget::DEFAULT) };
         for (pid, count) in [(1, 2), (2, 3), (1, 2)] {
-            processes.exec(pid, Comm::default());
-            (1..=count).for_each(|page| processes.map(pid, region(page << 12)));
+            processes.exec(Pid(pid), Comm::default());
+            (1..=count).for_each(|page| processes.map(Pid(pid), region(page << 12)));
         }
         processes.sweep(Monotonic(0), false);
         assert_eq!(mapped(&mut processes, 1, 1), [0x1000, 0x2000]);
@@ -322,13 +330,13 @@ mod tests {
     #[test]
     fn a_dead_process_is_kept_until_its_last_events_have_passed() {
         let mut processes = Processes::new(Box::new(Uniform), Budget::DEFAULT);
-        processes.exec(1, Comm::default());
-        processes.exit(1);
+        processes.exec(Pid(1), Comm::default());
+        processes.exit(Pid(1));
         processes.sweep(Monotonic(0), false);
         processes.sweep(Monotonic(0), false);
-        assert!(processes.get(1).is_some());
+        assert!(processes.get(Pid(1)).is_some());
         processes.sweep(Monotonic(u64::MAX), false);
-        assert!(processes.get(1).is_none());
-        assert!(processes.take_outdated().eq([1]));
+        assert!(processes.get(Pid(1)).is_none());
+        assert!(processes.take_outdated().eq([Pid(1)]));
     }
 }

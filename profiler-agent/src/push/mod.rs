@@ -68,7 +68,7 @@ pub struct Pusher {
 }
 
 impl Pusher {
-    /// So that the waits for several can overlap.
+    /// It does not wait, so that several can be stopped at once.
     pub fn ask_to_stop(&mut self) {
         self.stop = None;
         self.asked_to_stop.get_or_insert_with(Instant::now);

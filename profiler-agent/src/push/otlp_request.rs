@@ -14,15 +14,15 @@ use super::services;
 const LABELS: [&str; 4] = ["service.name", "host.name", "container.id", "k8s.pod.uid"];
 
 /// Entry 0 is the zero value.
-struct Table<T>(IndexSet<T, DefaultHashBuilder>);
+struct IndexedSet<T>(IndexSet<T, DefaultHashBuilder>);
 
-impl<T: Default + Eq + Hash> Default for Table<T> {
+impl<T: Default + Eq + Hash> Default for IndexedSet<T> {
     fn default() -> Self {
         Self(IndexSet::from_iter([T::default()]))
     }
 }
 
-impl<T: Eq + Hash> Table<T> {
+impl<T: Eq + Hash> IndexedSet<T> {
     fn index(&mut self, entry: T) -> i32 {
         self.0.insert_full(entry).0 as i32
     }
@@ -33,13 +33,13 @@ impl<T: Eq + Hash> Table<T> {
 }
 
 #[derive(Default)]
-struct Tables {
-    strings: Table<String>,
-    attributes: Table<otlp::Attribute>,
-    mappings: Table<otlp::Mapping>,
-    functions: Table<otlp::Function>,
-    stacks: Table<otlp::Stack>,
-    /// From index 1 on.
+struct DictionaryBuilder {
+    strings: IndexedSet<String>,
+    attributes: IndexedSet<otlp::Attribute>,
+    mappings: IndexedSet<otlp::Mapping>,
+    functions: IndexedSet<otlp::Function>,
+    stacks: IndexedSet<otlp::Stack>,
+    /// The locations from index 1 on. OTLP reserves index 0.
     locations: Vec<otlp::Location>,
     of_frames: FxHashMap<Interned<Frame>, i32>,
     incomplete: Option<i32>,
@@ -50,7 +50,7 @@ fn value(kind: Kind) -> Option<otlp::Value> {
 }
 
 pub fn encode(block: &Block, labels: &BTreeMap<String, String>) -> otlp::Request {
-    let mut tables = Tables::default();
+    let mut builder = DictionaryBuilder::default();
     let resource_profiles =
         services::split(&block.samples).into_iter().map(|(service, samples)| {
             let attribute = |(key, text)| otlp::KeyValue { key, value: value(Kind::Text(text)) };
@@ -64,24 +64,24 @@ pub fn encode(block: &Block, labels: &BTreeMap<String, String>) -> otlp::Request
                 }),
                 scope_profiles: vec![otlp::ScopeProfiles {
                     scope: Some(scope),
-                    profiles: vec![tables.profile(block, &samples)],
+                    profiles: vec![builder.profile(block, &samples)],
                 }],
             }
         });
     let resource_profiles = resource_profiles.collect();
     let dictionary = otlp::Dictionary {
-        mappings: tables.mappings.into_vec(),
-        locations: [otlp::Location::default()].into_iter().chain(tables.locations).collect(),
-        functions: tables.functions.into_vec(),
+        mappings: builder.mappings.into_vec(),
+        locations: [otlp::Location::default()].into_iter().chain(builder.locations).collect(),
+        functions: builder.functions.into_vec(),
         links: vec![otlp::Link {}],
-        strings: tables.strings.into_vec(),
-        attributes: tables.attributes.into_vec(),
-        stacks: tables.stacks.into_vec(),
+        strings: builder.strings.into_vec(),
+        attributes: builder.attributes.into_vec(),
+        stacks: builder.stacks.into_vec(),
     };
     otlp::Request { resource_profiles, dictionary: Some(dictionary) }
 }
 
-impl Tables {
+impl DictionaryBuilder {
     fn string(&mut self, text: &str) -> i32 {
         self.strings.index(text.into())
     }
@@ -153,10 +153,7 @@ impl Tables {
         let lines = lines.collect();
         let kind = match (frame.kind, frame.module.as_ref().map(|module| &*module.path)) {
             (FrameKind::Kernel, _) => "kernel",
-            (_, Some("[python]")) => "cpython",
-            (_, Some("[java]")) => "jvm",
-            (_, Some("[node]")) => "v8js",
-            _ => "native",
+            (_, module) => module.and_then(crate::runtimes::frame_type).unwrap_or("native"),
         };
         let attribute_indices = vec![self.attribute("profile.frame.type", Kind::Text(kind.into()))];
         let mapping_index = frame.module.as_ref().map_or(0, |module| self.mapping(module));

@@ -23,7 +23,7 @@ const MAX_ASKED_DELAY: Duration = Duration::from_mins(10);
 /// What has been learnt about one receiver.
 pub struct Pace {
     max_bytes: usize,
-    /// Since the limit last changed.
+    /// How many requests were accepted since the limit last changed.
     accepted: u32,
     next_request: Instant,
 }
@@ -39,7 +39,7 @@ impl Pace {
         self.max_bytes
     }
 
-    /// Until the next request may start.
+    /// Returns the time until the next request may start.
     pub fn delay(&self) -> Duration {
         self.next_request.saturating_duration_since(Instant::now())
     }

@@ -40,7 +40,7 @@ pub struct Attempt {
 }
 
 pub trait Receiver: Send {
-    /// In one request of at most `max_bytes`.
+    /// Sends the block in one request of at most `max_bytes`.
     fn send(&mut self, block: &Block, max_bytes: usize) -> Attempt;
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use profiler_model::{Labels, Sample};
 
-/// As `docker ps` shows them.
+/// The length of a container's id as `docker ps` shows it.
 const SHORT_ID: usize = 12;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -1,115 +1,106 @@
-//! What is particular to a language's runtime. Each has its own module.
-//!
-//! Go is described by its binary, so its tables are read in the workers. The others have frames that
-//! only the running process can explain, and those come through [`Runtimes`].
+//! What is particular to a language's runtime. Each is one folder behind [`Runtime`], and
+//! [`RUNTIMES`] is the one list of them.
 
-pub mod cpython;
-pub mod go;
+mod cpython;
+mod frames;
+mod go;
+mod interface;
 pub mod jit;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+pub use frames::{FrameNames, NamedFrame, SourceLine};
+pub use interface::{FrameNamer, FunctionTable, Runtime, SampledStack, Setup};
+use profiler_common::runtimes::Attachment;
+use profiler_model::Block;
+use serde::{Deserialize, Serialize};
 
-use indexmap::IndexSet;
-use profiler_model::{Frame, FrameKind, Line};
+use crate::binaries::BinaryId;
+use crate::elf::{Elf, Segments};
+use crate::ids::Pid;
+use crate::processes::Location;
 
-use crate::budget::Budget;
-use crate::events::Sample;
-use crate::kernel::Monotonic;
-use crate::processes::{Location, Process};
+/// They name the frames of a stack in this order.
+const RUNTIMES: [&dyn Runtime; 3] = [&go::Go, &jit::GeneratedCode, &cpython::CPython];
 
-/// A frame that a runtime has named, or has failed to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Named {
-    pub kind: FrameKind,
-    /// As in `[node]`.
-    pub runtime: &'static str,
-    pub line: Option<Line>,
-    /// Of code that has no name yet, and may get one when its process ends.
-    pub address: u64,
+/// What a runtime has found out about one of its own binaries.
+#[derive(Serialize, Deserialize)]
+pub struct Recognition {
+    /// Its position in [`RUNTIMES`].
+    runtime: usize,
+    facts: Vec<u8>,
 }
 
-impl Named {
-    pub fn into_frame(
-        self,
-        dictionary: &mut profiler_model::Dictionary,
-    ) -> profiler_model::Interned<Frame> {
-        let module = dictionary.module(profiler_model::Module {
-            path: self.runtime.into(),
-            build_id: Default::default(),
-        });
-        dictionary.frame(Frame {
-            kind: self.kind,
-            module: Some(module),
-            address: self.address,
-            lines: self.line.into_iter().collect(),
-        })
-    }
+/// It runs in a worker.
+pub fn recognise(elf: &Elf, segments: &Segments) -> Option<Recognition> {
+    let mut runtimes = RUNTIMES.iter().enumerate();
+    runtimes.find_map(|(runtime, known)| {
+        Some(Recognition { runtime, facts: known.recognise(elf, segments)? })
+    })
 }
 
-/// The distinct frames of one batch.
-#[derive(Default)]
-pub struct Names(IndexSet<Named>);
-
-impl Names {
-    pub fn locate(&mut self, named: Named) -> Location {
-        Location::Named { index: self.0.insert_full(named).0 as u32 }
-    }
-
-    pub fn take(&mut self) -> Vec<Named> {
-        self.0.drain(..).collect()
-    }
+/// It runs in a worker.
+pub fn function_table(elf: &Elf, segments: &Segments) -> Option<Box<dyn FunctionTable>> {
+    RUNTIMES.iter().find_map(|runtime| runtime.function_table(elf, segments))
 }
 
-pub struct Runtimes {
-    pub names: Names,
-    pub python: cpython::Python,
-    pub jit: SharedJit,
+/// OpenTelemetry's word for the frames of this module, if that is a runtime's.
+pub fn frame_type(module: &str) -> Option<&'static str> {
+    RUNTIMES.iter().find_map(|runtime| runtime.frame_type(module))
 }
 
-/// A recording also asks it once the pipeline has stopped.
-#[derive(Clone)]
-pub struct SharedJit(Arc<Mutex<jit::Jit>>);
-
-impl SharedJit {
-    pub fn lock(&self) -> MutexGuard<'_, jit::Jit> {
-        crate::lock(&self.0)
-    }
+/// The namers of one pipeline.
+pub struct FrameNamers {
+    /// They are in the order of [`RUNTIMES`].
+    namers: [Option<Box<dyn FrameNamer>>; RUNTIMES.len()],
+    pub names: FrameNames,
 }
 
-impl Runtimes {
-    pub fn new(budget: Budget) -> Self {
+impl FrameNamers {
+    pub fn new(setup: Setup) -> Self {
         Self {
-            names: Names::default(),
-            python: cpython::Python::new(budget.python_code_bytes()),
-            jit: SharedJit(Arc::new(jit::Jit::new(budget.generated_name_bytes()).into())),
+            namers: RUNTIMES.map(|runtime| runtime.frame_namer(setup)),
+            names: FrameNames::default(),
         }
     }
 
-    /// Replaces the locations that are in code which was made at run time.
-    pub fn name_generated(
+    fn each(&mut self) -> impl Iterator<Item = &mut Box<dyn FrameNamer>> {
+        self.namers.iter_mut().flatten()
+    }
+
+    /// See [`FrameNamer::attach`].
+    pub fn attach(
         &mut self,
-        time: Monotonic,
-        sample: &Sample,
-        process: &Process,
-        locations: &mut [Location],
+        binary: BinaryId,
+        found: &Recognition,
+        bias: u64,
+    ) -> Option<Attachment> {
+        self.namers.get_mut(found.runtime)?.as_mut()?.attach(binary, &found.facts, bias)
+    }
+
+    /// See [`FrameNamer::name_frames`].
+    pub fn name_frames(
+        &mut self,
+        stack: &SampledStack,
+        locations: &mut Vec<Location>,
+        first: usize,
     ) {
-        let image =
-            sample.user_stack.as_ref().map_or(bytemuck::Zeroable::zeroed(), |stack| stack.image);
-        let mut jit = None;
-        for location in locations {
-            if let Location::Anonymous { address } = *location
-                && process.space.find(address).is_some()
-            {
-                let jit = jit.get_or_insert_with(|| self.jit.lock());
-                *location = self
-                    .names
-                    .locate(jit.name(sample.pid, sample.tid, image, process, address, time));
-            }
+        for namer in self.namers.iter_mut().flatten() {
+            namer.name_frames(stack, locations, first, &mut self.names);
         }
     }
 
-    /// For a process that has left the table.
-    pub fn forget(&mut self, pid: u32) {
-        self.jit.lock().forget(pid);
+    pub fn end_batch(&mut self) {
+        self.each().for_each(|namer| namer.end_batch());
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.each().for_each(|namer| namer.forget_unused());
+    }
+
+    pub fn forget_process(&mut self, pid: Pid) {
+        self.each().for_each(|namer| namer.forget_process(pid));
+    }
+
+    pub fn name_late(&mut self, blocks: &mut [Block]) {
+        self.each().for_each(|namer| namer.name_late(blocks));
     }
 }

@@ -79,7 +79,7 @@ impl Access {
         })
     }
 
-    /// For the files that [`Self::new`] reads.
+    /// Returns a watch on the files that [`Self::new`] reads.
     pub fn watch(config: &Config) -> Watch {
         let tls = config
             .tls

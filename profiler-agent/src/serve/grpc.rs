@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use profiler_model::formats::{pprof, wire};
 use profiler_model::time::UnixNanos;
-use profiler_model::views::top::{Grouping, Order, Table};
+use profiler_model::views::top::{Grouping, Order, Ranking};
 use profiler_model::{Detail, Selection, Source};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_server::{Profiler, ProfilerServer};
@@ -85,7 +85,7 @@ impl Profiler for Service {
         let selection = self::selection(selection)?;
         let stream = self.stream(move |history, send| {
             let table = if selection.looks_at_stacks() {
-                Table::new(
+                Ranking::new(
                     &bounded_totals(|sink| history.read(&selection, Detail::Functions, sink))?,
                     Grouping::Function,
                 )

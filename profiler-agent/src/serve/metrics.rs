@@ -9,8 +9,8 @@ use profiler_model::{Kind, Outcome};
 
 use super::Service;
 use crate::health;
-use crate::kernel::usage::Usage;
 use crate::pipeline::LOSS_REASONS;
+use crate::sys::usage::Usage;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -1,12 +1,13 @@
 //! What clients talk to.
 
+mod acceptor;
 mod access;
 mod connections;
 mod cursor;
-mod door;
 mod grpc;
 mod http;
 mod metrics;
+mod protocol;
 mod scrape;
 mod server;
 mod service;
@@ -16,6 +17,7 @@ mod streaming;
 mod targets;
 
 pub use access::Access;
-pub use server::{Listening, Protocol, Server};
+pub use protocol::Protocol;
+pub use server::{Listening, Server};
 pub use service::{Running, Service};
 pub use socket::Socket;

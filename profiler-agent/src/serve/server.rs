@@ -12,30 +12,18 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 
-use super::door::{Door, accept};
-use super::{Service, Socket, grpc, http};
+use super::acceptor::{Acceptor, accept};
+use super::{Protocol, Service, Socket, grpc, http};
 
 /// What the kernel holds of an answer counts as taken by the client, and may move a cursor. Left
 /// to itself, the kernel would hold megabytes.
 const HTTP_SEND_BUFFER_BYTES: usize = 128 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Grpc,
-    Http,
-}
-
-impl Protocol {
-    pub fn name(self) -> &'static str {
-        ["grpc", "http"][self as usize]
-    }
-}
-
 /// Serves on a thread of its own, so that nothing else the agent does holds up an answer.
 pub struct Server {
     runtime: Handle,
     service: Arc<Service>,
-    /// By [`Protocol`].
+    /// There is one router for each [`Protocol`].
     routers: [Router; 2],
     _stop: oneshot::Sender<()>,
 }
@@ -72,11 +60,11 @@ impl Server {
     pub fn on_socket(&self, socket: &Socket) -> Result<Listening> {
         let (listener, _entered) = (socket.listener.try_clone()?, self.runtime.enter());
         listener.set_nonblocking(true)?;
-        let (listener, door) = (
+        let (listener, acceptor) = (
             UnixListener::from_std(listener)?,
-            Door { router: self.routers[Protocol::Grpc as usize].clone(), guard: None },
+            Acceptor { router: self.routers[Protocol::Grpc as usize].clone(), guard: None },
         );
-        Ok(Listening(self.runtime.spawn(accept(listener, door)).abort_handle()))
+        Ok(Listening(self.runtime.spawn(accept(listener, acceptor)).abort_handle()))
     }
 
     /// Nobody is served until [`Self::on_tcp`].
@@ -85,7 +73,7 @@ impl Server {
     }
 
     pub fn on_tcp(&self, listener: TcpListener, protocol: Protocol) -> Listening {
-        let door = Door {
+        let acceptor = Acceptor {
             router: self.routers[protocol as usize].clone(),
             guard: Some((Arc::clone(&self.service), protocol)),
         };
@@ -96,6 +84,6 @@ impl Server {
                 let _ = setsockopt(stream, sockopt::SndBuf, &HTTP_SEND_BUFFER_BYTES);
             }
         });
-        Listening(self.runtime.spawn(accept(listener, door)).abort_handle())
+        Listening(self.runtime.spawn(accept(listener, acceptor)).abort_handle())
     }
 }

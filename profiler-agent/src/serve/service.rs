@@ -13,9 +13,9 @@ use tonic::Status;
 use super::Access;
 use super::streaming::{Queries, Stream};
 use crate::history::History;
-use crate::kernel::Monotonic;
-use crate::pipeline::{Options, Shared, Statistics};
+use crate::pipeline::{Options, SharedStatistics, Statistics};
 use crate::push::Progress;
+use crate::sys::Monotonic;
 
 /// The rings are read each second at least.
 const MAX_SILENCE: Duration = Duration::from_secs(10);
@@ -28,8 +28,8 @@ const MAX_TOTALS: usize = 250_000;
 pub struct Running {
     pub options: Options,
     pub rules: Vec<v1::Rule>,
-    pub statistics: Shared,
-    /// Of the pipelines before the last reload.
+    pub statistics: SharedStatistics,
+    /// The counts of the pipelines that ran before the last reload.
     pub earlier: Statistics,
     pub access: Arc<Access>,
     pub listeners: Vec<String>,
@@ -60,7 +60,7 @@ impl std::fmt::Display for TooLarge {
 
 impl std::error::Error for TooLarge {}
 
-/// For the results that the agent has to hold whole.
+/// Adds up a result that the agent has to hold whole, and refuses one that is too large.
 pub fn bounded_totals(read: impl FnOnce(Sink) -> Result<()>) -> Result<Totals> {
     let mut totals = Totals::default();
     read(&mut |block| {

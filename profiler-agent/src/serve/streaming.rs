@@ -62,7 +62,7 @@ impl Queries {
                 drop(last_word);
             }
             drop(sender);
-            crate::kernel::memory::give_back();
+            crate::sys::memory::give_back();
         });
         Ok(ReceiverStream::new(receiver))
     }

@@ -11,6 +11,8 @@ use super::resolver::{Links, Request, Resolved, Resolver};
 use crate::binaries::worker::Worker;
 use crate::binaries::{Binaries, Binary, BinaryId, Failure, Handle, Retries};
 
+use crate::ids::FileOffset;
+
 const MAX_OPEN: usize = 64;
 /// Keeps an answer well under a worker's limits of size and time.
 const OFFSETS_PER_REQUEST: usize = 2048;
@@ -25,7 +27,7 @@ struct Open {
     used: Instant,
 }
 
-pub struct Files {
+pub struct SymbolFiles {
     parser: Parser,
     retries: Retries,
 }
@@ -37,7 +39,7 @@ struct Parser {
     open: LruCache<BinaryId, Open>,
 }
 
-impl Files {
+impl SymbolFiles {
     pub fn new(binaries: Arc<Binaries>) -> Self {
         let (worker, debuginfod) = (Worker::default(), Debuginfod::from_environment());
         Self {
@@ -50,7 +52,7 @@ impl Files {
     pub fn resolve(
         &mut self,
         binary: &Arc<Binary>,
-        offsets: &[u64],
+        offsets: &[FileOffset],
     ) -> Option<(Vec<u8>, Vec<Resolved>)> {
         self.retries.attempt(binary, || self.parser.resolve(binary, offsets))
     }
@@ -70,7 +72,7 @@ impl Parser {
     fn resolve(
         &mut self,
         binary: &Arc<Binary>,
-        offsets: &[u64],
+        offsets: &[FileOffset],
     ) -> Result<(Vec<u8>, Vec<Resolved>), Failure> {
         self.notice_death();
         if !self.open.contains(&binary.id) {
@@ -118,7 +120,7 @@ impl Parser {
             })
             .flatten();
         for links in [links].into_iter().chain(&separate) {
-            super::limits::report(&binary.path, links);
+            super::limits::report(&binary.path, &links.limits);
         }
         if let Some((path, build_id)) = &separate.as_ref().unwrap_or(links).supplement {
             self.offer(

@@ -1,45 +1,35 @@
 //! Turns locations into frames, and resolves each distinct one once.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use profiler_model::{Dictionary, Frame, FrameKind, Interned, Line, Module};
 use rustc_hash::FxHashMap;
 
-use super::files::Files;
+use super::files::SymbolFiles;
 use super::kernel::KernelSymbols;
-use super::resolver::{Resolved, ResolvedLine};
+use super::resolver::Resolved;
+use crate::ageing::Aged;
 use crate::binaries::{Binaries, Binary, BinaryId};
 use crate::events::KernelCode;
+use crate::ids::FileOffset;
 use crate::processes::Location;
-use crate::runtimes::Named;
+use crate::runtimes::{NamedFrame, SourceLine};
 
-struct Cached {
-    frame: Interned<Frame>,
-    was_used: Cell<bool>,
-}
-
-impl From<Interned<Frame>> for Cached {
-    fn from(frame: Interned<Frame>) -> Self {
-        Self { frame, was_used: true.into() }
-    }
-}
-
-pub struct Frames {
-    files: Files,
+pub struct FrameCache {
+    files: SymbolFiles,
     pub kernel: KernelSymbols,
-    cache: FxHashMap<Location, Cached>,
+    cache: FxHashMap<Location, Aged<Interned<Frame>>>,
     /// Past this the cache starts again, and hot locations are resolved once more.
     max_cached: usize,
     /// Locations in the cache whose frames hold only for the batch in hand.
     provisional: Vec<Location>,
 }
 
-impl Frames {
+impl FrameCache {
     pub fn new(binaries: Arc<Binaries>, max_cached: usize) -> Self {
         Self {
-            files: Files::new(binaries),
+            files: SymbolFiles::new(binaries),
             kernel: KernelSymbols::default(),
             cache: FxHashMap::default(),
             max_cached,
@@ -52,7 +42,7 @@ impl Frames {
     }
 
     /// `named` are the frames that runtimes have named in the batch.
-    pub fn begin_batch(&mut self, named: Vec<Named>, dictionary: &mut Dictionary) {
+    pub fn begin_batch(&mut self, named: Vec<NamedFrame>, dictionary: &mut Dictionary) {
         self.provisional.drain(..).for_each(|location| drop(self.cache.remove(&location)));
         if self.cache.len() > self.max_cached {
             self.cache.clear();
@@ -66,16 +56,14 @@ impl Frames {
 
     #[inline]
     pub fn known(&self, location: &Location) -> Option<&Interned<Frame>> {
-        let Cached { frame, was_used } = self.cache.get(location)?;
-        was_used.set(true);
-        Some(frame)
+        self.cache.get(location).map(Aged::get)
     }
 
     /// Drops the frames that no sample has had since the last call. A small cache stays whole,
     /// because one rare frame can cost the parsing of a whole file again.
     pub fn forget_unused(&mut self) {
         let is_small = self.cache.len() <= self.max_cached / 8;
-        self.cache.retain(|_, cached| cached.was_used.take() || is_small);
+        self.cache.retain(|_, cached| cached.survives_sweep() || is_small);
     }
 
     /// Resolves what is new among `locations`, with one request for each file.
@@ -85,7 +73,7 @@ impl Frames {
         binaries: &FxHashMap<BinaryId, Arc<Binary>>,
         dictionary: &mut Dictionary,
     ) {
-        let mut new = BTreeMap::<BinaryId, BTreeSet<u64>>::new();
+        let mut new = BTreeMap::<BinaryId, BTreeSet<FileOffset>>::new();
         for location in locations {
             if let Location::File { binary, offset } = location
                 && !self.cache.contains_key(location)
@@ -104,14 +92,22 @@ impl Frames {
         self.files.close_idle();
     }
 
-    fn resolve(&mut self, binary: &Arc<Binary>, offsets: &[u64], dictionary: &mut Dictionary) {
+    fn resolve(
+        &mut self,
+        binary: &Arc<Binary>,
+        offsets: &[FileOffset],
+        dictionary: &mut Dictionary,
+    ) {
         let locations = offsets.iter().map(|&offset| Location::File { binary: binary.id, offset });
         let (build_id, resolved) = self.files.resolve(binary, offsets).unwrap_or_else(|| {
             // The file may be within reach next time.
             self.provisional.extend(locations.clone());
             (
                 Vec::new(),
-                offsets.iter().map(|&address| Resolved { address, lines: Vec::new() }).collect(),
+                offsets
+                    .iter()
+                    .map(|&FileOffset(address)| Resolved { address, lines: Vec::new() })
+                    .collect(),
             )
         });
         let module = Module {
@@ -120,7 +116,7 @@ impl Frames {
         };
         let module = dictionary.module(module);
         for (location, Resolved { address, lines }) in locations.zip(resolved) {
-            let line = |ResolvedLine { function, file, line, start_line }| Line {
+            let line = |SourceLine { function, file, line, start_line }| Line {
                 function: dictionary.text(&function),
                 file: dictionary.text(&file),
                 line,
@@ -143,7 +139,7 @@ impl Frames {
         }
         let unknown = |kind| Frame { kind, module: None, address: 0, lines: [].into() };
         let (frame, is_fixed) = match location {
-            Location::Kernel { address } => match self.kernel.find(address) {
+            Location::Kernel { address } => match self.kernel.find(address.0) {
                 Some(symbol) => {
                     let module = Module {
                         path: dictionary.text(symbol.module),
@@ -180,12 +176,12 @@ mod tests {
     use super::*;
 
     fn at(offset: u64) -> Location {
-        Location::File { binary: BinaryId(2), offset }
+        Location::File { binary: BinaryId(2), offset: FileOffset(offset) }
     }
 
-    /// Of eight frames, of which one stays in use.
+    /// Starts with eight frames, of which one stays in use.
     fn left_after_two_rounds(max_cached: usize) -> usize {
-        let mut frames = Frames::new(Arc::default(), max_cached);
+        let mut frames = FrameCache::new(Arc::default(), max_cached);
         let frame = Frame { kind: FrameKind::Native, module: None, address: 0, lines: [].into() };
         let frame = Interned::alone(frame);
         frames.cache.extend((0..8).map(|offset| (at(offset), frame.clone().into())));

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::thread::{self, JoinHandle};
 
 use crate::events::KernelCode;
-use crate::kernel::kallsyms::{self, Symbol};
+use crate::sys::kallsyms::{self, Symbol};
 use crate::{blocking, health};
 
 /// kallsyms gives no sizes. Outside the kernel's own text, an address this far past a symbol is in
@@ -16,7 +16,7 @@ const MAX_ANNOUNCED: usize = 16 << 10;
 
 pub struct KernelSymbol<'a> {
     pub name: Option<&'a str>,
-    /// As in `[ext4]`.
+    /// The module's name, as in `[ext4]`.
     pub module: &'a str,
     pub offset: u64,
     /// Whether the address keeps this name until the host restarts.

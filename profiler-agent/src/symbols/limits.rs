@@ -8,8 +8,7 @@ use std::time::Duration;
 use gimli::{DebugAbbrev, DebugInfo, LittleEndian, UnitType};
 use object::{CompressionFormat, Object, ObjectSection};
 
-use super::resolver::Links;
-use crate::binaries::elf::Elf;
+use crate::elf::Elf;
 use crate::health;
 
 const SHOWN_FOR: Duration = Duration::from_secs(600);
@@ -18,9 +17,9 @@ const MAX_UNITS: usize = 4096;
 const MAX_UNPACKED_BYTES: u64 = 1 << 20;
 
 /// Logs the limits of the binary at `path`, or of its debug file, and shows them in the status.
-pub fn report(path: &Path, links: &Links) {
-    if !links.limits.is_empty() {
-        let text = format!("{}: {}", path.display(), links.limits.join(". Also, "));
+pub fn report(path: &Path, limits: &[String]) {
+    if !limits.is_empty() {
+        let text = format!("{}: {}", path.display(), limits.join(". Also, "));
         health::report(format!("limits of {}", path.display()), &text, Some(SHOWN_FOR));
     }
 }
@@ -54,7 +53,7 @@ fn has_skeleton_units(elf: &Elf) -> Option<bool> {
     }))
 }
 
-/// Of a compressed section, only the start.
+/// Returns a section's bytes. Of a compressed one it unpacks only the start.
 fn unpacked<'a>(elf: &Elf<'a>, name: &str) -> Option<Cow<'a, [u8]>> {
     let packed = elf.section_by_name(name)?.compressed_data().ok()?;
     let reader: Box<dyn Read> = match packed.format {

@@ -8,8 +8,7 @@ mod frames;
 mod kernel;
 mod limits;
 mod resolver;
-mod stubs;
 
-pub use frames::Frames;
+pub use frames::FrameCache;
 pub use kernel::RecordedKernel;
 pub use resolver::{Resolver, build_id_of};

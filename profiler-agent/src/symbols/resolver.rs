@@ -14,12 +14,14 @@ use object::{Object, ObjectSection, SectionKind};
 use serde::{Deserialize, Serialize};
 
 use super::limits;
-use super::stubs::Stubs;
-use crate::binaries::elf::{Elf, Layout, NOT_NATIVE_ELF};
+use crate::arch::stub_names::Stubs;
 use crate::binaries::worker::{Job, Worker};
 use crate::binaries::{BinaryId, Handle};
-use crate::kernel::{memory, sandbox};
-use crate::runtimes::go;
+use crate::elf::{Elf, NOT_NATIVE_ELF, Segments};
+use crate::ids::FileOffset;
+use crate::runtimes::{self, FunctionTable, SourceLine};
+use crate::sandbox;
+use crate::sys::memory;
 
 /// Longer names, and deeper inlining, are cut.
 const MAX_NAME_BYTES: usize = 4096;
@@ -27,16 +29,15 @@ const MAX_LINES: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// With any file, for its links alone.
+    /// This request comes with any file, of which only the links are read.
     Identify,
-    /// With the file itself.
+    /// This request comes with the binary itself.
     Open(BinaryId),
-    /// With a file that may be its separate debug file.
+    /// This request comes with a file that may be the binary's separate debug file.
     OfferDebugFile(BinaryId),
     /// With a file that may hold the DWARF that `dwz` has moved out of it.
     OfferSupplement(BinaryId),
-    /// File offsets.
-    Resolve(BinaryId, Vec<u64>),
+    Resolve(BinaryId, Vec<FileOffset>),
     Close(BinaryId),
 }
 
@@ -65,27 +66,18 @@ pub struct Resolved {
     /// The ELF virtual address.
     pub address: u64,
     /// Innermost first.
-    pub lines: Vec<ResolvedLine>,
-}
-
-/// A [`profiler_model::Line`] whose texts are not yet shared.
-#[derive(Default, Serialize, Deserialize)]
-pub struct ResolvedLine {
-    pub function: String,
-    pub file: String,
-    pub line: u32,
-    pub start_line: u32,
+    pub lines: Vec<SourceLine>,
 }
 
 #[derive(Default)]
 pub struct Resolver(HashMap<BinaryId, Opened>);
 
 struct Opened {
-    layout: Layout,
+    segments: Segments,
     code_sections: Vec<Range<u64>>,
     stubs: Stubs,
-    /// The binary, and where Go's table is in it.
-    go: Option<(Mmap, go::Places)>,
+    /// The binary, with the table of functions that its compiler has left in it.
+    function_table: Option<(Mmap, Box<dyn FunctionTable>)>,
     /// The file with the best names first, and the binary itself last.
     files: Vec<(File, Links)>,
     supplement: Option<File>,
@@ -132,8 +124,9 @@ impl Job for Resolver {
             (Request::OfferSupplement(_), Some(opened)) => opened.add_supplement(file, &links)?,
             (Request::Open(_), _) => {
                 let opened = Opened::new(file, links.clone(), &elf);
-                let places = opened.go.as_ref().map(|(_, places)| *places);
-                links.limits.extend(go::limit(&elf, places).map(String::from));
+                let limit =
+                    opened.function_table.as_ref().and_then(|(bytes, table)| table.limit(bytes));
+                links.limits.extend(limit.map(String::from));
                 self.0.insert(id, opened);
             }
             _ => anyhow::bail!("the file is not open"),
@@ -176,12 +169,12 @@ fn symbolizer(supplement: Option<PathBuf>) -> Symbolizer {
 impl Opened {
     fn new(file: File, links: Links, elf: &Elf) -> Self {
         let code = elf.sections().filter(|section| section.kind() == SectionKind::Text);
-        let layout = Layout::of(elf);
+        let segments = Segments::of(elf);
         Self {
-            go: go::locate(elf, &layout)
-                .and_then(|places| Some((memory::map_in_worker(&file).ok()?, places))),
-            stubs: Stubs::of(elf, &layout),
-            layout,
+            function_table: runtimes::function_table(elf, &segments)
+                .and_then(|table| Some((memory::map_in_worker(&file).ok()?, table))),
+            stubs: Stubs::of(elf, &segments),
+            segments,
             code_sections: code
                 .map(|section| section.address()..section.address().saturating_add(section.size()))
                 .collect(),
@@ -213,15 +206,16 @@ impl Opened {
         Ok(())
     }
 
-    fn resolve(&self, offset: u64) -> Resolved {
-        let Some(address) = self.layout.address_of(offset) else {
-            return Resolved { address: offset, lines: Vec::new() };
+    fn resolve(&self, offset: FileOffset) -> Resolved {
+        let Some(address) = self.segments.address_of(offset) else {
+            return Resolved { address: offset.0, lines: Vec::new() };
         };
-        let stub = self.stubs.name(address).map(|name| {
-            vec![ResolvedLine { function: shortened(&name), ..ResolvedLine::default() }]
-        });
+        let stub = self
+            .stubs
+            .name(address)
+            .map(|name| vec![SourceLine { function: shortened(&name), ..SourceLine::default() }]);
         let mut lines = stub
-            .or_else(|| self.go_lines(address))
+            .or_else(|| self.lines_in_table(address))
             .or_else(|| self.symbol(address).map(lines))
             .unwrap_or_default();
         // The outermost function is the one that was called, and always stays.
@@ -231,22 +225,10 @@ impl Opened {
         Resolved { address, lines }
     }
 
-    /// Go's own table is cheaper than its DWARF, and gives the same names whether or not that is there.
-    fn go_lines(&self, address: u64) -> Option<Vec<ResolvedLine>> {
-        let (bytes, places) = self.go.as_ref()?;
-        let table = go::Table::new(bytes, *places)?;
-        Some(
-            table
-                .lines(address)?
-                .into_iter()
-                .map(|found| ResolvedLine {
-                    function: found.function.into(),
-                    file: found.file.into(),
-                    line: found.line,
-                    start_line: found.start_line,
-                })
-                .collect(),
-        )
+    /// A compiler's own table is cheaper than DWARF, and gives the same names whether or not that is there.
+    fn lines_in_table(&self, address: u64) -> Option<Vec<SourceLine>> {
+        let (bytes, table) = self.function_table.as_ref()?;
+        table.lines(bytes, address)
     }
 
     /// DWARF that cannot be read leaves the symbol table.
@@ -270,14 +252,14 @@ impl Opened {
     }
 }
 
-fn lines(symbol: Sym) -> Vec<ResolvedLine> {
+fn lines(symbol: Sym) -> Vec<SourceLine> {
     let line = |name: &str, place: Option<&CodeInfo>| {
         let file =
             place.map(|place| shortened(&place.to_path().to_string_lossy())).unwrap_or_default();
         // glibc's debug files know exported functions by an internal alias.
         let function = shortened(name.trim_start_matches("__GI_"));
         let line = place.and_then(|place| place.line).unwrap_or(0);
-        ResolvedLine { function, file, line, start_line: 0 }
+        SourceLine { function, file, line, start_line: 0 }
     };
     // blazesym does not follow an inlined function into a file that `dwz` has shared.
     let inlined = symbol

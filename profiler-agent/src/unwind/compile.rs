@@ -7,18 +7,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use object::read::elf::ProgramHeader;
-use object::{
-    Architecture, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolKind,
-};
-use profiler_common::unwind::{Rule, register};
+use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use profiler_common::unwind::Rule;
 
-use super::table::{MAX_WORDS, Table};
-use super::{eh_frame, infer};
-use crate::binaries::eh_frame::Frames;
-use crate::binaries::elf::{Elf, Layout, NOT_NATIVE_ELF, Placed};
+use super::table::UnwindTable;
+use crate::arch::{self, dwarf_rules, infer, stub_rules};
 use crate::binaries::worker::Job;
-use crate::kernel::memory;
-use crate::runtimes::{cpython, go};
+use crate::elf::eh_frame::EhFrames;
+use crate::elf::{Elf, NOT_NATIVE_ELF, Placed, Segments};
+use crate::runtimes::{self, Recognition};
+use crate::sys::memory;
 
 /// More code than this in one run with no `.eh_frame` comes from a compiler with its own
 /// conventions, such as V8's, which keeps frame pointers.
@@ -27,8 +25,9 @@ const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Compiled {
-    pub table: Table,
-    pub python: Option<std::sync::Arc<cpython::Build>>,
+    pub table: UnwindTable,
+    /// Set if the file is a runtime that keeps frames of its own.
+    pub runtime: Option<Recognition>,
 }
 
 #[derive(Default)]
@@ -47,13 +46,12 @@ impl Job for Compiler {
 
 fn compile(bytes: &[u8]) -> Result<Compiled> {
     let elf = Elf::parse(bytes).context(NOT_NATIVE_ELF)?;
-    ensure!(elf.architecture() == Architecture::X86_64, NOT_NATIVE_ELF);
-    let layout = Layout::of(&elf);
+    ensure!(elf.architecture() == arch::ELF, NOT_NATIVE_ELF);
+    let segments = Segments::of(&elf);
     let mut described = Vec::new();
-    let mut covered = eh_frame::translate(&Frames::of(&elf, &layout), &mut described)?;
-    if let Some(table) = go::locate(&elf, &layout).and_then(|places| go::Table::new(bytes, places))
-    {
-        covered.extend(go::unwind_rows(&table, &mut described, MAX_WORDS));
+    let mut covered = dwarf_rules::translate(&EhFrames::of(&elf, &segments), &mut described)?;
+    if let Some(table) = runtimes::function_table(&elf, &segments) {
+        covered.extend(table.unwind_rows(bytes, &mut described));
     }
     covered.sort_by_key(|range| range.start);
 
@@ -64,11 +62,11 @@ fn compile(bytes: &[u8]) -> Result<Compiled> {
         .collect();
     let entry = program_entry(&elf);
     let mut rows = Vec::new();
-    for (name, code) in code_sections(&elf, &layout) {
+    for (name, code) in code_sections(&elf, &segments) {
         rows.push((code.range().end, Rule::GUESS));
         for gap in gaps(code.range(), &covered).into_iter().filter_map(|gap| code.slice(gap)) {
             if STUB_SECTIONS.contains(&name) {
-                stub_rows(gap, &mut rows);
+                stub_rules::append(gap, &mut rows);
             } else if gap.bytes.len() > MAX_INFERRED_RUN {
                 rows.push((gap.address, Rule::GUESS));
             } else {
@@ -78,15 +76,16 @@ fn compile(bytes: &[u8]) -> Result<Compiled> {
     }
     // Where both have a row at one address, the compiler's own comes last and holds.
     let rows = rows.into_iter().chain(described);
-    let in_file = rows
-        .filter_map(|(address, rule)| Some((layout.offset_of(address)?.try_into().ok()?, rule)));
+    let in_file = rows.filter_map(|(address, rule)| {
+        Some((segments.offset_of(address)?.0.try_into().ok()?, rule))
+    });
     Ok(Compiled {
-        table: Table::build(in_file.collect())?,
-        python: cpython::Build::of(&elf, &layout).map(Into::into),
+        table: UnwindTable::build(in_file.collect())?,
+        runtime: runtimes::recognise(&elf, &segments),
     })
 }
 
-fn code_sections<'a>(elf: &Elf<'a>, layout: &Layout) -> Vec<(&'a str, Placed<'a>)> {
+fn code_sections<'a>(elf: &Elf<'a>, segments: &Segments) -> Vec<(&'a str, Placed<'a>)> {
     let sections = elf.sections().filter(|section| section.kind() == SectionKind::Text);
     let placed = sections.filter_map(|section| {
         Some((
@@ -96,7 +95,7 @@ fn code_sections<'a>(elf: &Elf<'a>, layout: &Layout) -> Vec<(&'a str, Placed<'a>
     });
     let mut found: Vec<_> = placed.collect();
     if found.is_empty() {
-        let segments = layout.segments().iter().filter(|segment| segment.executable);
+        let segments = segments.all().iter().filter(|segment| segment.executable);
         found.extend(segments.filter_map(|segment| Some(("", segment.contents(elf.data())?))));
     }
     found
@@ -129,22 +128,6 @@ fn gaps(code: Range<u64>, covered: &[Range<u64>]) -> Vec<Range<u64>> {
     found
 }
 
-/// lld writes no `.eh_frame` for its PLT.
-fn stub_rows(stubs: Placed, rows: &mut Vec<(u64, Rule)>) {
-    const PUSH_FROM_GOT: [u8; 2] = [0xff, 0x35];
-    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-    let Range { start, end } = stubs.range();
-    if !stubs.bytes.starts_with(&PUSH_FROM_GOT) {
-        rows.push((start, Rule::offset(register::SP, 8)));
-        return;
-    }
-    // Lazy stubs push a word and jump to a first entry, which pushes another.
-    rows.push((start, Rule::offset(register::SP, 16)));
-    rows.push((start.wrapping_add(6), Rule::offset(register::SP, 24)));
-    let pushed_from = if stubs.bytes.get(16..20) == Some(&ENDBR64) { 9 } else { 11 };
-    eh_frame::stub_rows(start.saturating_add(16)..end, pushed_from, rows);
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -164,10 +147,10 @@ mod tests {
         let elf = Elf::parse(&*bytes).unwrap();
         let symbol =
             elf.dynamic_symbols().find(|symbol| symbol.name() == Ok("clock_gettime")).unwrap();
-        let offset = Layout::of(&elf).offset_of(symbol.address()).unwrap() as u32;
+        let offset = Segments::of(&elf).offset_of(symbol.address()).unwrap().0 as u32;
         assert_eq!(
-            compile(&bytes).unwrap().table.find(offset, &mut Vec::new()),
-            Some(Rule::offset(register::SP, 8))
+            compile(&bytes).unwrap().table.find(offset, &mut |_| ()),
+            Some(Rule::after_pushing(0))
         );
     }
 
@@ -181,7 +164,7 @@ mod tests {
         ) {
             let mut bytes = vdso();
             damage.into_iter().for_each(|(position, byte)| *position.get_mut(&mut bytes) = byte);
-            prop_assert!(compile(&bytes).ok().is_none_or(|compiled| compiled.table.find(offset, &mut Vec::new()).is_some()));
+            prop_assert!(compile(&bytes).ok().is_none_or(|compiled| compiled.table.find(offset, &mut |_| ()).is_some()));
         }
     }
 }

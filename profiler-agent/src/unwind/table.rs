@@ -3,17 +3,15 @@
 use anyhow::{Result, ensure};
 use profiler_common::unwind::Rule;
 use profiler_common::unwind::table::{
-    HEADER_WORDS, MAX_SEARCH_STEPS, PAGE_WORDS, Page, RULE_BITS, SPAN_BITS, Search, Words,
+    HEADER_WORDS, MAX_SEARCH_STEPS, MAX_WORDS, PAGE_WORDS, Page, RULE_BITS, SPAN_BITS, Search,
+    Words,
 };
 use rustc_hash::FxHashMap;
 
-/// 64 MiB. A web browser needs about a quarter of that.
-pub const MAX_WORDS: usize = 16 << 20;
-
 #[derive(serde::Serialize, serde::Deserialize)]
-pub struct Table(Box<[u32]>);
+pub struct UnwindTable(Box<[u32]>);
 
-impl Table {
+impl UnwindTable {
     /// From (file offset, rule), in any order. Of two rows at one offset the later holds.
     pub fn build(mut rows: Vec<(u32, Rule)>) -> Result<Self> {
         rows.insert(0, (0, Rule::GUESS));
@@ -55,10 +53,10 @@ impl Table {
         size_of_val(&*self.0)
     }
 
-    /// Adds to `pages` each one that the kernel would need for the same search. The table comes
+    /// Shows `on_page` each page that the kernel would need for the same search. The table comes
     /// from a worker, so nothing in it is trusted.
-    pub fn find(&self, file_offset: u32, pages: &mut Vec<u32>) -> Option<Rule> {
-        let mut words = Watched { words: &self.0, pages };
+    pub fn find(&self, file_offset: u32, on_page: &mut impl FnMut(u32)) -> Option<Rule> {
+        let mut words = Watched { words: &self.0, on_page };
         let mut search = Search::begin(&mut words, file_offset)?;
         for _ in 0..MAX_SEARCH_STEPS {
             if !search.is_done() {
@@ -80,18 +78,15 @@ impl Table {
     }
 }
 
-struct Watched<'a> {
+struct Watched<'a, F> {
     words: &'a [u32],
-    pages: &'a mut Vec<u32>,
+    on_page: &'a mut F,
 }
 
-impl Words for Watched<'_> {
+impl<F: FnMut(u32)> Words for Watched<'_, F> {
     fn word(&mut self, position: u32) -> Option<u32> {
         let word = *self.words.get(position as usize)?;
-        let page = position / PAGE_WORDS as u32;
-        if !self.pages.contains(&page) {
-            self.pages.push(page);
-        }
+        (self.on_page)(position / PAGE_WORDS as u32);
         Some(word)
     }
 }
@@ -110,26 +105,27 @@ mod tests {
             rows in prop::collection::vec((0..30_000u32, 1..6i32), 0..200),
             offsets in prop::collection::vec(0..50_000u32, 50),
         ) {
-            let rows = Vec::from_iter(rows.iter().map(|(offset, words)| (*offset, Rule::offset(7, 8 * words))));
-            let table = Table::build(rows.clone()).unwrap();
+            let rows = Vec::from_iter(rows.iter().map(|(offset, words)| (*offset, Rule::after_pushing(8 * words))));
+            let table = UnwindTable::build(rows.clone()).unwrap();
             for offset in rows.iter().map(|row| row.0).chain(offsets).chain([u32::MAX]) {
                 let expected = rows.iter().filter(|row| row.0 <= offset).max_by_key(|row| row.0);
-                prop_assert_eq!(table.find(offset, &mut Vec::new()), Some(expected.map_or(Rule::GUESS, |row| row.1)));
+                prop_assert_eq!(table.find(offset, &mut |_| ()), Some(expected.map_or(Rule::GUESS, |row| row.1)));
             }
         }
 
         #[test]
         fn a_search_of_any_words_stays_inside_them(words in prop::collection::vec(0..80u32, 0..64), offset: u32) {
             let mut pages = Vec::new();
-            Table(words.into()).find(offset, &mut pages);
+            UnwindTable(words.into()).find(offset, &mut |page| pages.push(page));
             prop_assert!(pages.iter().all(|page| *page == 0));
         }
     }
 
     #[test]
     fn a_span_with_a_row_for_every_byte_is_searched_to_the_end() {
-        let rule = |offset: u32| Rule::offset(7, offset as i32 % 64);
-        let table = Table::build((0..8192).map(|offset| (offset, rule(offset))).collect()).unwrap();
-        assert!((0..8192).all(|offset| table.find(offset, &mut Vec::new()) == Some(rule(offset))));
+        let rule = |offset: u32| Rule::after_pushing(offset as i32 % 64);
+        let table =
+            UnwindTable::build((0..8192).map(|offset| (offset, rule(offset))).collect()).unwrap();
+        assert!((0..8192).all(|offset| table.find(offset, &mut |_| ()) == Some(rule(offset))));
     }
 }

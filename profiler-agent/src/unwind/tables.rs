@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::Compiler;
 use super::compile::Compiled;
-use super::table::Table;
+use crate::ageing::Aged;
 use crate::binaries::worker::Worker;
 use crate::binaries::{Binaries, Binary, BinaryId, Failure, Retries};
 
@@ -20,13 +20,13 @@ const KEEP_WORKER: Duration = Duration::from_secs(2);
 const IN_USE: Duration = Duration::from_secs(10);
 
 struct Entry {
-    compiled: Compiled,
+    compiled: Aged<Compiled>,
     used: Instant,
 }
 
 impl Entry {
     fn charge(&self) -> usize {
-        ENTRY_BYTES + self.compiled.table.bytes()
+        ENTRY_BYTES + self.compiled.peek().table.bytes()
     }
 }
 
@@ -49,7 +49,7 @@ impl Cache {
     }
 
     fn put(&mut self, id: BinaryId, compiled: Compiled, now: Instant) -> Result<(), Failure> {
-        let entry = Entry { compiled, used: now };
+        let entry = Entry { compiled: compiled.into(), used: now };
         let others = self.max_bytes.checked_sub(entry.charge());
         // A small table is quick to compile again, so it may also push out one that is in use.
         let later = if entry.charge() < self.max_bytes / 16 { now + IN_USE } else { now };
@@ -64,7 +64,7 @@ impl Cache {
     }
 }
 
-pub struct Tables {
+pub struct TableCache {
     binaries: Arc<Binaries>,
     worker: Worker<Compiler>,
     retries: Retries,
@@ -74,7 +74,7 @@ pub struct Tables {
     now: Instant,
 }
 
-impl Tables {
+impl TableCache {
     pub fn new(binaries: Arc<Binaries>, max_bytes: usize) -> Self {
         Self {
             binaries,
@@ -90,37 +90,44 @@ impl Tables {
         }
     }
 
-    /// An error has the time at which to ask again, if that can help.
-    pub fn get(&mut self, binary: &Arc<Binary>) -> Result<&Compiled, Option<Instant>> {
-        if !self.cache.entries.contains(&binary.id) {
-            self.retries.attempt(binary, || {
-                let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
-                let compiled = self.worker.ask(&(), Some(&file));
-                self.last_compiled = Instant::now();
-                self.cache.put(binary.id, compiled?, self.now)
-            });
-        }
-        let entry = self
-            .cache
-            .entries
-            .get_mut(&binary.id)
-            .ok_or_else(|| self.retries.rests_until(binary.id))?;
-        entry.used = self.now;
-        Ok(&entry.compiled)
+    pub fn get(&self, id: BinaryId) -> Option<&Compiled> {
+        Some(self.cache.entries.peek(&id)?.compiled.peek())
     }
 
-    /// Drops the tables that no walk has needed since `since`, unless the kernel uses them.
-    pub fn forget_unused(&mut self, since: Instant, in_kernel: &FxHashSet<u32>) {
+    /// Notes that a walk has needed the table.
+    pub fn mark_used(&mut self, id: BinaryId) -> Option<&Compiled> {
+        let entry = self.cache.entries.get_mut(&id)?;
+        entry.used = self.now;
+        Some(entry.compiled.get())
+    }
+
+    pub fn can_load(&self, binary: &Binary) -> bool {
+        binary.is_reachable() && self.retry_at(binary.id).is_none()
+    }
+
+    /// When to try a file again whose table could not be had.
+    pub fn retry_at(&self, id: BinaryId) -> Option<Instant> {
+        self.retries.rests_until(id)
+    }
+
+    pub fn load(&mut self, binary: &Arc<Binary>) {
+        self.retries.attempt(binary, || {
+            let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
+            let compiled = self.worker.ask(&(), Some(&file));
+            self.last_compiled = Instant::now();
+            self.cache.put(binary.id, compiled?, self.now)
+        });
+    }
+
+    /// Drops the tables that no walk has needed since the last call, unless the kernel uses them.
+    pub fn forget_unused(&mut self, in_kernel: &FxHashSet<u32>) {
         let Cache { entries, bytes, .. } = &mut self.cache;
-        let unused =
-            entries.iter().filter(|(id, entry)| entry.used < since && !in_kernel.contains(&id.0));
+        let unused = entries
+            .iter()
+            .filter(|(id, entry)| !entry.compiled.survives_sweep() && !in_kernel.contains(&id.0));
         for id in Vec::from_iter(unused.map(|(id, _)| *id)) {
             *bytes -= entries.pop(&id).map_or(0, |entry| entry.charge());
         }
-    }
-
-    pub fn known(&self, id: BinaryId) -> Option<&Table> {
-        Some(&self.cache.entries.peek(&id)?.compiled.table)
     }
 
     /// Between batches, tables that are not in use may take only a third of the cap.
@@ -140,31 +147,33 @@ impl Tables {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::unwind::table::UnwindTable;
 
     fn compiled() -> Compiled {
-        Compiled { table: Table::build(Vec::new()).unwrap(), python: None }
+        Compiled { table: UnwindTable::build(Vec::new()).unwrap(), runtime: None }
     }
 
     #[test]
     fn a_table_stays_while_the_agent_or_the_kernel_walks_with_it() {
         let binaries = Arc::<Binaries>::default();
-        let (walked, mut tables) = (binaries.vdso(), Tables::new(binaries, usize::MAX));
+        let (walked, mut tables) = (binaries.vdso(), TableCache::new(binaries, usize::MAX));
         let ids = [walked.id, BinaryId(20), BinaryId(30)];
         for id in ids {
             tables.cache.put(id, compiled(), tables.now).unwrap();
         }
         let bytes = tables.cache.bytes;
-        tables.now += IN_USE;
-        tables.get(&walked).unwrap();
-        tables.forget_unused(tables.now, &FxHashSet::from_iter([20]));
-        assert_eq!(ids.map(|id| tables.known(id).is_some()), [true, true, false]);
+        for _ in 0..2 {
+            tables.mark_used(walked.id).unwrap();
+            tables.forget_unused(&FxHashSet::from_iter([20]));
+        }
+        assert_eq!(ids.map(|id| tables.get(id).is_some()), [true, true, false]);
         assert_eq!(tables.cache.bytes, bytes / 3 * 2);
     }
 
     #[test]
     fn large_tables_never_pass_the_cap_and_do_not_push_out_those_in_use() {
-        let charge = Entry { compiled: compiled(), used: Instant::now() }.charge();
-        let Tables { mut cache, now, .. } = Tables::new(Arc::default(), 2 * charge);
+        let charge = Entry { compiled: compiled().into(), used: Instant::now() }.charge();
+        let TableCache { mut cache, now, .. } = TableCache::new(Arc::default(), 2 * charge);
         let fits = [1, 2, 3, 4].map(|id| cache.put(BinaryId(id), compiled(), now).is_ok());
         assert_eq!(fits, [true, true, false, false]);
         assert!(cache.put(BinaryId(3), compiled(), now + IN_USE).is_ok());

@@ -1,280 +1,127 @@
 //! Checks the kernel's walk against the mappings, and finishes it from the stack copy.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use profiler_common::process::{KernelMapping, NO_TABLE};
-use profiler_common::python::Interpreter;
 use profiler_common::record::MAX_USER_FRAMES;
 use profiler_common::unwind::table::PageKey;
 use profiler_common::unwind::{Memory, Rule, Stop, step};
 use profiler_model::Outcome;
-use rustc_hash::FxHashMap;
 
-use super::Publisher;
-use super::compile::Compiled;
-use super::tables::Tables;
-use crate::binaries::{Binaries, Binary, BinaryId, Origin};
-use crate::budget::{Budget, KEEP_UNUSED};
-use crate::events::{Sample, StackCopy, UserStack};
-use crate::kernel::Monotonic;
-use crate::processes::{Location, Mapping, Process};
-use crate::runtimes::Runtimes;
+use super::tables::TableCache;
+use crate::binaries::Binary;
+use crate::events::{StackCopy, UserStack};
+use crate::ids::RuntimeAddress;
+use crate::processes::{AddressSpace, Location, Mapping};
 
-pub struct Unwinder {
-    binaries: Arc<Binaries>,
-    tables: Tables,
-    forgot_unused: Instant,
-    /// `None` leaves every walk to the agent.
-    pub publisher: Option<Publisher>,
-    pub runtimes: Runtimes,
-    /// The files that locations have referred to since the last [`Self::end_batch`].
-    referred_to: FxHashMap<BinaryId, Arc<Binary>>,
-    needed_mappings: Vec<KernelMapping>,
-    needed_pages: Vec<u32>,
-    /// Set when a walk passes through an interpreter.
-    needed_python: Option<Interpreter>,
-    /// The processes that the kernel walks without some file's table, and when to try that again.
-    retry_at: FxHashMap<u32, Instant>,
+/// It only reads. What a walk has needed comes back in [`Needs`], and the caller acts on that.
+pub struct Unwinder<'a> {
+    pub space: &'a AddressSpace,
+    pub tables: &'a TableCache,
 }
 
-impl Unwinder {
-    pub fn new(binaries: Arc<Binaries>, publisher: Option<Publisher>, budget: Budget) -> Self {
-        Self {
-            tables: Tables::new(Arc::clone(&binaries), budget.unwind_table_bytes()),
-            forgot_unused: Instant::now(),
-            binaries,
-            publisher,
-            referred_to: FxHashMap::default(),
-            needed_mappings: Vec::new(),
-            needed_pages: Vec::new(),
-            needed_python: None,
-            retry_at: FxHashMap::default(),
-            runtimes: Runtimes::new(budget),
-        }
-    }
+/// What the kernel would need to do the same walk by itself.
+#[derive(Default)]
+pub struct Needs {
+    pub mappings: Vec<KernelMapping>,
+    pub pages: Vec<PageKey>,
+    /// The first file whose table was not at hand. From there on the walk went by frame pointers.
+    pub missing_table: Option<Arc<Binary>>,
+}
 
-    pub fn end_batch(&mut self) -> FxHashMap<BinaryId, Arc<Binary>> {
-        self.tables.end_batch();
-        if self.forgot_unused.elapsed() >= KEEP_UNUSED {
-            self.forget_unused();
-        }
-        self.runtimes.python.end_batch();
-        std::mem::take(&mut self.referred_to)
-    }
-
-    /// The kernel must forget how it walks these processes, since a table may be had by now.
-    pub fn take_due_for_retry(&mut self) -> Vec<u32> {
-        let now = Instant::now();
-        self.retry_at.extract_if(|_, due| *due <= now).map(|(pid, _)| pid).collect()
-    }
-
-    pub fn forget(&mut self, pid: u32) {
-        self.retry_at.remove(&pid);
-        self.runtimes.forget(pid);
-    }
-
-    fn forget_unused(&mut self) {
-        let in_kernel = self.publisher.as_ref().map(Publisher::tables_in_use).unwrap_or_default();
-        self.tables.forget_unused(self.forgot_unused, &in_kernel);
-        if let Some(publisher) = &mut self.publisher {
-            publisher.keep_tables(|id| {
-                in_kernel.contains(&id) || self.tables.known(BinaryId(id)).is_some()
-            });
-        }
-        self.runtimes.python.forget_unused();
-        self.forgot_unused = Instant::now();
-    }
-
-    /// Appends the user frames to `into`, leaf first.
-    pub fn walk(
-        &mut self,
-        time: Monotonic,
-        sample: &Sample,
+impl Unwinder<'_> {
+    /// Appends the frames that the kernel has walked to `into`, leaf first. Returns `None` if the
+    /// rest is for [`Self::finish`]. `enter` is shown each mapping that the walk passes through.
+    pub fn check(
+        &self,
         stack: &UserStack,
-        process: &Process,
         into: &mut Vec<Location>,
-    ) -> Outcome {
-        let first = into.len();
-        let outcome = self.walk_native(time, sample, stack, process, into);
-        self.runtimes.name_generated(time, sample, process, &mut into[first..]);
-        let Runtimes { names, python, .. } = &mut self.runtimes;
-        if !stack.python.is_empty() {
-            let woven = python.weave(
-                sample,
-                stack,
-                outcome == Outcome::Whole,
-                into.split_off(first),
-                names,
-            );
-            into.extend(woven);
-        }
-        if stack.python_is_cut && outcome == Outcome::Whole { Outcome::TooDeep } else { outcome }
-    }
-
-    /// Appends the place of one address that is no part of the stack.
-    pub fn locate(
-        &mut self,
-        time: Monotonic,
-        sample: &Sample,
-        process: Option<&Process>,
-        address: u64,
-        into: &mut Vec<Location>,
-    ) {
-        let mapped =
-            process.and_then(|process| Some((process, self.enter(sample, process, address)?)));
-        let Some((process, mapping)) = mapped else {
-            return into.push(Location::Kernel { address });
-        };
-        let mut location = [locate(mapping, address)];
-        self.runtimes.name_generated(time, sample, process, &mut location);
-        into.extend(location);
-    }
-
-    fn walk_native(
-        &mut self,
-        time: Monotonic,
-        sample: &Sample,
-        stack: &UserStack,
-        process: &Process,
-        into: &mut Vec<Location>,
-    ) -> Outcome {
+        enter: &mut impl FnMut(&Mapping),
+    ) -> Option<Outcome> {
         let mut last: Option<&Mapping> = None;
         for &address in &stack.code_addresses {
             let same = last.filter(|mapping| mapping.region.addresses.contains(&address));
-            let Some(mapping) = same.or_else(|| self.enter(sample, process, address)) else {
+            let Some(mapping) =
+                same.or_else(|| self.space.find(address).inspect(|found| enter(found)))
+            else {
                 into.push(Location::Anonymous { address });
-                return Outcome::UnknownMapping;
+                return Some(Outcome::UnknownMapping);
             };
             last = Some(mapping);
-            into.push(locate(mapping, address));
+            into.push(mapping.locate(address));
             // The address is right, since the frames below it were. The rule for it was not.
             if stack.version < mapping.since_version {
-                return Outcome::StaleMapping;
+                return Some(Outcome::StaleMapping);
             }
         }
-        let Some(rest) = &stack.rest else { return outcome(stack.stop) };
-        self.needed_mappings.clear();
-        self.needed_python = None;
-        let outcome = self.finish(sample, process, rest, stack.code_addresses.len(), into);
-        if let Some(publisher) = &mut self.publisher {
-            let missed_at = (stack.version == 0).then_some(time);
-            publisher.process(
-                sample.pid,
-                stack.image,
-                process.version,
-                &self.needed_mappings,
-                self.needed_python,
-                missed_at,
-            );
-            // The stack goes on where no copy reaches, as across a switch of stacks. Such a walk is
-            // whole only in the kernel, so that must not go on missing pages one by one.
-            if outcome == Outcome::BeyondStackCopy {
-                for (id, table) in self.needed_mappings.iter().filter_map(|mapping| {
-                    Some((mapping.table, self.tables.known(BinaryId(mapping.table))?))
-                }) {
-                    publisher.table(id, table);
-                }
-            }
-        }
-        outcome
+        stack.rest.is_none().then(|| outcome(stack.stop))
     }
 
-    fn enter<'a>(
-        &mut self,
-        sample: &Sample,
-        process: &'a Process,
-        address: u64,
-    ) -> Option<&'a Mapping> {
-        let mapping = process.space.find(address)?;
-        if let Some(binary) = &mapping.region.binary {
-            self.referred_to.entry(binary.id).or_insert_with(|| {
-                let origin = Origin {
-                    pid: sample.pid,
-                    tid: sample.tid,
-                    addresses: mapping.region.addresses.clone(),
-                };
-                self.binaries.keep_reachable(binary, origin);
-                Arc::clone(binary)
-            });
-        }
-        Some(mapping)
-    }
-
-    fn finish(
-        &mut self,
-        sample: &Sample,
-        process: &Process,
+    /// Goes on from where the kernel stopped, which was after `depth` frames.
+    pub fn finish(
+        &self,
         rest: &StackCopy,
         depth: usize,
         into: &mut Vec<Location>,
-    ) -> Outcome {
-        let mut registers = rest.registers;
+        enter: &mut impl FnMut(&Mapping),
+    ) -> (Outcome, Needs) {
+        let (mut registers, mut needs) = (rest.registers, Needs::default());
         let mut memory = Copied { pieces: &rest.pieces, last: 0, ran_out: false };
         let mut guessed = false;
         for depth in depth..MAX_USER_FRAMES {
-            let address = registers.code_address;
-            let Some(mapping) = self.enter(sample, process, address) else {
+            let address = RuntimeAddress(registers.code_address);
+            let Some(mapping) = self.space.find(address) else {
                 // Any but the first may be a stray word, and not a return address at all.
                 into.extend((depth == 0).then_some(Location::Anonymous { address }));
-                return if guessed { Outcome::NoRule } else { Outcome::UnknownMapping };
+                return (if guessed { Outcome::NoRule } else { Outcome::UnknownMapping }, needs);
             };
-            into.push(locate(mapping, address));
-            let rule = self.rule(sample.pid, mapping, address);
+            enter(mapping);
+            into.push(mapping.locate(address));
+            let rule = self.rule(mapping, address, &mut needs);
             guessed = rule == Rule::GUESS;
             memory.ran_out = false;
             match step(rule, &mut registers, &mut memory) {
                 Ok(()) => {}
-                Err(Stop::Unreadable) if memory.ran_out => return Outcome::BeyondStackCopy,
-                Err(stop) => return outcome(stop),
+                Err(Stop::Unreadable) if memory.ran_out => {
+                    return (Outcome::BeyondStackCopy, needs);
+                }
+                Err(stop) => return (outcome(stop), needs),
             }
         }
-        Outcome::TooDeep
+        (Outcome::TooDeep, needs)
     }
 
-    fn rule(&mut self, pid: u32, mapping: &Mapping, address: u64) -> Rule {
-        let region = &mapping.region;
-        let (start, end) = (region.addresses.start, region.addresses.end);
+    fn rule(
+        &self,
+        Mapping { region, .. }: &Mapping,
+        address: RuntimeAddress,
+        needs: &mut Needs,
+    ) -> Rule {
+        let (start, end) = (region.addresses.start.0, region.addresses.end.0);
         let mut needed =
-            KernelMapping { start, end, file_offset: region.file_offset as u32, table: NO_TABLE };
+            KernelMapping { start, end, file_offset: region.file_offset.0 as u32, table: NO_TABLE };
         let mut rule = Rule::GUESS;
         if let Some(binary) = &region.binary
-            && let Ok(offset) = mapping.file_offset_of(address).try_into()
-            && let Ok(Compiled { table, python }) = self.tables.get(binary).map_err(|due| {
-                if let Some(due) = due {
-                    self.retry_at
-                        .entry(pid)
-                        .and_modify(|other| *other = due.min(*other))
-                        .or_insert(due);
-                }
-            })
+            && let Ok(offset) = region.file_offset_of(address).0.try_into()
         {
-            if let Some(build) = python {
-                self.runtimes.python.learn(binary.id, build);
-                self.needed_python = build.interpreter(start.wrapping_sub(region.file_offset));
-            }
-            needed.table = binary.id.0;
-            self.needed_pages.clear();
-            rule = table.find(offset, &mut self.needed_pages).unwrap_or(Rule::GUESS);
-            if let Some(publisher) = &mut self.publisher {
-                self.needed_pages
-                    .iter()
-                    .for_each(|&page| publisher.page(PageKey { table: needed.table, page }, table));
+            if let Some(compiled) = self.tables.get(binary.id) {
+                needed.table = binary.id.0;
+                let mut note = |page| {
+                    let key = PageKey { table: needed.table, page };
+                    // A search reads several words of a page in a row.
+                    if needs.pages.last() != Some(&key) {
+                        needs.pages.push(key);
+                    }
+                };
+                rule = compiled.table.find(offset, &mut note).unwrap_or(Rule::GUESS);
+            } else if needs.missing_table.is_none() && self.tables.can_load(binary) {
+                needs.missing_table = Some(Arc::clone(binary));
             }
         }
-        if !self.needed_mappings.contains(&needed) {
-            self.needed_mappings.push(needed);
+        if !needs.mappings.contains(&needed) {
+            needs.mappings.push(needed);
         }
         rule
-    }
-}
-
-fn locate(mapping: &Mapping, address: u64) -> Location {
-    match &mapping.region.binary {
-        Some(binary) => {
-            Location::File { binary: binary.id, offset: mapping.file_offset_of(address) }
-        }
-        None => Location::Anonymous { address },
     }
 }
 
@@ -317,48 +164,33 @@ mod tests {
     use bytemuck::Zeroable;
 
     use super::*;
-    use crate::events::{Comm, Region};
+    use crate::binaries::Binaries;
+    use crate::events::Region;
+    use crate::ids::{FileOffset, address_range};
 
     #[test]
     fn a_kernel_walk_is_believed_only_up_to_code_that_was_replaced() {
-        let binaries = Arc::new(Binaries::default());
-        let mut process = Process::default();
-        process.space.insert(Region { addresses: 0x1000..0x4000, file_offset: 0, binary: None }, 1);
-        process.space.insert(
-            Region { addresses: 0x2000..0x3000, file_offset: 0, binary: Some(binaries.vdso()) },
-            5,
-        );
-        let sample = Sample {
-            occasion: crate::events::Occasion::Tick,
-            pid: 1,
-            tid: 1,
-            comm: Comm::default(),
-            cgroup_id: 0,
-            weight_ns: 1,
-            kernel_stack: Vec::new(),
-            user_stack: None,
-            branches: Vec::new(),
+        let (binaries, mut space) = (Arc::new(Binaries::default()), AddressSpace::default());
+        let region = |start, end, binary| Region {
+            addresses: address_range(start, end),
+            file_offset: FileOffset(0),
+            binary,
         };
+        space.insert(region(0x1000, 0x4000, None), 1);
+        space.insert(region(0x2000, 0x3000, Some(binaries.vdso())), 5);
+        let unwinder = Unwinder { space: &space, tables: &TableCache::new(binaries, 0) };
         let walk = |version| {
-            let code_addresses = vec![0x1000, 0x2000, 0x3000];
             let stack = UserStack {
                 image: Zeroable::zeroed(),
                 version,
-                code_addresses,
+                code_addresses: [0x1000, 0x2000, 0x3000].map(RuntimeAddress).into(),
                 stop: Stop::Root,
                 rest: None,
-                python: Vec::new(),
-                python_is_cut: false,
+                runtime_frames: Vec::new(),
+                has_more_runtime_frames: false,
             };
             let mut frames = Vec::new();
-            let outcome = Unwinder::new(binaries.clone(), None, Budget::DEFAULT).walk(
-                Monotonic(0),
-                &sample,
-                &stack,
-                &process,
-                &mut frames,
-            );
-            (outcome, frames.len())
+            (unwinder.check(&stack, &mut frames, &mut |_| ()).unwrap(), frames.len())
         };
         assert_eq!(walk(4), (Outcome::StaleMapping, 2));
         assert_eq!(walk(5), (Outcome::Whole, 3));

@@ -14,6 +14,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Rule;
 
+/// That is 64 MiB. A web browser needs about a quarter of it.
+pub const MAX_WORDS: usize = 16 << 20;
 pub const HEADER_WORDS: u32 = 2;
 pub const SPAN_BITS: u32 = 12;
 pub const RULE_BITS: u32 = 32 - SPAN_BITS;

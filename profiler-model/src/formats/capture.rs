@@ -60,5 +60,8 @@ pub fn read(input: &mut dyn BufRead, intake: &mut Intake) -> Result<()> {
             .and_then(|message| decoder.decode(message));
         intake.push_block(block.map_err(|error| anyhow!("is damaged: {error}; copy it again"))?)?;
     }
+    intake.notes.extend(decoder.unknown_kinds.iter().map(|(kind, count)| {
+        format!("has {count} samples of kind {kind}, which this profctl does not know and leaves out; upgrade it")
+    }));
     Ok(())
 }

@@ -36,7 +36,11 @@ pub fn write(
 ) -> Result<()> {
     let mut builder = None;
     blocks(&mut |block| {
-        for sample in block.samples.iter().filter(|sample| sample.kind != Kind::Call) {
+        for sample in block
+            .samples
+            .iter()
+            .filter(|sample| sample.kind.totalling() == crate::Totalling::Summed)
+        {
             let time = sample.time.context(NO_TIMES)?;
             let start = block.coverage.range.as_ref().map_or(time, |range| range.start);
             builder

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use crate::time::UnixNanos;
-use crate::{Block, Coverage, Kind};
+use crate::{Block, Coverage};
 
 pub const ROWS: usize = 50;
 pub const MAX_SECONDS: i64 = 3600;
@@ -27,7 +27,7 @@ impl Heatmap {
         for sample in &block.samples {
             match (sample.time, sample.weight.nanos) {
                 (None, nanos) => untimed = untimed.saturating_add(nanos),
-                (Some(end), nanos) if sample.kind == Kind::OffCpu => {
+                (Some(end), nanos) if sample.kind.extent() == crate::Extent::Interval => {
                     self.spread(end.minus(nanos)..end, nanos)?
                 }
                 (Some(time), nanos) => self.add_to_cell(time.0, nanos),
@@ -101,6 +101,7 @@ impl Heatmap {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Kind;
     use crate::examples::block;
 
     #[test]

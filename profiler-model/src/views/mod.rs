@@ -2,6 +2,7 @@
 
 pub mod branches;
 pub mod diff;
+mod grouping;
 pub mod heatmap;
 mod paths;
 pub mod relatives;

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use super::top::Grouping;
+use super::grouping::Grouping;
 use crate::{FrameKind, Labels, Stack, Totals, Weight};
 
 /// Each has a name, and whether it is in the kernel.

@@ -153,8 +153,9 @@ fn adds_up_on(series: &str) {
     guest.program("naps").copy("naps", "/work/naps").write("/work/agent.yaml", CONFIG);
     let [sampled, charged] =
         check(&scratch, &guest.step("run", &format!("hz=199{RUN}")).run()["run"].ok().stdout, 10);
+    // A guest also charges the time for which its emulated CPU stood still.
     assert!(
-        (0.8..1.2).contains(&(sampled / charged)),
+        (0.6..1.2).contains(&(sampled / charged)),
         "{sampled} s sampled, {charged} s of CPU time"
     );
 }

@@ -120,3 +120,16 @@ fn a_bad_config_value_is_named_and_an_unknown_key_only_fails_the_check() {
     assert_eq!(agent.status()["frequency_hz"], 29);
     assert!(agent.stop().contains("frequenzy"));
 }
+
+#[test]
+fn bpf_says_why_a_walk_stopped_at_debug_level_and_at_no_other() {
+    let scratch = Scratch::with("split");
+    let program = scratch.run("./split").start();
+    let said = ["debug", "info"].map(|level| {
+        let flags = format!("--log-level {level} --pid {}", program.pid());
+        let agent = Agent::start(&scratch, "", &flags);
+        agent.wait_for_samples(5);
+        agent.stop().contains(&format!("the walk of process {} stopped after", program.pid()))
+    });
+    assert_eq!(said, [true, false]);
+}

@@ -1,6 +1,6 @@
 //! Loads that are hard on the agent itself.
 
-use profiler_agent::kernel::usage::Usage;
+use profiler_agent::sys::usage::Usage;
 use system_tests::agent::Agent;
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;

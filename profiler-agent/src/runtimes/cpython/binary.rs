@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use object::{Object, ObjectSymbol};
-use profiler_common::python::Interpreter;
+use profiler_common::runtimes::cpython::Interpreter;
 use serde::{Deserialize, Serialize};
 
 use super::versions;
-use crate::binaries::eh_frame::Frames;
-use crate::binaries::elf::{Elf, Layout};
+use crate::arch;
+use crate::elf::eh_frame::EhFrames;
+use crate::elf::{Elf, Segments};
+use crate::ids::FileOffset;
 
 /// Byte offsets in the `_Py_DebugOffsets` that `_PyRuntime` starts with since 3.13.
 const STATED_INTERPRETERS: u64 = 40;
@@ -25,17 +26,17 @@ pub struct Build {
     /// In an interpreter, of the next one and of its first thread.
     interpreter_offsets: [u32; 2],
     /// The evaluation function, and then the cold parts that the compiler split off. File offsets.
-    evaluation: Vec<Range<u64>>,
+    evaluation: Vec<Range<FileOffset>>,
 }
 
 impl Build {
-    pub fn of(elf: &Elf, layout: &Layout) -> Option<Self> {
+    pub fn of(elf: &Elf, segments: &Segments) -> Option<Self> {
         let symbol = |name| {
             elf.dynamic_symbols()
                 .chain(elf.symbols())
                 .find(|symbol| symbol.name() == Ok(name) && !symbol.is_undefined())
         };
-        let word = |address| layout.word(elf.data(), address);
+        let word = |address| segments.word(elf.data(), address);
         let (runtime, evaluate) =
             (symbol("_PyRuntime")?.address(), symbol("_PyEval_EvalFrameDefault")?);
         let minor = match symbol("Py_Version") {
@@ -57,11 +58,9 @@ impl Build {
             ]
         };
         let hot = evaluate.address()..evaluate.address().checked_add(evaluate.size())?;
-        let parts = [hot.clone()].into_iter().chain(cold_parts(elf, layout, hot.clone()));
+        let parts = [hot.clone()].into_iter().chain(cold_parts(elf, segments, hot.clone()));
         let in_file = |part: Range<u64>| {
-            layout
-                .offset_of(part.start)
-                .map(|start| start..start.saturating_add(part.end - part.start))
+            segments.offset_of(part.start).map(|start| start..start + (part.end - part.start))
         };
         Some(Self {
             minor,
@@ -71,7 +70,7 @@ impl Build {
         })
     }
 
-    pub(super) fn evaluates_at(&self, file_offset: u64) -> bool {
+    pub(super) fn evaluates_at(&self, file_offset: FileOffset) -> bool {
         self.evaluation.iter().take(MAX_PARTS).any(|part| part.contains(&file_offset))
     }
 
@@ -80,9 +79,9 @@ impl Build {
         let [interpreter_next, interpreter_threads] = self.interpreter_offsets;
         Some(Interpreter {
             list: bias
-                .wrapping_add(self.evaluation.first()?.start)
+                .wrapping_add(self.evaluation.first()?.start.0)
                 .wrapping_add(self.to_interpreters),
-            layout: profiler_common::python::Layout {
+            layout: profiler_common::runtimes::cpython::Layout {
                 interpreter_next,
                 interpreter_threads,
                 ..versions::of(self.minor)?.layout
@@ -92,17 +91,14 @@ impl Build {
 }
 
 /// A stripped file has no symbol for these, but conditional jumps lead to them.
-fn cold_parts(elf: &Elf, layout: &Layout, hot: Range<u64>) -> Vec<Range<u64>> {
-    let code = layout.bytes_from(elf.data(), hot.start).and_then(|code| code.slice(hot.clone()));
-    let instructions = code
+fn cold_parts(elf: &Elf, segments: &Segments, hot: Range<u64>) -> Vec<Range<u64>> {
+    let code = segments.bytes_from(elf.data(), hot.start).and_then(|code| code.slice(hot.clone()));
+    let targets = code
         .into_iter()
-        .flat_map(|code| Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE));
-    let jumps = instructions.filter(|jump| jump.flow_control() == FlowControl::ConditionalBranch);
-    let targets: std::collections::BTreeSet<_> = jumps
-        .map(|jump| jump.near_branch_target())
-        .filter(|target| !hot.contains(target))
-        .collect();
-    let frames = Frames::of(elf, layout);
+        .flat_map(arch::conditional_jump_targets)
+        .filter(|target| !hot.contains(target));
+    let targets = std::collections::BTreeSet::from_iter(targets);
+    let frames = EhFrames::of(elf, segments);
     let functions =
         frames.functions().map(|function| function.initial_address()..function.end_address());
     functions

@@ -1,6 +1,6 @@
 //! Reads a code object from a process, whose memory may hold anything.
 
-use profiler_common::python::{PythonFrame, fingerprint};
+use profiler_common::runtimes::cpython::{PythonFrame, fingerprint};
 use profiler_model::{Line, Text};
 
 use super::lines::{self, Runs};

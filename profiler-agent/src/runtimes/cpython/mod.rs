@@ -6,5 +6,21 @@ mod lines;
 mod versions;
 mod weave;
 
-pub use binary::Build;
-pub use weave::Python;
+use super::interface::{FrameNamer, Runtime, Setup};
+use crate::elf::{Elf, Segments};
+
+pub struct CPython;
+
+impl Runtime for CPython {
+    fn recognise(&self, elf: &Elf, segments: &Segments) -> Option<Vec<u8>> {
+        postcard::to_stdvec(&binary::Build::of(elf, segments)?).ok()
+    }
+
+    fn frame_namer(&self, setup: Setup) -> Option<Box<dyn FrameNamer>> {
+        Some(Box::new(weave::Python::new(setup.budget.runtime_object_bytes())))
+    }
+
+    fn frame_type(&self, module: &str) -> Option<&'static str> {
+        (module == weave::MODULE).then_some("cpython")
+    }
+}

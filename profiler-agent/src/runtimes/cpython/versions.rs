@@ -1,6 +1,6 @@
 //! Where each version keeps things, on x86-64. The numbers are `offsetof` in its own headers.
 
-use profiler_common::python::{ABSENT, Layout};
+use profiler_common::runtimes::cpython::{ABSENT, Layout};
 
 pub struct Version {
     /// In `_PyRuntime`, of the pointer to the first interpreter.

@@ -1,20 +1,21 @@
 //! Puts Python frames into a native stack, in place of the evaluation function that runs them.
 
-use std::sync::Arc;
-
 use lru::LruCache;
-use profiler_common::python::PythonFrame;
+use profiler_common::runtimes::Attachment;
+use profiler_common::runtimes::cpython::PythonFrame;
 use profiler_model::FrameKind;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Build;
+use super::binary::Build;
 use super::code::Code;
+use crate::ageing::Aged;
 use crate::binaries::BinaryId;
-use crate::events::{Sample, UserStack};
-use crate::kernel::memory;
+use crate::ids::Pid;
 use crate::processes::Location;
-use crate::runtimes::{Named, Names};
+use crate::runtimes::{FrameNamer, FrameNames, NamedFrame, SampledStack};
+use crate::sys::memory;
 
+pub const MODULE: &str = "[python]";
 const ENTRY_BYTES: usize = 160;
 /// How many code objects one process may have read in a batch, so that it cannot stall the others.
 const READS_PER_BATCH: u32 = 4096;
@@ -22,16 +23,46 @@ const READS_PER_BATCH: u32 = 4096;
 const FAILURE_COST: u32 = 8;
 
 /// The process by pid and start time, and the code object.
-type Key = (u32, u64, u64, u32);
+type Key = (Pid, u64, u64, u32);
 
 pub struct Python {
     /// The files that are interpreters. Few ever are.
-    builds: LruCache<BinaryId, Arc<Build>, FxBuildHasher>,
-    /// Each with whether it was used lately.
-    codes: LruCache<Key, (Code, bool)>,
+    builds: LruCache<BinaryId, Build, FxBuildHasher>,
+    codes: LruCache<Key, Aged<Code>>,
     bytes: usize,
     max_bytes: usize,
-    reads: FxHashMap<u32, u32>,
+    reads: FxHashMap<Pid, u32>,
+}
+
+impl FrameNamer for Python {
+    fn attach(&mut self, binary: BinaryId, facts: &[u8], bias: u64) -> Option<Attachment> {
+        let build = self.builds.try_get_or_insert(binary, || postcard::from_bytes(facts)).ok()?;
+        build.interpreter(bias).map(Into::into)
+    }
+
+    fn name_frames(
+        &mut self,
+        stack: &SampledStack,
+        locations: &mut Vec<Location>,
+        first: usize,
+        names: &mut FrameNames,
+    ) {
+        let own = Vec::from_iter(stack.runtime_frames.iter().filter_map(PythonFrame::of));
+        if !own.is_empty() {
+            let woven = self.weave(stack, &own, locations.split_off(first), names);
+            locations.extend(woven);
+        }
+    }
+
+    fn end_batch(&mut self) {
+        self.reads.clear();
+    }
+
+    fn forget_unused(&mut self) {
+        // The unused ones are the oldest.
+        let unused = self.codes.iter().filter(|(_, code)| !code.survives_sweep()).count();
+        (0..unused).for_each(|_| self.drop_oldest());
+    }
 }
 
 impl Python {
@@ -49,34 +80,17 @@ impl Python {
         }
     }
 
-    pub fn learn(&mut self, binary: BinaryId, build: &Arc<Build>) {
-        self.builds.get_or_insert(binary, || Arc::clone(build));
-    }
-
-    pub fn end_batch(&mut self) {
-        self.reads.clear();
-    }
-
-    /// Drops the code objects that no sample has had since the last call.
-    pub fn forget_unused(&mut self) {
-        while self.codes.peek_lru().is_some_and(|(_, (_, was_used))| !was_used) {
-            self.drop_oldest();
-        }
-        self.codes.iter_mut().for_each(|(_, (_, was_used))| *was_used = false);
-    }
-
     fn drop_oldest(&mut self) {
-        self.bytes -= self.codes.pop_lru().map_or(0, |(_, (code, _))| ENTRY_BYTES + code.bytes());
+        self.bytes -= self.codes.pop_lru().map_or(0, |(_, code)| ENTRY_BYTES + code.peek().bytes());
     }
 
-    /// `frames` are the native ones, leaf first, and `is_whole` says whether they reach the root.
-    pub fn weave(
+    /// `frames` are the native ones. Both lists are leaf first.
+    fn weave(
         &mut self,
-        sample: &Sample,
-        stack: &UserStack,
-        is_whole: bool,
+        stack: &SampledStack,
+        own: &[PythonFrame],
         frames: Vec<Location>,
-        names: &mut Names,
+        names: &mut FrameNames,
     ) -> Vec<Location> {
         let mut minor = None;
         let mut evaluates = |location: &Location| match location {
@@ -88,13 +102,15 @@ impl Python {
         };
         let is_evaluation = Vec::from_iter(frames.iter().map(&mut evaluates));
         let Some(minor) = minor else { return frames };
-        let groups = Vec::from_iter(
-            stack.python.split_inclusive(|frame| frame.position & PythonFrame::ENTRY != 0),
-        );
+        let groups =
+            Vec::from_iter(own.split_inclusive(|frame| frame.position & PythonFrame::ENTRY != 0));
         // The innermost call may not have pushed its frame yet, or may have popped it already.
         let calls = is_evaluation.iter().filter(|found| **found).count();
-        let mut without_group =
-            if is_whole && !stack.python_is_cut { calls.saturating_sub(groups.len()) } else { 0 };
+        let mut without_group = if stack.is_whole && !stack.has_more_runtime_frames {
+            calls.saturating_sub(groups.len())
+        } else {
+            0
+        };
 
         let mut groups = groups.into_iter();
         let mut woven = Vec::new();
@@ -103,7 +119,7 @@ impl Python {
                 group
                     .iter()
                     .filter(|frame| frame.code != 0)
-                    .map(|frame| names.locate(self.name(sample, stack, minor, frame))),
+                    .map(|frame| names.locate(self.name(stack, minor, frame))),
             );
         };
         for (location, is_evaluation) in frames.into_iter().zip(is_evaluation) {
@@ -115,40 +131,31 @@ impl Python {
             }
         }
         // Where the native walk stopped short, these are still the callers.
-        if !is_whole {
+        if !stack.is_whole {
             groups.for_each(|group| add(group, &mut woven));
         }
         woven
     }
 
-    fn name(
-        &mut self,
-        sample: &Sample,
-        stack: &UserStack,
-        minor: u8,
-        frame: &PythonFrame,
-    ) -> Named {
-        let key = (sample.pid, stack.image.start_time_ns, frame.code, frame.fingerprint);
+    fn name(&mut self, stack: &SampledStack, minor: u8, frame: &PythonFrame) -> NamedFrame {
+        let key = (stack.pid, stack.image.start_time_ns, frame.code, frame.fingerprint);
         if !self.codes.contains(&key) {
-            self.read(key, sample, minor, frame);
+            self.read(key, stack, minor, frame);
         }
-        Named {
+        NamedFrame {
             kind: FrameKind::Interpreted,
-            runtime: "[python]",
-            line: self.codes.get_mut(&key).map(|(code, was_used)| {
-                *was_used = true;
-                code.line(frame)
-            }),
+            runtime: MODULE,
+            line: self.codes.get(&key).map(|code| code.get().line(frame)),
             address: 0,
         }
     }
 
-    fn read(&mut self, key: Key, sample: &Sample, minor: u8, frame: &PythonFrame) {
-        let reads = self.reads.entry(sample.pid).or_default();
+    fn read(&mut self, key: Key, stack: &SampledStack, minor: u8, frame: &PythonFrame) {
+        let reads = self.reads.entry(stack.pid).or_default();
         *reads += 1;
-        let (pid, tid, frame) = (sample.pid, sample.tid, *frame);
+        let (pid, tid, frame) = (stack.pid, stack.tid, *frame);
         let read = move |address, into: &mut [u8]| {
-            [pid, tid].into_iter().any(|id| memory::read_process(id, address, into))
+            [pid.first_thread(), tid].into_iter().any(|id| memory::read_process(id, address, into))
         };
         let code = || crate::blocking::inspect(pid, move || Code::read(&read, minor, &frame));
         let Some(code) = (*reads <= READS_PER_BATCH).then(code).flatten() else {
@@ -158,7 +165,7 @@ impl Python {
         // A large object counts as many reads.
         *reads += code.bytes() as u32 / 4096;
         self.bytes += ENTRY_BYTES + code.bytes();
-        self.codes.put(key, (code, true));
+        self.codes.put(key, code.into());
         while self.bytes > self.max_bytes {
             self.drop_oldest();
         }

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use object::Object;
 
-use super::pclntab::{Table, Version};
-use crate::binaries::elf::{self, Elf, Layout};
+use super::pclntab::{Pclntab, Places, Version};
+use crate::elf::{self, Elf, Segments};
 
 /// Positions in `runtime.moduledata`, in words.
 const FUNCTION_NAMES: u64 = 1;
@@ -15,38 +15,13 @@ const TEXT: u64 = 22;
 /// and word 40 in 1.20, and releases move it without changing the table's magic number.
 const FUNCTION_DATA: Range<u64> = 32..56;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Places {
-    /// File offsets.
-    pub(super) table: usize,
-    /// `None` if the file has no inline trees, or if they were not found.
-    pub(super) function_data: Option<usize>,
-    /// The address from which functions' entries count.
-    pub(super) text: u64,
-}
-
-fn is_go(elf: &Elf) -> bool {
+pub fn is_go(elf: &Elf) -> bool {
     [".go.buildinfo", ".note.go.buildid"].iter().any(|name| elf::section(elf, name).is_some())
 }
 
-/// What the frames of a file will lack, given what [`locate`] found in it.
-pub fn limit(elf: &Elf, places: Option<Places>) -> Option<&'static str> {
-    match places.and_then(|places| Some((places, Table::new(elf.data(), places)?))) {
-        Some((places, table)) => (places.function_data.is_none() && table.has_inline_trees()).then_some(
-            "its Go runtime has an unknown layout, so inlined functions count towards their callers; upgrade the profiler, or build with an earlier Go",
-        ),
-        None => is_go(elf).then_some(
-            "its Go function table has an unknown layout, so names come only from its symbols and DWARF; build with Go 1.18 or later, or upgrade the profiler",
-        ),
-    }
-}
-
-pub fn locate(elf: &Elf, layout: &Layout) -> Option<Places> {
-    if !is_go(elf) {
-        return None;
-    }
+pub fn locate(elf: &Elf, segments: &Segments) -> Option<Places> {
     let file = elf.data();
-    let word = |address| layout.word(file, address);
+    let word = |address| segments.word(file, address);
     // In a position-independent file, a pointer may be only in its relocation.
     let relocations = elf.dynamic_relocations().into_iter().flatten();
     let relocated: HashMap<u64, u64> =
@@ -59,22 +34,22 @@ pub fn locate(elf: &Elf, layout: &Layout) -> Option<Places> {
         .filter_map(|name| elf::section(elf, name));
     data.flat_map(|section| section.range().step_by(8)).find_map(|module| {
         let table = pointer(module)?;
-        Version::of(layout.bytes_from(file, table)?.bytes)?;
+        Version::of(segments.bytes_from(file, table)?.bytes)?;
         let member = |position: u64| pointer(module.checked_add(8 * position)?);
         if member(FUNCTION_NAMES)? != table.checked_add(word(table.checked_add(32)?)?)? {
             return None;
         }
         let places = Places {
-            table: layout.offset_of(table)? as usize,
+            table: segments.offset_of(table)?.0 as usize,
             function_data: None,
             text: member(TEXT)?,
         };
-        let candidates = FUNCTION_DATA.filter_map(|position| layout.offset_of(member(position)?));
+        let candidates = FUNCTION_DATA.filter_map(|position| segments.offset_of(member(position)?));
         let mut verified = BTreeSet::from_iter(candidates)
             .into_iter()
-            .map(|offset| Places { function_data: Some(offset as usize), ..places })
+            .map(|offset| Places { function_data: Some(offset.0 as usize), ..places })
             .filter(|places| {
-                Table::new(file, *places).is_some_and(|table| table.inline_trees_fit())
+                Pclntab::new(file, *places).is_some_and(|table| table.inline_trees_fit())
             });
         // Wrong frames are worse than none, so a choice between two is not made.
         Some(verified.next().filter(|_| verified.next().is_none()).unwrap_or(places))

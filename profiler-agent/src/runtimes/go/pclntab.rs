@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use super::Places;
-
 /// An index into a function's tables, and one into its data.
 const INLINE_INDEX_TABLE: usize = 2;
 const INLINE_TREE_DATA: usize = 3;
@@ -29,6 +27,17 @@ impl Version {
     }
 }
 
+/// Where the table and what it refers to are in a file.
+#[derive(Clone, Copy, Debug)]
+pub struct Places {
+    /// File offsets.
+    pub(super) table: usize,
+    /// `None` if the file has no inline trees, or if they were not found.
+    pub(super) function_data: Option<usize>,
+    /// The address from which functions' entries count.
+    pub(super) text: u64,
+}
+
 fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
@@ -38,7 +47,7 @@ fn text_at(bytes: &[u8], offset: u32) -> Option<&str> {
     std::ffi::CStr::from_bytes_until_nul(&bytes[..bytes.len().min(4096)]).ok()?.to_str().ok()
 }
 
-pub struct Table<'a> {
+pub struct Pclntab<'a> {
     version: Version,
     text: u64,
     names: &'a [u8],
@@ -53,7 +62,7 @@ pub struct Table<'a> {
 }
 
 pub struct Function<'a> {
-    table: &'a Table<'a>,
+    table: &'a Pclntab<'a>,
     record: &'a [u8],
     pub addresses: Range<u64>,
 }
@@ -64,7 +73,7 @@ pub struct Line<'a> {
     pub function: &'a str,
     pub file: &'a str,
     pub line: u32,
-    /// Of the function. 0 before Go 1.20.
+    /// The line on which the function starts. It is 0 before Go 1.20.
     pub start_line: u32,
 }
 
@@ -77,7 +86,7 @@ struct InlinedCall {
     start_line: u32,
 }
 
-impl<'a> Table<'a> {
+impl<'a> Pclntab<'a> {
     pub fn new(file: &'a [u8], places: Places) -> Option<Self> {
         let bytes = file.get(places.table..)?;
         let word = |position: usize| {
@@ -293,7 +302,7 @@ mod tests {
     #[test]
     fn an_address_has_its_function_its_line_and_its_stack_size() {
         let bytes = example();
-        let table = Table::new(&bytes, PLACES).unwrap();
+        let table = Pclntab::new(&bytes, PLACES).unwrap();
         let line = Line { function: "main.f", file: "a.go", line: 7, start_line: 5 };
         assert_eq!((table.lines(0x100f), table.lines(0x1010)), (Some(vec![line]), None));
         assert!(
@@ -313,7 +322,7 @@ mod tests {
         fn a_damaged_table_gives_bounded_answers(damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..6), address in 0xff0..0x1100u64) {
             let mut bytes = example();
             damage.into_iter().for_each(|(position, byte)| *position.get_mut(&mut bytes) = byte);
-            if let Some(table) = Table::new(&bytes, PLACES) {
+            if let Some(table) = Pclntab::new(&bytes, PLACES) {
                 prop_assert!(table.has_inline_trees() || !table.inline_trees_fit());
                 prop_assert!(table.lines(address).is_none_or(|lines| lines.len() <= MAX_INLINE_DEPTH + 1));
                 prop_assert!(table.functions().all(|function| function.stack_sizes().all(|(run, _)| function.addresses.contains(&run.start))));

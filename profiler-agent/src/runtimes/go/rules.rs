@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use profiler_common::unwind::{Rule, register};
+use profiler_common::unwind::Rule;
 
-use super::Table;
+use super::pclntab::Pclntab;
 
 /// A function's flags: it is the outermost on its stack, or it switches stacks.
 const TOP_FRAME: u8 = 1;
@@ -16,7 +16,7 @@ const SCHEDULER_ENTRIES: [&str; 2] = ["runtime.mcall", "runtime.morestack"];
 
 /// Appends (address, rule) to `rows`, but no more than `limit` in all, and returns the address
 /// ranges that these cover.
-pub fn unwind_rows(table: &Table, rows: &mut Vec<(u64, Rule)>, limit: usize) -> Vec<Range<u64>> {
+pub fn unwind_rows(table: &Pclntab, rows: &mut Vec<(u64, Rule)>, limit: usize) -> Vec<Range<u64>> {
     let mut covered = Vec::new();
     for function in table.functions() {
         let is_root = function.flags() & TOP_FRAME != 0
@@ -25,12 +25,12 @@ pub fn unwind_rows(table: &Table, rows: &mut Vec<(u64, Rule)>, limit: usize) -> 
         let has_frame = switches && function.stack_sizes().any(|(_, pushed)| pushed > 0);
         let mut end = function.addresses.start;
         for (run, pushed) in function.stack_sizes().take(limit.saturating_sub(rows.len())) {
-            let by_size = Rule::offset(register::SP, pushed.saturating_add(8));
+            let by_size = Rule::after_pushing(pushed);
             let rule = match pushed {
                 _ if is_root => Rule::ROOT,
                 // Across the switch, as into C and back, only the frame pointer leads to the caller.
                 _ if switches && (pushed > 0 || !has_frame) => Rule::FRAME_POINTER,
-                1.. => Rule { bp: Rule::FRAME_POINTER.bp, ..by_size },
+                1.. => by_size.with_saved_frame_pointer(),
                 _ => by_size,
             };
             rows.push((run.start, rule));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::kernel::Monotonic;
+use crate::sys::Monotonic;
 
 /// For one process. When it is reached, the older half of the entries goes.
 pub const MAX_BYTES: usize = 16 << 20;

@@ -1,7 +1,7 @@
 //! jitdump files. `tools/perf/Documentation/jitdump-specification.txt` in Linux defines them.
 
 use super::code_map::{CodeMap, MAX_NAME_BYTES};
-use crate::kernel::Monotonic;
+use crate::sys::Monotonic;
 
 const MAGIC: u32 = 0x4a69_5444;
 const CODE_LOAD: u32 = 0;

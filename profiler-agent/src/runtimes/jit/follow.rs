@@ -2,7 +2,7 @@
 
 use super::code_map::CodeMap;
 use crate::binaries::{Handle, Identity, file_access};
-use crate::kernel::Monotonic;
+use crate::sys::Monotonic;
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// At one go, so that one process cannot stall the others. The rest follows next time.

@@ -2,13 +2,17 @@
 
 use profiler_model::Line;
 
-use super::Runtime;
+use super::engine::Engine;
 
 pub struct HotSpot;
 
-impl Runtime for HotSpot {
+impl Engine for HotSpot {
     fn name(&self) -> &'static str {
         "[java]"
+    }
+
+    fn frame_type(&self) -> &'static str {
+        "jvm"
     }
 
     fn recognises(&self, file_name: &str) -> bool {
@@ -27,7 +31,7 @@ impl Runtime for HotSpot {
         )
     }
 
-    /// From `long app.Work.hash(int, long)`.
+    /// The names look like `long app.Work.hash(int, long)`.
     fn line(&self, symbol: &str) -> Line {
         let method = symbol
             .strip_suffix(')')

@@ -2,6 +2,8 @@
 
 mod code_map;
 mod dump;
+mod engine;
+mod engines;
 mod follow;
 mod hotspot;
 mod perf_map;
@@ -9,33 +11,23 @@ mod processes;
 mod v8;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 
-pub use processes::Jit;
-use profiler_model::{FrameKind, Line, Totals};
+pub use engines::ENGINES;
+pub use perf_map::perf_map_path;
+use profiler_model::{FrameKind, Totals};
 
-/// What differs between runtimes.
-pub trait Runtime: Sync {
-    /// The module of its frames.
-    fn name(&self) -> &'static str;
-    /// By the name of a file that a process has mapped.
-    fn recognises(&self, file_name: &str) -> bool;
-    /// The variable through which it takes flags, and the flags that make it name its code.
-    fn environment(&self) -> (&'static str, &'static str);
-    /// What to do about a running process whose code has no names.
-    fn advice(&self, pid: u32) -> String;
-    /// From a name as it writes them.
-    fn line(&self, symbol: &str) -> Line;
-    /// Files that those flags make a process leave, beside its perf map.
-    fn litter(&self, _pid: u32, _working_directory: &Path) -> Vec<PathBuf> {
-        Vec::new()
+use super::interface::{FrameNamer, Runtime, Setup};
+
+pub struct GeneratedCode;
+
+impl Runtime for GeneratedCode {
+    fn frame_namer(&self, setup: Setup) -> Option<Box<dyn FrameNamer>> {
+        Some(Box::new(processes::Jit::new(setup.budget.generated_name_bytes(), setup.names_late)))
     }
-}
 
-pub const RUNTIMES: [&dyn Runtime; 2] = [&v8::V8, &hotspot::HotSpot];
-
-pub fn perf_map_path(pid: u32) -> PathBuf {
-    format!("/tmp/perf-{pid}.map").into()
+    fn frame_type(&self, module: &str) -> Option<&'static str> {
+        ENGINES.iter().find(|engine| engine.name() == module).map(|engine| engine.frame_type())
+    }
 }
 
 /// A line for each process that has a known runtime and no name for most of its frames.
@@ -52,7 +44,7 @@ pub fn advice(totals: &Totals) -> BTreeSet<String> {
     }
     let unnamed = balance.into_iter().filter(|((pid, _), balance)| *pid != 0 && *balance > 0);
     let lines = unnamed.filter_map(|((pid, name), _)| {
-        Some(RUNTIMES.iter().find(|runtime| Some(runtime.name()) == name)?.advice(pid))
+        Some(ENGINES.iter().find(|runtime| Some(runtime.name()) == name)?.advice(pid))
     });
     lines.take(MAX_LINES).collect()
 }

@@ -1,7 +1,12 @@
 //! Perf maps: a line of `START SIZE name` for each piece of code, with the numbers in hexadecimal.
 
 use super::code_map::CodeMap;
-use crate::kernel::Monotonic;
+use crate::sys::Monotonic;
+
+/// `pid` is as the process's own namespace numbers it.
+pub fn perf_map_path(pid: u32) -> std::path::PathBuf {
+    format!("/tmp/perf-{pid}.map").into()
+}
 
 /// Adds the whole lines of `bytes`, and returns how many bytes that took. A line that makes no sense
 /// is skipped. Lines carry no time, so `written` stands for all.

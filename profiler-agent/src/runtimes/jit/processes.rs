@@ -8,21 +8,25 @@ use profiler_common::process::Image;
 use profiler_model::{Block, Dictionary, Frame, FrameKind, Interned, Line, Sample, Stack};
 
 use super::code_map::CodeMap;
+use super::dump;
+use super::engine::Engine;
+use super::engines::ENGINES;
 use super::follow::{Follower, Format};
-use super::{RUNTIMES, Runtime, dump, perf_map, perf_map_path};
+use super::perf_map::{self, perf_map_path};
 use crate::binaries::Handle;
 use crate::binaries::reach::Root;
 use crate::blocking;
-use crate::kernel::{Monotonic, since_boot};
-use crate::processes::{Process, host};
-use crate::runtimes::Named;
+use crate::ids::{Pid, Tid};
+use crate::processes::{Location, Process, host};
+use crate::runtimes::{FrameNamer, FrameNames, NamedFrame, SampledStack};
+use crate::sys::{BootTime, Monotonic};
 
 const MAX_PROCESSES: usize = 4096;
 /// The clock that stamps files is this coarse at worst.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
-struct Source {
-    /// In the process's own root.
+struct NameFile {
+    /// The path is within the process's own root directory.
     path: PathBuf,
     format: Format,
     follower: Follower,
@@ -30,40 +34,33 @@ struct Source {
 
 struct JitProcess {
     image: Image,
-    runtime: Option<&'static dyn Runtime>,
+    runtime: Option<&'static dyn Engine>,
     /// The perf map, and any jitdump file.
-    sources: Vec<Source>,
+    sources: Vec<NameFile>,
     /// `None` if the process was gone before it could be asked.
     identity: Option<host::Identity>,
-    tid: u32,
+    tid: Tid,
     map: CodeMap,
     read_at: Monotonic,
     mappings_seen: usize,
 }
 
 pub struct Jit {
-    processes: LruCache<u32, JitProcess>,
+    processes: LruCache<Pid, JitProcess>,
     bytes: usize,
-    /// For all processes together.
+    /// This limit is for all processes together.
     max_bytes: usize,
     /// For a recording, in which a process may name its code only as it ends.
-    pub names_late: bool,
+    names_late: bool,
 }
 
 impl Jit {
-    pub fn new(max_bytes: usize) -> Self {
-        Self { processes: LruCache::unbounded(), bytes: 0, max_bytes, names_late: false }
+    pub fn new(max_bytes: usize, names_late: bool) -> Self {
+        Self { processes: LruCache::unbounded(), bytes: 0, max_bytes, names_late }
     }
 
-    pub fn name(
-        &mut self,
-        pid: u32,
-        tid: u32,
-        image: Image,
-        process: &Process,
-        address: u64,
-        time: Monotonic,
-    ) -> Named {
+    fn name(&mut self, stack: &SampledStack, address: u64) -> NamedFrame {
+        let SampledStack { pid, tid, image, process, time, .. } = *stack;
         if self.processes.peek(&pid).is_some_and(|known| known.image != image) {
             self.remove(pid);
         }
@@ -77,7 +74,7 @@ impl Jit {
         }
         let named = known.name(address, time);
         self.make_room();
-        Named { address: if self.names_late { named.address } else { 0 }, ..named }
+        NamedFrame { address: if self.names_late { named.address } else { 0 }, ..named }
     }
 
     /// A process that is forgotten has its files read again from the start, so the largest map gives
@@ -98,18 +95,36 @@ impl Jit {
         }
     }
 
-    fn remove(&mut self, pid: u32) {
+    fn remove(&mut self, pid: Pid) {
         self.bytes -= self.processes.pop(&pid).map_or(0, |known| known.map.bytes());
     }
+}
 
-    pub fn forget(&mut self, pid: u32) {
+impl FrameNamer for Jit {
+    fn name_frames(
+        &mut self,
+        stack: &SampledStack,
+        locations: &mut Vec<Location>,
+        first: usize,
+        names: &mut FrameNames,
+    ) {
+        for location in &mut locations[first..] {
+            if let Location::Anonymous { address } = *location
+                && stack.process.space.find(address).is_some()
+            {
+                *location = names.locate(self.name(stack, address.0));
+            }
+        }
+    }
+
+    fn forget_process(&mut self, pid: Pid) {
         if !self.names_late {
             self.remove(pid);
         }
     }
 
     /// Reads each file to its end, and names the frames that had no name when they were sampled.
-    pub fn name_late(&mut self, blocks: &mut [Block]) {
+    fn name_late(&mut self, blocks: &mut [Block]) {
         // 2 GiB, at the most that one go takes.
         const MAX_ROUNDS: usize = 256;
         for (pid, known) in &mut self.processes {
@@ -123,7 +138,7 @@ impl Jit {
             .flat_map(|block| &mut block.samples)
             .filter(|sample| sample.stack.frames.iter().any(is_unnamed))
         {
-            let Some(known) = self.processes.peek(&labels.pid) else { continue };
+            let Some(known) = self.processes.peek(&Pid(labels.pid)) else { continue };
             let rename = |frame: &Interned<Frame>| {
                 if is_unnamed(frame) {
                     known.name(frame.address, Monotonic(0)).into_frame(&mut dictionary)
@@ -138,11 +153,13 @@ impl Jit {
 }
 
 impl JitProcess {
-    fn new(pid: u32, tid: u32, image: Image) -> Self {
-        let identity =
-            blocking::inspect(pid, move || host::identity(tid).or_else(|| host::identity(pid)));
-        let path = perf_map_path(identity.map_or(pid, |identity| identity.inner_pid));
-        let sources = vec![Source { path, format: perf_map::read, follower: Follower::default() }];
+    fn new(pid: Pid, tid: Tid, image: Image) -> Self {
+        let identity = blocking::inspect(pid, move || {
+            host::identity(tid).or_else(|| host::identity(pid.first_thread()))
+        });
+        let path = perf_map_path(identity.map_or(pid.0, |identity| identity.inner_pid));
+        let sources =
+            vec![NameFile { path, format: perf_map::read, follower: Follower::default() }];
         Self {
             image,
             runtime: None,
@@ -165,9 +182,9 @@ impl JitProcess {
         for binary in process.space.iter().filter_map(|mapping| mapping.region.binary.as_ref()) {
             let name = binary.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
             self.runtime =
-                self.runtime.or(RUNTIMES.into_iter().find(|runtime| runtime.recognises(name)));
+                self.runtime.or(ENGINES.into_iter().find(|runtime| runtime.recognises(name)));
             if self.sources.len() == 1 && name.starts_with("jit-") && name.ends_with(".dump") {
-                self.sources.push(Source {
+                self.sources.push(NameFile {
                     path: binary.path.clone(),
                     format: dump::read,
                     follower: Follower::default(),
@@ -178,11 +195,11 @@ impl JitProcess {
 
     /// Returns whether more is waiting. `trusts_the_dead` takes a process that was never seen alive
     /// to have had the agent's root.
-    fn catch_up(&mut self, pid: u32, trusts_the_dead: bool) -> bool {
+    fn catch_up(&mut self, pid: Pid, trusts_the_dead: bool) -> bool {
         let files = Vec::from_iter(
             self.sources.iter().map(|source| self.open(pid, &source.path, trusts_the_dead)),
         );
-        let read = |(source, file): (&mut Source, Option<Handle>)| {
+        let read = |(source, file): (&mut NameFile, Option<Handle>)| {
             source.follower.catch_up(&file?, source.format, &mut self.map)
         };
         let sources_with_more = self
@@ -197,16 +214,16 @@ impl JitProcess {
     }
 
     /// Only a regular file inside the process's own root, that this process could have written.
-    fn open(&self, pid: u32, path: &Path, trusts_the_dead: bool) -> Option<Handle> {
+    fn open(&self, pid: Pid, path: &Path, trusts_the_dead: bool) -> Option<Handle> {
         let handle = match self.identity.map_or(trusts_the_dead, |identity| identity.shares_root) {
             true => Root::own()?.file_but_no_link(path),
             false => {
-                let ids = [self.tid, pid];
+                let ids = [self.tid, pid.first_thread()];
                 blocking::inspect(pid, move || ids.into_iter().find_map(Root::of))?
                     .file_but_no_link(path)
             }
         }?;
-        let age = since_boot().saturating_sub(Duration::from_nanos(self.image.start_time_ns));
+        let age = BootTime(self.image.start_time_ns).elapsed();
         // An older file is from an earlier process with this pid.
         let is_fresh = handle.attributes.age() <= age + CLOCK_SLACK;
         let is_its_own = self
@@ -215,14 +232,14 @@ impl JitProcess {
         (is_fresh && is_its_own).then_some(handle)
     }
 
-    fn name(&self, address: u64, time: Monotonic) -> Named {
+    fn name(&self, address: u64, time: Monotonic) -> NamedFrame {
         let plain =
             |symbol: &std::sync::Arc<str>| Line { function: symbol.clone(), ..Line::default() };
         let line = self.map.find(address, time).map(|symbol| {
             self.runtime.map_or_else(|| plain(symbol), |runtime| runtime.line(symbol))
         });
         let address = if line.is_some() { 0 } else { address };
-        Named {
+        NamedFrame {
             kind: FrameKind::Jit,
             runtime: self.runtime.map_or("[jit]", |runtime| runtime.name()),
             line,

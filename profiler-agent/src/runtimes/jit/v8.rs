@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use profiler_model::Line;
 
-use super::Runtime;
+use super::engine::Engine;
 
 /// Without the second, all interpreted functions share one address.
 const FLAGS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
@@ -13,9 +13,13 @@ const FUNCTION_TAGS: [&str; 6] =
 
 pub struct V8;
 
-impl Runtime for V8 {
+impl Engine for V8 {
     fn name(&self) -> &'static str {
         "[node]"
+    }
+
+    fn frame_type(&self) -> &'static str {
+        "v8js"
     }
 
     fn recognises(&self, file_name: &str) -> bool {

@@ -113,7 +113,7 @@ impl Reader {
         let counts = types.iter().position(|[_, unit]| &**unit == "count");
         let of_kind = |kind| {
             let index = types.iter().position(|[name, unit]| {
-                **name == super::type_name(kind) && &**unit == "nanoseconds"
+                **name == super::type_name(kind) && &**unit == kind.unit()
             })?;
             Some(Column { index, kind, scale: 1 })
         };

@@ -28,27 +28,27 @@ pub fn write_measured(totals: &Totals, out: &mut dyn Write) -> Result<usize> {
 }
 
 fn encode(totals: &Totals) -> pprof::Profile {
-    let mut tables = Tables::default();
-    tables.string("");
+    let mut builder = ProfileBuilder::default();
+    builder.string("");
     let mut kinds = Vec::from_iter(totals.sums().into_iter().map(|(kind, _)| kind));
     kinds.extend(kinds.is_empty().then_some(Kind::Cpu));
     let sample = totals
         .iter()
         .map(|((kind, labels, stack), weight)| pprof::Sample {
-            location_id: tables.stack(stack),
+            location_id: builder.stack(stack),
             value: [weight.count]
                 .into_iter()
                 .chain(kinds.iter().map(|column| if column == kind { weight.nanos } else { 0 }))
                 .map(saturating)
                 .collect(),
-            label: tables.labels(labels),
+            label: builder.labels(labels),
         })
         .collect();
     let times = Vec::from_iter(kinds.iter().map(|kind| match &*totals.coverage.event {
-        "" => tables.value_type(&super::type_name(*kind), "nanoseconds"),
+        "" => builder.value_type(&super::type_name(*kind), kind.unit()),
         // Two sample types may not have one name.
-        Coverage::SAMPLES => tables.value_type("weight", "count"),
-        event => tables.value_type(event, "count"),
+        Coverage::SAMPLES => builder.value_type("weight", "count"),
+        event => builder.value_type(event, "count"),
     }));
     let coverage = &totals.coverage;
     let losses =
@@ -56,18 +56,22 @@ fn encode(totals: &Totals) -> pprof::Profile {
     let comments = losses.chain(coverage.is_whole_run.then(|| super::WHOLE_RUN.into()));
     pprof::Profile {
         sample,
-        sample_type: [&[tables.value_type("samples", "count")], &times[..]].concat(),
+        sample_type: [&[builder.value_type("samples", "count")], &times[..]].concat(),
         period_type: Some(times[0]),
-        period: if kinds[0] == Kind::Cpu { saturating(coverage.period_ns) } else { 1 },
+        period: if kinds[0].extent() == crate::Extent::Periodic {
+            saturating(coverage.period_ns)
+        } else {
+            1
+        },
         time_nanos: coverage.range.as_ref().map_or(0, |range| range.start.0),
         // Parca refuses a profile with no duration.
         duration_nanos: saturating(coverage.covered_ns.max(1)),
-        comment: comments.map(|text| tables.string(&text)).collect(),
+        comment: comments.map(|text| builder.string(&text)).collect(),
         default_sample_type: times[0].r#type,
-        mapping: tables.mappings.into_values().collect(),
-        location: tables.locations,
-        function: tables.functions.into_values().collect(),
-        string_table: tables.strings.into_iter().collect(),
+        mapping: builder.mappings.into_values().collect(),
+        location: builder.locations,
+        function: builder.functions.into_values().collect(),
+        string_table: builder.strings.into_iter().collect(),
     }
 }
 
@@ -77,7 +81,7 @@ fn saturating(value: u64) -> i64 {
 
 /// Ids run from 1 with no gaps, as Parca requires.
 #[derive(Default)]
-struct Tables {
+struct ProfileBuilder {
     strings: IndexSet<String, foldhash::fast::RandomState>,
     mappings: IndexMap<Interned<Module>, pprof::Mapping>,
     functions: IndexMap<(Text, Text, u32), pprof::Function>,
@@ -87,7 +91,7 @@ struct Tables {
     kernel: Option<Interned<Module>>,
 }
 
-impl Tables {
+impl ProfileBuilder {
     fn string(&mut self, text: &str) -> i64 {
         let known = self.strings.get_index_of(text);
         known.unwrap_or_else(|| self.strings.insert_full(text.into()).0) as i64

@@ -15,6 +15,8 @@ pub struct Decoder {
     frames: Vec<Interned<Frame>>,
     stacks: Vec<Interned<Stack>>,
     labels: Vec<Interned<Labels>>,
+    /// How many samples were left out, by the number of their kind.
+    pub unknown_kinds: std::collections::BTreeMap<i32, u64>,
 }
 
 impl Decoder {
@@ -46,7 +48,10 @@ impl Decoder {
         let mut samples = Vec::with_capacity(message.samples.len());
         for sample in message.samples {
             // No selection can ask for a kind that this version does not know.
-            let Some(kind) = from_number(&Kind::ALL, sample.kind) else { continue };
+            let Some(kind) = from_number(&Kind::ALL, sample.kind) else {
+                *self.unknown_kinds.entry(sample.kind).or_default() += 1;
+                continue;
+            };
             samples.push(Sample {
                 time: optional_time(sample.time_unix_ns),
                 kind,

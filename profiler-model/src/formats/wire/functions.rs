@@ -2,14 +2,14 @@
 
 use profiler_proto::v1;
 
-use crate::views::top::{Row, Table};
+use crate::views::top::{Ranking, Row};
 use crate::{Coverage, Weight};
 
 /// Even with the longest names, a message then stays below gRPC's usual 4 MiB.
 const ROWS_IN_A_MESSAGE: usize = 200;
 
 /// At least one.
-pub fn encode(table: &Table) -> impl Iterator<Item = v1::FunctionList> {
+pub fn encode(table: &Ranking) -> impl Iterator<Item = v1::FunctionList> {
     let function = |Row { name, in_kernel, own, total }: &Row| v1::Function {
         name: name.clone(),
         kernel: *in_kernel,
@@ -29,7 +29,7 @@ pub fn encode(table: &Table) -> impl Iterator<Item = v1::FunctionList> {
     })
 }
 
-pub fn decode(message: v1::FunctionList, into: &mut Table) {
+pub fn decode(message: v1::FunctionList, into: &mut Ranking) {
     into.rows.extend(message.functions.into_iter().map(|function| Row {
         name: function.name,
         in_kernel: function.kernel,

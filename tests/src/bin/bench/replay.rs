@@ -10,12 +10,13 @@ use std::time::Duration;
 use profiler_agent::binaries::{Binaries, Binary};
 use profiler_agent::budget::Budget;
 use profiler_agent::config::Config;
-use profiler_agent::events::{Comm, Event, Occasion, Region, Sample, UserStack, What};
+use profiler_agent::events::{Comm, Event, EventData, Payload, Region, Sample, UserStack};
 use profiler_agent::history::{History, Retention};
-use profiler_agent::kernel::usage::Usage;
-use profiler_agent::kernel::{Monotonic, memory};
+use profiler_agent::ids::{FileOffset, Pid, RuntimeAddress, Tid, address_range};
 use profiler_agent::pipeline::Replay;
 use profiler_agent::processes::host::{Host, Snapshot};
+use profiler_agent::sys::usage::Usage;
+use profiler_agent::sys::{Monotonic, memory};
 use profiler_common::unwind::Stop;
 use profiler_model::time::UnixNanos;
 use system_tests::generated::{Random, SECOND};
@@ -40,10 +41,10 @@ const CASES: [(u32, u64); 3] = [(5_000, 256), (50_000, 256), (50_000, 128)];
 struct Immortal(Arc<Binary>);
 
 impl Host for Immortal {
-    fn snapshot(&self, _: u32, _: u32) -> Option<Snapshot> {
+    fn snapshot(&self, _: Pid, _: Tid) -> Option<Snapshot> {
         let region = |index: u64| Region {
-            addresses: BASE + (index << 24)..BASE + (index << 24) + CODE.end,
-            file_offset: 0,
+            addresses: address_range(BASE + (index << 24), BASE + (index << 24) + CODE.end),
+            file_offset: FileOffset(0),
             binary: Some(Arc::clone(&self.0)),
         };
         Some(Snapshot {
@@ -53,15 +54,15 @@ impl Host for Immortal {
         })
     }
 
-    fn is_alive(&self, _: u32) -> bool {
+    fn is_alive(&self, _: Pid) -> bool {
         true
     }
 }
 
 /// 10,000 stacks of 30 frames, each of which branches off an earlier one.
-fn stacks(random: &mut Random) -> Vec<Vec<u64>> {
+fn stacks(random: &mut Random) -> Vec<Vec<RuntimeAddress>> {
     let address = |random: &mut Random| {
-        BASE + CODE.start + random.below(4096) * (CODE.end - CODE.start) / 4096
+        RuntimeAddress(BASE + CODE.start + random.below(4096) * (CODE.end - CODE.start) / 4096)
     };
     let mut stacks = vec![Vec::from_iter((0..30).map(|_| address(random)))];
     while stacks.len() < 10_000 {
@@ -75,25 +76,23 @@ fn stacks(random: &mut Random) -> Vec<Vec<u64>> {
     stacks
 }
 
-fn sample(pid: u32, code_addresses: Vec<u64>) -> What {
+fn sample(pid: Pid, code_addresses: Vec<RuntimeAddress>) -> EventData {
     let image = profiler_common::process::Image { start_time_ns: 0, exec_count: 0, start_stack: 0 };
     let stack = UserStack {
         image,
         version: u64::MAX,
         code_addresses,
         stop: Stop::Root,
-        python: Vec::new(),
-        python_is_cut: false,
+        runtime_frames: Vec::new(),
+        has_more_runtime_frames: false,
         rest: None,
     };
-    let (comm, weight_ns) = (Comm::new(b"app"), SECOND / 99);
-    What::Sample(Box::new(Sample {
-        occasion: Occasion::Tick,
+    EventData::Sample(Box::new(Sample {
+        payload: Payload::Cpu { period: SECOND / 99 },
         pid,
-        tid: pid,
-        comm,
+        tid: pid.first_thread(),
+        comm: Comm::new(b"app"),
         cgroup_id: 0,
-        weight_ns,
         kernel_stack: Vec::new(),
         user_stack: Some(stack),
         branches: Vec::new(),
@@ -120,7 +119,7 @@ fn measure((processes, cap_mib): (u32, u64)) -> [f64; 2] {
                 (1 + random.below(processes.into()) as u32, random.rank(stacks.len()));
             Event {
                 time: Monotonic(start + index * BATCH_NS / SAMPLES_IN_A_BATCH),
-                what: sample(pid, stacks[stack].clone()),
+                data: sample(Pid(pid), stacks[stack].clone()),
             }
         };
         let (events, started) =

@@ -6,7 +6,7 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use profiler_agent::kernel::usage::Usage;
+use profiler_agent::sys::usage::Usage;
 use system_tests::agent::Agent;
 use system_tests::cgroup::Cgroup;
 use system_tests::generated::Random;

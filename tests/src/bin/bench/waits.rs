@@ -10,8 +10,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use profiler_agent::config::Config;
-use profiler_agent::kernel::waits::Waits;
-use profiler_agent::kernel::{Monotonic, Programs, Scope};
+use profiler_agent::ids::Pid;
+use profiler_agent::sources::waits::Waits;
+use profiler_agent::sys::{Monotonic, Programs, Scope};
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
 use system_tests::{redis, wait_for};
@@ -25,7 +26,7 @@ fn compare(what: &str, pairs: usize, pids: &[u32], mut progress: impl FnMut() ->
     let mut options = Config::default().options();
     options.scope = Scope { pids: pids.to_vec(), ..Scope::default() };
     let programs = Programs::load(&options.for_loading()).unwrap();
-    pids.iter().for_each(|pid| programs.targets.insert(pid, &1).unwrap());
+    pids.iter().for_each(|pid| programs.targets.insert(&Pid(*pid), &1).unwrap());
     let mut waits = Waits::load(&programs.loader, false).unwrap();
     waits.begin(Monotonic::now(), None).unwrap();
     let ratios = ratios(pairs, |contender| {

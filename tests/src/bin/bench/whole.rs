@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use profiler_agent::runtimes::jit::RUNTIMES;
+use profiler_agent::runtimes::jit::ENGINES;
 use system_tests::cgroup::Cgroup;
 use system_tests::folded::Folded;
 use system_tests::process::{Run, Running};
@@ -78,7 +78,7 @@ fn command(name: &str, scratch: &Scratch, flags: &str, command: &str) {
 
 pub fn run() {
     println!("Unless a row says \"no flags\", `profctl record` gives Node.js and Java these:");
-    for (variable, flags) in RUNTIMES.map(|runtime| runtime.environment()) {
+    for (variable, flags) in ENGINES.map(|engine| engine.environment()) {
         println!("    {variable}={flags}");
     }
     println!("{:22}     Due  Reported   Whole   of reported    of due", "");

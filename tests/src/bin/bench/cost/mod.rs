@@ -6,7 +6,7 @@ mod workloads;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use profiler_agent::kernel::usage::Usage;
+use profiler_agent::sys::usage::Usage;
 use profilers::Profiler;
 use system_tests::folded::Folded;
 pub use workloads::Workload;
@@ -121,32 +121,50 @@ fn measure(workload: &mut Workload, profiler: Option<Profiler>) -> [f64; 6] {
     ]
 }
 
-pub fn compare(mut workload: Workload) {
+/// Prints each figure for each contender, and returns the medians.
+fn take_turns<const N: usize>(
+    mut workload: Workload,
+    contenders: [Profiler; N],
+) -> [[f64; FIGURES.len()]; N] {
     // The kernel times BPF programs for as long as this lives.
     let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
-    let mut series: [[Series; FIGURES.len()]; Profiler::ALL.len()] = Default::default();
+    let mut series: [[Series; FIGURES.len()]; N] = contenders.map(|_| Default::default());
     for round in 0..ROUNDS {
         // The last place is for no profiler.
-        let mut figures = [[0.0; FIGURES.len()]; Profiler::ALL.len() + 1];
-        for place in (0..figures.len()).map(|turn| (turn + 2 * round) % (Profiler::ALL.len() + 1)) {
-            figures[place] = measure(&mut workload, Profiler::ALL.get(place).copied());
+        let mut figures = vec![[0.0; FIGURES.len()]; N + 1];
+        for place in (0..=N).map(|turn| (turn + 2 * round) % (N + 1)) {
+            figures[place] = measure(&mut workload, contenders.get(place).copied());
         }
-        let [.., [.., free_speed]] = figures;
+        let [.., free_speed] = figures[N];
         for (series, mut figures) in series.iter_mut().zip(figures) {
             figures[5] = 100.0 * (free_speed / figures[5] - 1.0);
             series.iter_mut().zip(figures).for_each(|(series, figure)| series.push(figure));
         }
     }
-    let row = |name: &str, cells: [String; Profiler::ALL.len()]| {
+    let row = |name: &str, cells: [String; N]| {
         println!("{name:30}{}", String::from_iter(cells.map(|cell| format!("{cell:28}"))));
     };
-    row("", Profiler::ALL.map(|profiler| profiler.name().into()));
+    row("", contenders.map(|profiler| profiler.name().into()));
     for (index, name) in FIGURES.iter().enumerate() {
         row(name, series.each_ref().map(|series| series[index].to_string()));
     }
-    for (index, name) in FIGURES.iter().enumerate().take(4) {
-        let [ours, without_waits, bee, perf] =
-            series.each_ref().map(|series| series[index].median());
+    series.map(|figures| figures.map(|series| series.median()))
+}
+
+/// With `BASELINE` set, the other contender is that build of the agent, and not the peers.
+pub fn compare(workload: Workload) {
+    use Profiler::{Baseline, Ours, OursWithoutWaits, Perf, ProfileBee};
+    let costs = FIGURES.iter().enumerate().take(4);
+    if std::env::var_os("BASELINE").is_some() {
+        let [ours, baseline] = take_turns(workload, [Ours, Baseline]);
+        for (index, name) in costs {
+            println!("{name}, over the baseline's: {:.2}", ours[index] / baseline[index]);
+        }
+        return;
+    }
+    let medians = take_turns(workload, [Ours, OursWithoutWaits, ProfileBee, Perf]);
+    for (index, name) in costs {
+        let [ours, without_waits, bee, perf] = medians.map(|figures| figures[index]);
         // perf runs no BPF.
         let best = if index == 0 { bee } else { bee.min(perf) };
         println!(

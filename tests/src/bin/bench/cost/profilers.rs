@@ -20,6 +20,8 @@ pub enum Profiler {
     OursWithoutWaits,
     ProfileBee,
     Perf,
+    /// The agent of another build, from the directory in `BASELINE`.
+    Baseline,
 }
 
 pub struct Ended {
@@ -38,20 +40,22 @@ fn children_seconds() -> f64 {
 }
 
 impl Profiler {
-    pub const ALL: [Self; 4] = [Self::Ours, Self::OursWithoutWaits, Self::ProfileBee, Self::Perf];
-
     pub fn name(self) -> &'static str {
-        ["ours", "ours, no waits", "profile-bee", "perf"][self as usize]
+        ["ours", "ours, no waits", "profile-bee", "perf", "baseline"][self as usize]
     }
 
     pub fn start(self, Workload { scratch, cgroup, .. }: &Workload) -> Running {
         let path = cgroup.0.display();
         let mut command = match self {
-            Self::Ours | Self::OursWithoutWaits => {
+            Self::Ours | Self::OursWithoutWaits | Self::Baseline => {
                 let _ = std::fs::remove_dir_all(scratch.path("history"));
-                scratch
-                    .write("agent.yaml", format!("off_cpu: {{enabled: {}}}", self == Self::Ours));
-                scratch.run(&format!("profiler-agent --config agent.yaml --socket agent.sock --data-dir history -F {HZ} --cgroup {path}"))
+                scratch.write(
+                    "agent.yaml",
+                    format!("off_cpu: {{enabled: {}}}", self != Self::OursWithoutWaits),
+                );
+                let directory = std::env::var("BASELINE").ok().filter(|_| self == Self::Baseline);
+                let directory = directory.map_or(String::new(), |directory| directory + "/");
+                scratch.run(&format!("{directory}profiler-agent --config agent.yaml --socket agent.sock --data-dir history -F {HZ} --cgroup {path}"))
             }
             Self::ProfileBee => {
                 scratch.build(
@@ -75,7 +79,7 @@ impl Profiler {
 
     pub fn stop(self, mut running: Running, Workload { scratch, .. }: &Workload) -> Ended {
         let before = children_seconds();
-        if matches!(self, Self::Ours | Self::OursWithoutWaits) {
+        if matches!(self, Self::Ours | Self::OursWithoutWaits | Self::Baseline) {
             scratch.run("profctl export --since 10m -o out.folded").finish().ok();
         }
         running.signal(Signal::SIGINT);

@@ -1,0 +1,39 @@
+//! Where samples come from. Each kind has a folder with its programs, and with what makes samples of
+//! the model from its events.
+
+pub mod calls;
+pub mod cpu;
+mod probe_frames;
+pub mod waits;
+
+use profiler_model::{Dictionary, Sample};
+
+use crate::events::Payload;
+
+/// Makes samples of the model from events whose stacks have been named.
+pub struct Shaper {
+    calls: calls::Shaper,
+}
+
+impl Shaper {
+    /// The traced functions are in the order of their numbers, each with whether it is in the kernel.
+    pub fn new(traced: &[(String, bool)]) -> Self {
+        Self { calls: calls::Shaper::new(traced) }
+    }
+
+    /// `sample` has the stack as it was taken, and the whole weight.
+    #[inline]
+    pub fn shape(
+        &self,
+        payload: Payload,
+        sample: Sample,
+        dictionary: &mut Dictionary,
+        into: &mut Vec<Sample>,
+    ) {
+        match payload {
+            Payload::Cpu { .. } => into.push(sample),
+            Payload::Wait(wait) => waits::split(wait, &sample, dictionary, into),
+            Payload::Call(call) => into.push(self.calls.shape(call, sample, dictionary)),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! System calls: BPF, perf events, clocks and cgroups. All unsafe code is here or in the sandbox.
+
+mod bpf;
+pub mod btf;
+pub mod cgroup;
+pub mod checks;
+mod clock;
+pub mod kallsyms;
+pub mod launch;
+mod loader;
+mod maps;
+pub mod memory;
+pub mod perf;
+pub mod probes;
+mod programs;
+pub mod usage;
+mod version;
+
+pub use bpf::{Link, iterate};
+pub use clock::{BootTime, Monotonic};
+pub use loader::{Loader, Role, Tracepoint, TracepointLink};
+pub use maps::{Map, ProcessMap, Sums, TablePages, Targets};
+pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, MAX_THREADS, Programs, Scope};

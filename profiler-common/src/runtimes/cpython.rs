@@ -1,0 +1,178 @@
+//! Reads CPython's frames from a process. It runs in BPF.
+//!
+//! Only addresses are collected here. The agent reads the names that they lead to.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Attachment, RuntimeFrame, tag};
+use crate::unwind::Memory;
+
+/// How many thread states are looked at for the sampled thread's.
+pub const MAX_PYTHON_THREADS: u32 = 1024;
+
+/// Where one version keeps things. All are byte offsets unless they say otherwise.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Layout {
+    pub interpreter_next: u32,
+    pub interpreter_threads: u32,
+    pub thread_next: u16,
+    /// Of the thread's `pthread_t`, which on x86-64 is its thread pointer.
+    pub thread_id: u16,
+    pub thread_frame: u16,
+    /// If `thread_frame` leads to a `_PyCFrame`, where that keeps the frame. Else [`ABSENT`].
+    pub cframe_frame: u16,
+    pub frame_previous: u16,
+    pub frame_code: u16,
+    /// Of an instruction pointer, or before 3.11 of a 32-bit index.
+    pub frame_instruction: u16,
+    /// Of the byte that tells where a call of the C evaluation function begins. [`ABSENT`] where
+    /// each Python frame has such a call to itself.
+    pub frame_marker: u16,
+    /// From this value on, the marker means a frame that stands for C code and has no code of its
+    /// own. Zero where it is a flag on the first real frame.
+    pub shim_from: u16,
+    pub code_file: u16,
+    pub code_name: u16,
+    pub code_first_line: u16,
+}
+
+pub const ABSENT: u16 = u16::MAX;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Interpreter {
+    /// The address of the pointer to the first interpreter.
+    pub list: u64,
+    pub layout: Layout,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct PythonFrame {
+    /// Zero for a frame of the interpreter's own, such as one that marks where a call from C begins.
+    pub code: u64,
+    /// See [`fingerprint`].
+    pub fingerprint: u32,
+    /// The low bits of the instruction's address or index, and [`Self::ENTRY`].
+    pub position: u32,
+}
+
+impl PythonFrame {
+    /// It is the outermost of the frames that one call of the evaluation function runs.
+    pub const ENTRY: u32 = 1 << 31;
+
+    #[inline(always)]
+    pub fn tagged(self) -> RuntimeFrame {
+        RuntimeFrame::new(
+            tag::CPYTHON,
+            self.code,
+            u64::from(self.position) << 32 | u64::from(self.fingerprint),
+        )
+    }
+
+    /// `None` for a frame of another runtime.
+    pub fn of(frame: &RuntimeFrame) -> Option<Self> {
+        let (fingerprint, position) = (frame.detail as u32, (frame.detail >> 32) as u32);
+        (frame.runtime() == tag::CPYTHON).then(|| Self {
+            code: frame.address(),
+            fingerprint,
+            position,
+        })
+    }
+}
+
+impl From<Interpreter> for Attachment {
+    fn from(interpreter: Interpreter) -> Self {
+        Self { runtime: tag::CPYTHON.into(), data: bytemuck::cast(interpreter) }
+    }
+}
+
+/// Tells a code object from another that later has the same address.
+#[inline(always)]
+pub fn fingerprint(file: u64, name: u64, first_line: u32) -> u32 {
+    ((file >> 3) as u32).rotate_left(11) ^ (name >> 3) as u32 ^ first_line.rotate_left(22)
+}
+
+/// The aligned word that holds the field, shifted so that the field comes first.
+#[inline(always)]
+fn field(memory: &mut impl Memory, base: u64, offset: impl Into<u64>) -> Option<u64> {
+    let address = base.wrapping_add(offset.into());
+    Some(memory.read(address & !7)? >> (8 * (address & 7)))
+}
+
+/// Both steps below are driven by the caller, because BPF must run its loops through a helper.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Walk {
+    interpreter: u64,
+    thread: u64,
+    /// The next to read. Zero at the end, and until the thread is found.
+    pub frame: u64,
+}
+
+impl Walk {
+    #[inline(always)]
+    pub fn begin(python: &Interpreter, memory: &mut impl Memory) -> Option<Self> {
+        Some(Self { interpreter: memory.read(python.list)?, thread: 0, frame: 0 })
+    }
+
+    /// Looks at one more thread state, and returns `Some` while there are others to look at. Going
+    /// by the list, and not by who holds the GIL, finds threads that have released it.
+    #[inline(always)]
+    pub fn seek(
+        &mut self,
+        layout: &Layout,
+        thread_pointer: u64,
+        memory: &mut impl Memory,
+    ) -> Option<()> {
+        if self.thread == 0 {
+            let interpreter = Some(self.interpreter).filter(|address| *address != 0)?;
+            self.thread = field(memory, interpreter, layout.interpreter_threads)?;
+            self.interpreter = field(memory, interpreter, layout.interpreter_next)?;
+            return Some(());
+        }
+        if field(memory, self.thread, layout.thread_id)? == thread_pointer {
+            let current = field(memory, self.thread, layout.thread_frame)?;
+            self.frame = if layout.cframe_frame == ABSENT {
+                current
+            } else {
+                field(memory, current, layout.cframe_frame)?
+            };
+        }
+        self.thread = field(memory, self.thread, layout.thread_next)?;
+        (self.frame == 0).then_some(())
+    }
+
+    /// The next frame, from the leaf on.
+    #[inline(always)]
+    pub fn next(&mut self, layout: &Layout, memory: &mut impl Memory) -> Option<PythonFrame> {
+        let frame = Some(self.frame).filter(|address| *address != 0)?;
+        let marker = if layout.frame_marker == ABSENT {
+            1
+        } else {
+            field(memory, frame, layout.frame_marker)? as u8
+        };
+        let position = field(memory, frame, layout.frame_instruction)? as u32 & !PythonFrame::ENTRY;
+        // Since 3.14 the low bits of a reference are tags.
+        let code = field(memory, frame, layout.frame_code)? & !7;
+        let previous = field(memory, frame, layout.frame_previous)?;
+        let found = if layout.shim_from != 0 && u16::from(marker) >= layout.shim_from {
+            PythonFrame { code: 0, fingerprint: 0, position: PythonFrame::ENTRY }
+        } else {
+            let first_line = field(memory, code, layout.code_first_line)? as u32;
+            let fingerprint = fingerprint(
+                field(memory, code, layout.code_file)?,
+                field(memory, code, layout.code_name)?,
+                first_line,
+            );
+            let entry = if layout.shim_from == 0 && marker != 0 { PythonFrame::ENTRY } else { 0 };
+            // Since 3.13 a frame with no source runs below `__init__`, to check what that returns.
+            // Python's own tracebacks leave it out.
+            let code = if layout.shim_from != 0 && first_line == 0 { 0 } else { code };
+            PythonFrame { code, fingerprint, position: position | entry }
+        };
+        self.frame = previous;
+        Some(found)
+    }
+}

@@ -1,0 +1,9 @@
+//! The programs that take samples, with one module for each kind, and what those share.
+
+mod calls;
+mod cpu;
+mod limit;
+mod open_calls;
+mod skipped_waits;
+mod threads;
+mod waits;

@@ -1,0 +1,76 @@
+//! What a row of a view stands for.
+
+use crate::{Detail, Frame, Labels};
+
+/// What a row stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    Function,
+    Line,
+    File,
+    Thread,
+    Process,
+    Unit,
+    Container,
+}
+
+impl Grouping {
+    pub const ALL: [Self; 7] = [
+        Self::Function,
+        Self::Line,
+        Self::File,
+        Self::Thread,
+        Self::Process,
+        Self::Unit,
+        Self::Container,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Function => "function",
+            Self::Line => "line",
+            Self::File => "file",
+            Self::Thread => "thread",
+            Self::Process => "process",
+            Self::Unit => "unit",
+            Self::Container => "container",
+        }
+    }
+
+    pub fn needs(self) -> Detail {
+        match self {
+            Self::Function | Self::File => Detail::Functions,
+            Self::Line => Detail::Lines,
+            Self::Thread | Self::Process | Self::Unit | Self::Container => Detail::Labels,
+        }
+    }
+
+    /// `None` for a grouping that goes by frames.
+    pub(super) fn of_labels(self, labels: &Labels) -> Option<String> {
+        let or_none = |text: &str| if text.is_empty() { "[none]".into() } else { text.to_string() };
+        match self {
+            Self::Function | Self::Line | Self::File => None,
+            Self::Thread => Some(format!("{} ({}/{})", labels.comm, labels.pid, labels.tid)),
+            Self::Process => Some(format!("{} ({})", labels.process_name(), labels.pid)),
+            Self::Unit => Some(or_none(&labels.unit)),
+            Self::Container => Some(or_none(&labels.container_id)),
+        }
+    }
+
+    /// Innermost first.
+    pub(super) fn of_frame(self, frame: &Frame) -> Vec<String> {
+        let named = frame.names().enumerate().map(|(depth, name)| {
+            let source = frame.lines.get(depth).filter(|line| !line.file.is_empty());
+            match (self, source, &frame.module) {
+                (Self::Line, Some(line), _) if line.line != 0 => {
+                    format!("{name} {}:{}", line.file, line.line)
+                }
+                (Self::File, Some(line), _) => line.file.to_string(),
+                (Self::File, None, Some(module)) => module.path.to_string(),
+                (Self::File, None, None) => frame.placeholder().into_owned(),
+                _ => name.into_owned(),
+            }
+        });
+        named.collect()
+    }
+}
