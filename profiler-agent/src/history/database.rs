@@ -9,17 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use profiler_model::time::UnixNanos;
 use profiler_model::{ByKind, Coverage, Kind};
-use rusqlite::{Connection, OpenFlags, params};
+use rusqlite::{Connection, OpenFlags, ToSql, params, params_from_iter};
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::dictionary::FileDictionary;
 use super::rows::Rows;
 
 /// Each takes a file from the version of its position to the next. Never change one: add another.
-///
-/// The key of `samples` is 256 times the number of the block plus that of the kind, which spares an index.
-pub(super) const MIGRATIONS: [&str; 2] = [
-    "
+const MIGRATIONS: [&str; 1] = ["
     CREATE TABLE spans (
         first INTEGER PRIMARY KEY, last INTEGER NOT NULL,
         from_ns INTEGER NOT NULL, until_ns INTEGER NOT NULL, waits_from_ns INTEGER NOT NULL);
@@ -29,16 +26,10 @@ pub(super) const MIGRATIONS: [&str; 2] = [
         covered_ns INTEGER NOT NULL, period_ns INTEGER NOT NULL, lost BLOB NOT NULL,
         additions BLOB NOT NULL, cpu_by_stack BLOB NOT NULL,
         calls BLOB NOT NULL, waits BLOB NOT NULL, cpu BLOB NOT NULL);
-",
-    "
-    CREATE TABLE kinds (number INTEGER PRIMARY KEY, name TEXT NOT NULL);
-    CREATE TABLE samples (key INTEGER PRIMARY KEY, rows BLOB NOT NULL);
-",
-];
-/// Version 1 has a column of `blocks` for each of these. Its blocks stay as they are when a file is
-/// migrated, and later ones keep their samples in `samples`, so a new kind needs no new version.
-const COLUMNS_OF_VERSION_1: [(Kind, &str); 3] =
-    [(Kind::Cpu, "cpu"), (Kind::OffCpu, "waits"), (Kind::Call, "calls")];
+"];
+/// So many columns of `blocks` describe the block. Each further one holds the samples of one kind.
+/// A file gains a column when it is first written to by an agent that has a new kind.
+const FIXED_COLUMNS: u32 = 9;
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
 
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
@@ -92,9 +83,19 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
         && matches!(code, None | Some(DatabaseCorrupt | NotADatabase | Unknown))
 }
 
+/// The name of the kind's column in `blocks`.
+fn column(kind: Kind) -> &'static str {
+    match kind {
+        Kind::OffCpu => "waits",
+        Kind::Call => "calls",
+        other => other.name(),
+    }
+}
+
 pub struct Database {
     connection: Connection,
-    version: u32,
+    /// The columns of kinds that the file had when it was opened.
+    kinds: Vec<String>,
     packer: Option<Compressor<'static>>,
     unpacker: Decompressor<'static>,
 }
@@ -108,12 +109,12 @@ impl Database {
         connection.execute_batch(
             "PRAGMA cache_size = 32; PRAGMA page_size = 2048; PRAGMA synchronous = NORMAL",
         )?;
-        let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        Ok(Self { connection, version, packer: None, unpacker: Decompressor::new()? })
+        Ok(Self { connection, kinds: Vec::new(), packer: None, unpacker: Decompressor::new()? })
     }
 
     pub fn for_reading(path: &Path) -> Result<Self> {
-        Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+        let database = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        Ok(Self { kinds: database.kind_columns()?, ..database })
     }
 
     /// It can finish what a crash has left, and does not migrate the file. So a file that is only
@@ -122,30 +123,41 @@ impl Database {
         Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
     }
 
+    fn kind_columns(&self) -> Result<Vec<String>> {
+        let query = "SELECT name FROM pragma_table_info('blocks') WHERE cid >= ?";
+        let mut statement = self.connection.prepare_cached(query)?;
+        Ok(statement.query_map([FIXED_COLUMNS], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
     /// The names of the kinds in it that this version does not know.
     pub fn unknown_kinds(&self) -> Result<Vec<String>> {
-        if self.version < 2 {
-            return Ok(Vec::new());
-        }
-        let mut statement = self.connection.prepare("SELECT name FROM kinds")?;
-        let mut names: Vec<String> =
-            statement.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-        names.retain(|name| Kind::ALL.iter().all(|kind| kind.name() != name));
+        let mut names = self.kind_columns()?;
+        names.retain(|name| Kind::ALL.into_iter().all(|kind| column(kind) != name));
         Ok(names)
     }
 
-    /// Creates it, or brings it up to [`VERSION`].
+    /// Creates it, or brings it up to [`VERSION`], and gives it a column for each kind.
     pub fn for_writing(path: &Path) -> Result<Self> {
         let mut database =
             Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
-        for (version, migration) in (1..).zip(MIGRATIONS).skip(database.version as usize) {
+        let version: u32 =
+            database.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        for (version, migration) in (1..).zip(MIGRATIONS).skip(version as usize) {
             let transaction = database.connection.transaction()?;
             transaction.execute_batch(migration)?;
             transaction.pragma_update(None, "user_version", version)?;
             transaction.commit()?;
-            database.version = version;
         }
-        Ok(database)
+        let present = database.kind_columns()?;
+        for name in Kind::ALL
+            .map(column)
+            .into_iter()
+            .filter(|name| !present.iter().any(|other| other == name))
+        {
+            let add = format!("ALTER TABLE blocks ADD COLUMN `{name}` BLOB NOT NULL DEFAULT x''");
+            database.connection.execute_batch(&add)?;
+        }
+        Ok(Self { kinds: database.kind_columns()?, ..database })
     }
 
     /// With a log, a commit waits neither for the disk nor for readers.
@@ -189,39 +201,32 @@ impl Database {
     ) -> Result<()> {
         let additions = self.pack(&dictionary.additions()?)?;
         let cpu_by_stack = self.pack(&cpu_by_stack.encode()?)?;
-        for (kind, rows) in Kind::ALL.into_iter().zip(rows) {
-            let packed = self.pack(&rows.encode()?)?;
-            if !packed.is_empty() {
-                self.connection
-                    .prepare_cached(
-                        "INSERT INTO kinds (name) SELECT ?1 EXCEPT SELECT name FROM kinds",
-                    )?
-                    .execute([kind.name()])?;
-                self.connection
-                    .prepare_cached(
-                        "INSERT INTO samples SELECT 256 * ? + number, ? FROM kinds WHERE name = ?",
-                    )?
-                    .execute(params![span.last as i64, packed, kind.name()])?;
-            }
-        }
-        self.connection
-            .prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, x'', x'', x'')")?
-            .execute(params![
-                span.last as i64,
-                span.range.start.0,
-                span.range.end.0,
-                span.waits_from.0,
-                coverage.covered_ns as i64,
-                coverage.period_ns as i64,
-                postcard::to_stdvec(&coverage.lost)?,
-                additions,
-                cpu_by_stack,
-            ])?;
+        let packed =
+            rows.into_iter().map(|rows| self.pack(&rows.encode()?)).collect::<Result<Vec<_>>>()?;
+        let insert = format!(
+            "INSERT INTO blocks (number, from_ns, until_ns, waits_from_ns, covered_ns, period_ns, lost, additions, cpu_by_stack, `{}`)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?{})",
+            Kind::ALL.map(column).join("`, `"),
+            ", ?".repeat(packed.len())
+        );
+        let fixed = params![
+            span.last as i64,
+            span.range.start.0,
+            span.range.end.0,
+            span.waits_from.0,
+            coverage.covered_ns as i64,
+            coverage.period_ns as i64,
+            postcard::to_stdvec(&coverage.lost)?,
+            additions,
+            cpu_by_stack,
+        ];
+        let values = fixed.iter().copied().chain(packed.iter().map(|rows| rows as &dyn ToSql));
+        self.connection.prepare_cached(&insert)?.execute(params_from_iter(values))?;
         Ok(())
     }
 
     pub fn spans(&self) -> Result<Vec<Span>> {
-        if self.version == 0 {
+        if self.kind_columns()?.is_empty() {
             return Ok(Vec::new());
         }
         let mut statement = self
@@ -269,22 +274,16 @@ impl Database {
         kind: Kind,
         needs_labels: bool,
     ) -> Result<Rows> {
-        let old = COLUMNS_OF_VERSION_1
-            .iter()
-            .find(|(old, _)| *old == kind)
-            .map_or("x''", |(_, column)| column);
-        let new = format!(
-            "SELECT rows FROM kinds CROSS JOIN samples ON key = 256 * ?1 + kinds.number WHERE name = '{}'",
-            kind.name()
-        );
-        let mut column =
-            if self.version < 2 { old.into() } else { format!("coalesce(({new}), {old})") };
-        if kind == Kind::Cpu && !needs_labels {
-            column = format!("iif(length(cpu_by_stack) > 0, cpu_by_stack, {column})");
-        }
+        let column = match column(kind) {
+            _ if kind == Kind::Cpu && !needs_labels => {
+                "iif(length(cpu_by_stack) > 0, cpu_by_stack, cpu)".into()
+            }
+            name if self.kinds.iter().any(|present| present == name) => format!("`{name}`"),
+            _ => "x''".into(),
+        };
         let mut statement = self
             .connection
-            .prepare_cached(&format!("SELECT {column} FROM blocks WHERE number = ?1"))?;
+            .prepare_cached(&format!("SELECT {column} FROM blocks WHERE number = ?"))?;
         let mut rows = statement.query([span.last as i64])?;
         let packed = rows.next()?.context("a block is missing")?.get_ref(0)?.as_blob()?;
         Rows::decode(&unpack(&mut self.unpacker, packed)?, span.range.start)

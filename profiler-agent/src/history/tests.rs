@@ -290,8 +290,8 @@ fn a_file_with_an_unknown_kind_is_refused_by_name_and_left_as_it_is() {
     let mut edited = (PathBuf::new(), Vec::new());
     let filled = Filled::new(ROOMY, MINUTE).reopened(|directory| {
         let path = files(directory, Tier::Samples).remove(0);
-        let rename = "UPDATE kinds SET name = 'lock' WHERE name = 'cpu'";
-        assert_eq!(rusqlite::Connection::open(&path).unwrap().execute(rename, []), Ok(1));
+        let add = "ALTER TABLE blocks ADD COLUMN lock BLOB";
+        rusqlite::Connection::open(&path).unwrap().execute_batch(add).unwrap();
         edited = (path.clone(), fs::read(path).unwrap());
     });
     let problems = filled.history.status().problems;
@@ -325,17 +325,23 @@ fn a_migration_that_is_killed_halfway_loses_no_sample_and_no_cursor() {
     fs::write(released.path().join("cursors.json"), cursors).unwrap();
     // Only totals are ever added to, and so migrated.
     remove_tier(released.path(), Tier::Samples);
-    let before = answers(released.path());
-    assert!(before.0.iter().all(|folded| !folded.is_empty()) && before.1 == Some(1798222188831));
-
-    // A copy that is made in the middle of the transactions is what a kill would leave.
     let totals =
         |directory| [Tier::Minutes, Tier::Hours].map(|tier| files(directory, tier).remove(0));
+    let run = |path: &Path, statements| {
+        let connection = rusqlite::Connection::open(path).unwrap();
+        connection.execute_batch(statements).unwrap();
+        connection
+    };
+    // The files are now like those from before a kind was added.
+    drop(totals(released.path()).map(|path| run(&path, "ALTER TABLE blocks DROP COLUMN calls")));
+    let before = answers(released.path());
+    assert_eq!(before.0.each_ref().map(|folded| folded.is_empty()), [false, false, true]);
+    assert_eq!(before.1, Some(1798222188831));
+
+    // A copy that is made in the middle of a transaction is what a kill would leave.
     let _unfinished = totals(released.path()).map(|path| {
-        let (connection, bytes) =
-            (rusqlite::Connection::open(&path).unwrap(), fs::read(&path).unwrap());
-        let migration = database::MIGRATIONS[1];
-        connection.execute_batch(&format!("BEGIN; {migration}; PRAGMA user_version = 2")).unwrap();
+        let bytes = fs::read(&path).unwrap();
+        let connection = run(&path, "BEGIN; ALTER TABLE blocks ADD COLUMN calls BLOB; UPDATE blocks SET cpu = zeroblob(9000)");
         connection.cache_flush().unwrap();
         assert_ne!(fs::read(path).unwrap(), bytes);
         connection
@@ -343,9 +349,8 @@ fn a_migration_that_is_killed_halfway_loses_no_sample_and_no_cursor() {
     let killed = copy_files(released.path());
     assert_eq!(answers(killed.path()), before);
     for path in totals(killed.path()) {
-        assert_eq!(database::version(&path).unwrap(), 1);
         drop(database::Database::for_writing(&path).unwrap());
-        assert_eq!(database::version(&path).unwrap(), database::VERSION);
+        run(&path, "SELECT calls FROM blocks WHERE 0");
     }
     assert_eq!(answers(killed.path()), before);
 }
