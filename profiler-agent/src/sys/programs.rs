@@ -153,6 +153,8 @@ fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
     loader.btf(None);
     memory::give_back();
     loader
+        // Statistics would follow the reason for a refusal, which is taken from the end of the log.
+        .verifier_log_level(aya::VerifierLogLevel::DEBUG)
         .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
         .override_global(aya_log::LEVEL, &log_level, true)
         .map_max_entries("RECORDS", options.ring_bytes)
