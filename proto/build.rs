@@ -11,7 +11,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let files = protox::compile(["profiler/v1/profiler.proto", "perftools/profile.proto"], ["."])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
-    tonic_prost_build::configure().build_client(grpc).build_server(grpc).compile_fds(files)?;
+    // Few samples are stalls, and the others should not carry room for one.
+    let generator = tonic_prost_build::configure().boxed(".profiler.v1.Sample.stall");
+    generator.build_client(grpc).build_server(grpc).compile_fds(files)?;
 
     // The agent is a client of these, so they stay out of its reflection.
     println!("cargo::rerun-if-changed=push");

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the agent on a bundled workload, shows `profctl top`, and writes a flame graph.
+# Runs the agent on a bundled service that stalls once, explains the stall, and writes a flame graph.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,18 +12,20 @@ clean_up() {
 }
 trap clean_up EXIT
 
-gcc -O2 -g -o "$scratch/split" tests/workloads/split.c
-"$scratch/split" &
+gcc -O2 -g -o "$scratch/service" tests/workloads/service.c
+{ sleep 3 && echo sleep; } | "$scratch/service" pool 40 3 >/dev/null &
 workload=$!
 started+=("$workload")
 
 target/release/profiler-agent --config /dev/null --log-level warn --socket "$scratch/agent.sock" --data-dir "$scratch/data" --pid "$workload" &
 started+=($!)
-echo "Sampling process $workload, in which two functions share the CPU 3:1, for five seconds."
-sleep 5
+echo "Watching process $workload, a service that is about to stall, for six seconds."
+sleep 6
 
 export PROFCTL_AGENT=unix:$scratch/agent.sock
+printf '\n$ profctl stalls\n'
+target/release/profctl stalls
 printf '\n$ profctl top --pid %s\n' "$workload"
-target/release/profctl top --pid "$workload" --once --sort total -n 10
+target/release/profctl top --pid "$workload" --once --sort total -n 5
 printf '\n$ profctl export --pid %s -o flamegraph.svg\n' "$workload"
 target/release/profctl export --pid "$workload" -o flamegraph.svg

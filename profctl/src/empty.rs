@@ -119,6 +119,7 @@ fn only_other_kind(input: &Input, selection: &Selection, kind: Kind, count: u64)
         Kind::Cpu => "leave out --kind, or record with --off-cpu and a lower --min-wait",
         Kind::OffCpu => "use --kind off-cpu",
         Kind::Call => "use `profctl slow`",
+        Kind::Stall => "use `profctl stalls`",
     };
     let (wanted, found) = (things(selection.kind), things(kind));
     Ok(format!("{subject} has no {wanted}, but it has {found} ({count}); {remedy}"))

@@ -43,7 +43,8 @@ impl Input {
             Self::Agent(agent) => agent.status()?,
             Self::File(file) => return Ok(file.kinds()),
         };
-        let recorded = [true, status.wait_threshold_ns > 0, !status.rules.is_empty()];
+        let has_waits = status.wait_threshold_ns > 0;
+        let recorded = [true, has_waits, !status.rules.is_empty(), has_waits];
         Ok(Kind::ALL
             .into_iter()
             .zip(recorded)

@@ -13,6 +13,7 @@ mod record;
 mod replace;
 mod selection;
 mod signals;
+mod stalls;
 mod sudo;
 mod table;
 mod top;
@@ -43,6 +44,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List the moments when threads were held up, and say why
+    Stalls(stalls::Flags),
+    /// Show what each thread of a process is doing now, with no agent
+    Threads(commands::threads::Flags),
     /// Show the functions that take the most time
     Top(top::Flags),
     /// Profile a command or a process, with no agent
@@ -129,6 +134,8 @@ fn run(Cli { command, agent, .. }: Cli) -> Result<ExitCode> {
         Command::Branches(flags) => commands::branches::run(&flags, &agent),
         Command::Completions(flags) => commands::manual::completions(&flags),
         Command::ManualPages(flags) => commands::manual::pages(&flags),
+        Command::Stalls(flags) => stalls::run(&flags, &agent),
+        Command::Threads(flags) => commands::threads::run(&flags),
         Command::Slow(flags) => commands::slow::run(&flags, &agent),
         Command::Funcslower(flags) => func::slower::run(&flags),
         Command::Functrace(flags) => func::trace::run(&flags),

@@ -75,6 +75,10 @@ impl Flags {
         Output::open(path)
     }
 
+    pub fn kind(&self) -> Kind {
+        self.kind.unwrap_or_default()
+    }
+
     pub fn names_a_kind(&self) -> bool {
         self.kind.is_some()
     }

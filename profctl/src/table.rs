@@ -3,7 +3,10 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use profiler_model::Kind;
 use profiler_model::text::{printable, spreadsheet_cell};
+use profiler_model::time::UnixNanos;
+use profiler_model::views::top::Grouping;
 use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -22,6 +25,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// Scripts get rows of functions, whatever the kind.
+    pub fn default_grouping(&self, kind: Kind) -> Grouping {
+        if self.format == Format::Table { Grouping::for_people(kind) } else { Grouping::Function }
+    }
+
     /// From `-n`, where 0 means all. Without it a table is kept short.
     pub fn row_limit(&self, asked: Option<usize>) -> usize {
         asked
@@ -89,4 +97,10 @@ pub fn print_columns<const N: usize>(
 
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+/// To the millisecond, and with the date unless that is today's.
+pub fn moment(time: UnixNanos) -> String {
+    let is_today = time.local("%F") == UnixNanos::now().local("%F");
+    time.local(if is_today { "%T%.3f" } else { "%F %T%.3f" })
 }

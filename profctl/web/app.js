@@ -2,18 +2,21 @@
 import { drawFlame } from './flame.js';
 import { change, clock, duration, localTime, weighBy } from './format.js';
 import { Heatmap } from './heatmap.js';
+import { keyOf, listStalls, tellStory } from './stalls.js';
 
 /**
  * @typedef {{pid: number | null, name: string, ns: number}} Target
  * @typedef {import('./heatmap.js').Timeline & {is_file: boolean, event: string, problem: string, targets: Target[]}} Timeline
  * @typedef {{name: string, kernel: boolean, self: number[], total: number[]}} Row
  * @typedef {{summary: string, lost: number, advice: string[], nodes: import('./flame.js').Node[], rows: Row[]}} Profile
+ * @typedef {import('./stalls.js').Stall} Stall
+ * @typedef {{count: number, notes: string[], rows: Stall[]}} Stalls
  * @typedef {Record<string, string | number | boolean | null | undefined>} Parameters
  */
 
 const DEFAULT_SPAN_SECONDS = 120;
 const ROWS_SHOWN = 40;
-const NO_RANGES = { range: null, before: null, zoom: null };
+const NO_RANGES = { range: null, before: null, zoom: null, stall: null };
 
 const element = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 const state = () => new URLSearchParams(location.hash.slice(1));
@@ -82,10 +85,18 @@ function remembering() {
 const timelineAt = remembering();
 /** @type {(url: string) => Promise<Profile>} */
 const profileAt = remembering();
+/** @type {(url: string) => Promise<Stalls>} */
+const stallsAt = remembering();
+
+/** @param {Stall} stall */
+function chooseStall(stall) {
+  go({ stall: keyOf(stall), range: `${Math.floor(stall.from)}-${Math.ceil(stall.until)}`, zoom: null });
+}
 
 const heatmap = new Heatmap(
   /** @type {HTMLCanvasElement} */ (document.getElementById('heatmap')),
-  (chosen, isBefore) => go({ [isBefore ? 'before' : 'range']: chosen.join('-'), zoom: null }),
+  (chosen, isBefore) => go({ [isBefore ? 'before' : 'range']: chosen.join('-'), zoom: null, stall: null }),
+  chooseStall,
   (text) => (element('pointer').textContent = text),
 );
 
@@ -137,6 +148,17 @@ function showProfile(profile) {
   element('rows').replaceChildren(...lines);
 }
 
+/** @param {Stalls} stalls */
+function showStalls({ count, notes, rows }) {
+  const chosen = rows.find((stall) => keyOf(stall) === state().get('stall'));
+  element('stalls').hidden = count === 0 && notes.length === 0;
+  element('stall-count').textContent = count === 1 ? '1 stall' : `${count} stalls, the worst ${rows.length < count ? `${rows.length} ` : ''}first`;
+  element('stall-notes').textContent = notes.join(' · ');
+  listStalls(element('stall-rows'), rows, chosen, chooseStall);
+  element('story').hidden = !chosen;
+  if (chosen) tellStory(element('lanes'), element('stacks'), chosen);
+}
+
 /** @param {string} text */
 function showProblem(text) {
   Object.assign(element('problem'), { textContent: text, hidden: !text });
@@ -150,7 +172,10 @@ async function refresh() {
     if (!timeline.is_file && !state().has('end')) return go({ end: Date.now() }, false);
     weighBy(timeline.event);
     showControls(timeline);
-    heatmap.show(timeline, [range('range'), range('before')]);
+    const stalls = await stallsAt(address('stalls', period()));
+    if (asked !== location.hash) return;
+    heatmap.show(timeline, stalls.rows, [range('range'), range('before')]);
+    showStalls(stalls);
     const [before_from, before_until] = range('before') ?? [];
     const profile = await profileAt(address('profile', { ...chosenTime(), before_from, before_until, inverted: state().has('inverted') }));
     if (asked !== location.hash) return;
@@ -180,4 +205,5 @@ on('by-self', 'click', () => go({ sort: null }));
 on('by-total', 'click', () => go({ sort: 'total' }));
 on('download', 'click', () => download().catch((error) => showProblem(error.message)));
 addEventListener('popstate', refresh);
+addEventListener('resize', refresh);
 refresh();

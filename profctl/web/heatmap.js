@@ -4,11 +4,12 @@ import { clock, duration } from './format.js';
 /**
  * @typedef {{until: number, ns: number, name: string, comm: string}} Call
  * @typedef {{from: number, cell_ms: number, columns: number[][], calls: Call[]}} Timeline
+ * @typedef {import('./stalls.js').Stall} Stall
  * @typedef {[from: number, until: number]} Range
  */
 
 const LEFT = 52;
-/** The strip of slow calls is above the map, and the time axis below it. */
+/** The strip of stalls and slow calls is above the map, and the time axis below it. */
 const TOP = 18;
 const BOTTOM = 20;
 const WIDEST_COLUMN = 40;
@@ -18,6 +19,8 @@ export class Heatmap {
   #timeline = { from: 0, cell_ms: 20, columns: [], calls: [] };
   /** @type {(Range | null)[]} The chosen range, and the one that it is compared with. */
   #ranges = [null, null];
+  /** @type {Stall[]} */
+  #stalls = [];
   /** @type {{from: number, which: number} | null} */
   #drag = null;
   #canvas;
@@ -25,11 +28,14 @@ export class Heatmap {
   /**
    * @param {HTMLCanvasElement} canvas
    * @param {(range: Range, isBefore: boolean) => void} onChoose
+   * @param {(stall: Stall) => void} onStall
    * @param {(text: string) => void} onPoint
    */
-  constructor(canvas, onChoose, onPoint) {
+  constructor(canvas, onChoose, onStall, onPoint) {
     this.#canvas = canvas;
     canvas.addEventListener('pointerdown', (event) => {
+      const stall = this.#stallAt(event);
+      if (stall) return onStall(stall);
       const call = this.#callAt(event);
       if (call) return onChoose([Math.floor(call.until - call.ns / 1e6), call.until + 1], event.shiftKey);
       if (this.#timeline.columns.length === 0) return;
@@ -39,6 +45,8 @@ export class Heatmap {
     });
     canvas.addEventListener('pointermove', (event) => {
       this.#stretch(event);
+      const stall = this.#stallAt(event);
+      if (stall) return onPoint(`${stall.process} stalled for ${duration(stall.duration_ns)}. ${stall.why}`);
       const call = this.#callAt(event);
       onPoint(call ? `${call.name} took ${duration(call.ns)} in ${call.comm}, until ${clock(call.until)}` : clock(this.#timeAt(event)));
     });
@@ -53,9 +61,11 @@ export class Heatmap {
 
   /**
    * @param {Timeline} timeline
+   * @param {Stall[]} stalls
    * @param {(Range | null)[]} ranges
    */
-  show(timeline, ranges) {
+  show(timeline, stalls, ranges) {
+    this.#stalls = stalls;
     this.#timeline = timeline;
     this.#ranges = ranges;
     this.#draw();
@@ -94,6 +104,12 @@ export class Heatmap {
   }
 
   /** @param {PointerEvent} event */
+  #stallAt(event) {
+    const isNear = (/** @type {Stall} */ stall) => this.#xOf(stall.from) - 4 <= event.offsetX && event.offsetX <= this.#xOf(stall.until) + 6;
+    return event.offsetY < TOP && !this.#drag ? this.#stalls.find(isNear) : undefined;
+  }
+
+  /** @param {PointerEvent} event */
   #stretch(event) {
     if (!this.#drag) return;
     const ends = [this.#drag.from, this.#timeAt(event)];
@@ -128,6 +144,11 @@ export class Heatmap {
       if (width > 6) pen.strokeRect(...box(second, start, end));
     }));
 
+    pen.fillStyle = '#f0a63c';
+    for (const stall of this.#stalls) {
+      const left = Math.max(LEFT, this.#xOf(stall.from));
+      pen.fillRect(left, 3, Math.max(6, this.#xOf(stall.until) - left), TOP - 7);
+    }
     pen.font = '11px system-ui, sans-serif';
     pen.fillStyle = '#9b4dca';
     calls.forEach((call) => pen.fillText('▼', this.#xOf(call.until) - 5, TOP - 5));

@@ -11,5 +11,10 @@ pub mod process;
 pub mod record;
 pub mod runtimes;
 pub mod settings;
+pub mod sites;
+pub mod thinning;
 pub mod thread;
 pub mod unwind;
+
+/// 2^64 divided by the golden ratio: multiplying by it spreads low bits over the whole word.
+pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::process::Image;
+use crate::sites::Habit;
 use crate::unwind::Registers;
 
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -24,7 +25,22 @@ pub mod tag {
     pub const CALL: u8 = 3;
     /// Of a thread that is not running. BPF cannot read its stack, so the agent does.
     pub const UNFINISHED_WAIT: u8 = 4;
-    pub const LAST: u8 = UNFINISHED_WAIT;
+    /// The next three are evidence of stalls, and are not stored as they are. This one is the stack
+    /// of whatever ends an unusual wait.
+    pub const WAKE_UP: u8 = 5;
+    /// A short wait that ends a long run of timeouts at one site.
+    pub const RETRIED_WAIT: u8 = 6;
+    pub const CONTENTION: u8 = 7;
+    pub const LAST: u8 = CONTENTION;
+
+    /// A program can interrupt another, so each has its own space in which to build a record.
+    pub const SCRATCH_SPACES: u32 = WAKE_UP as u32;
+
+    #[inline(always)]
+    pub fn scratch_space(tag: u8) -> u32 {
+        u32::from(if tag > WAKE_UP { WAIT } else { tag }) - 1
+    }
+
     /// This record has no content. It wakes the agent, because a program has started whose file
     /// the agent may not have open.
     pub const NEW_PROGRAM: u8 = u8::MAX;
@@ -51,7 +67,7 @@ pub struct SampleHeader {
     /// The version of the mappings that the walk used.
     pub version: u64,
     /// What is particular to the kind. The tag says how to read it.
-    payload: [u64; 3],
+    payload: [u64; 6],
     pub runtime_frames: u32,
     /// Non-zero if the thread has more of a runtime's frames than those.
     pub has_more_runtime_frames: u32,
@@ -60,24 +76,90 @@ pub struct SampleHeader {
 }
 
 impl SampleHeader {
+    /// It copies bytes, because a cast would check the alignment and could panic, which BPF may not.
     #[inline(always)]
-    pub fn payload_mut<T: Pod>(&mut self) -> &mut T {
-        const { assert!(size_of::<T>() <= size_of::<[u64; 3]>() && align_of::<T>() <= 8) };
-        bytemuck::from_bytes_mut(&mut bytemuck::bytes_of_mut(&mut self.payload)[..size_of::<T>()])
+    pub fn set_payload<T: Pod>(&mut self, payload: T) {
+        const { assert!(size_of::<T>() <= size_of::<[u64; 6]>()) };
+        bytemuck::bytes_of_mut(&mut self.payload)[..size_of::<T>()]
+            .copy_from_slice(bytemuck::bytes_of(&payload));
     }
 
     pub fn payload<T: Pod>(&self) -> T {
-        *{ *self }.payload_mut()
+        bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&self.payload)[..size_of::<T>()])
     }
 }
 
-/// The payload of [`tag::WAIT`] and [`tag::UNFINISHED_WAIT`]. The wait ends at the header's time.
+/// The payload of [`tag::CPU_SAMPLE`]: the kernel's counts for the thread. They are 0 unless stalls
+/// are looked for.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Progress {
+    pub created_at: u64,
+    pub runtime_ns: u64,
+    /// How often it has gone to sleep.
+    pub sleeps: u64,
+    /// How often it has called `read`, `write` or their like.
+    pub transfers: u64,
+}
+
+/// The payload of [`tag::WAIT`] and [`tag::RETRIED_WAIT`]. The wait ends at the header's time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Wait {
     pub duration_ns: u64,
     /// The last part of it, in which the thread had been woken and had no CPU.
     pub runnable_ns: u64,
+    /// Its length together with the waits that timed out at the same site just before.
+    pub with_retries_ns: u64,
+    /// The address of the futex that it was for, or 0.
+    pub futex: u64,
+    /// How many waits it stands for, after thinning.
+    pub count: u32,
+    pub habit: Habit,
+}
+
+/// The payload of [`tag::UNFINISHED_WAIT`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct UnfinishedWait {
+    pub duration_ns: u64,
+    pub runnable_ns: u64,
+    pub thread_pointer: u64,
+    /// How often the thread has left a CPU.
+    pub switches: u64,
+}
+
+impl From<UnfinishedWait> for Wait {
+    fn from(UnfinishedWait { duration_ns, runnable_ns, .. }: UnfinishedWait) -> Self {
+        Self { duration_ns, runnable_ns, with_retries_ns: duration_ns, count: 1, ..Self::default() }
+    }
+}
+
+/// The payload of [`tag::WAKE_UP`]. The header is of the waker, and has a pid of 0 if that is out of scope.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct WakeUp {
+    /// A futex on which the waker had itself been timing out until it last ran, or 0.
+    pub waker_futex: u64,
+    pub sleeper_tid: u32,
+    pub waker_pid: u32,
+    pub waker_tid: u32,
+    pub padding: u32,
+}
+
+/// The payload of [`tag::CONTENTION`]: a stretch that ends at the header's time, and for much of which
+/// the thread was runnable and had no CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Delay {
+    pub duration_ns: u64,
+    pub delayed_ns: u64,
+    /// The part of that in which a cgroup of the thread was throttled.
+    pub throttled_ns: u64,
+    pub ran_ns: u64,
+    /// The same two for the thread's whole life before.
+    pub earlier_delayed_ns: u64,
+    pub earlier_ran_ns: u64,
 }
 
 /// The payload of [`tag::CALL`]. The call returns at the header's time.
@@ -138,11 +220,4 @@ impl RateLimit {
     pub fn per_second(events: Option<u32>) -> Self {
         Self { interval_ns: events.map_or(0, |events| 1_000_000_000 / u64::from(events.max(1))) }
     }
-}
-
-/// Each has its own allowance under a [`RateLimit`].
-pub mod bucket {
-    pub const BUSY_WAITS: u32 = 0;
-    pub const IDLE_WAITS: u32 = 1;
-    pub const FIRST_RULE: u32 = 2;
 }

@@ -32,7 +32,13 @@ pub struct Settings {
 pub struct WaitSettings {
     /// Zero when waits are not recorded.
     pub threshold_ns: u64,
+    /// The shortest stall. Zero when stalls are not looked for.
+    pub stall_ns: u64,
+    /// The allowance of one process for its unusual waits, and the same as a rate. Zero for no limit.
     pub limit: RateLimit,
+    pub per_second: u32,
+    /// It matters who wakes a thread that has waited for so many of the kernel's ticks.
+    pub watch_after_ticks: u32,
 }
 
 /// The flags are non-zero for yes.
@@ -109,4 +115,13 @@ pub struct KernelOffsets {
     pub css_set_cgroup: u32,
     pub cgroup_node: u32,
     pub kernfs_node_id: u32,
+    pub task_cpu: u32,
+    /// Zero on a kernel without `CONFIG_TASK_XACCT`.
+    pub task_reads: u32,
+    pub task_writes: u32,
+    /// The path from a task to the throttled time of its scheduling groups. The last is zero on a
+    /// kernel without `CONFIG_CFS_BANDWIDTH`.
+    pub task_group: u32,
+    pub group_parent: u32,
+    pub group_throttled_time: u32,
 }

@@ -3,6 +3,7 @@
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+pub use profiler_common::SPREAD;
 use profiler_common::process::KernelProcess;
 use profiler_common::record::{Counters, tag};
 use profiler_common::settings::{Control, Settings};
@@ -10,9 +11,6 @@ use profiler_common::unwind::table::{Page, PageKey};
 
 /// The loader sets the real size of each map that is declared with this one.
 pub const SIZED_AT_LOAD: u32 = 1;
-
-/// 2^64 divided by the golden ratio: multiplying by it spreads low bits over the whole word.
-pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(SIZED_AT_LOAD, 0);

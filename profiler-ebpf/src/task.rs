@@ -8,7 +8,7 @@ use aya_ebpf::helpers::generated::{
 use bytemuck::Pod;
 use profiler_common::process::Image;
 
-use crate::maps::setting;
+use crate::maps::{opaque, setting};
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
@@ -17,6 +17,8 @@ const PF_KTHREAD: u32 = 0x20_0000;
 
 /// PID namespaces nest 32 deep. An agent deeper than this sees no process.
 const MAX_AGENT_DEPTH: u32 = 8;
+/// A quota is seen on a thread's own cgroup and on those up to so many levels above.
+const MAX_QUOTA_DEPTH: u32 = 8;
 /// A `struct upid` is a number and then a pointer to its namespace.
 const UPID_BYTES: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
@@ -49,6 +51,18 @@ pub fn copied<T: Pod>(base: u64, offset: u32) -> T {
 pub struct Ids {
     pub pid: u32,
     pub tid: u32,
+}
+
+/// A thread's entry into the kernel.
+#[derive(Clone, Copy)]
+pub struct SystemCall {
+    pub instruction: u64,
+    pub sp: u64,
+    /// Whether it is one with which an event loop waits on many descriptors.
+    pub waits_for_events: bool,
+    /// The addresses of a futex and of its timeout. They are 0 for any other call.
+    pub futex: u64,
+    pub futex_timeout: u64,
 }
 
 /// The verifier must know it for a task, except in [`Self::ids`], [`Self::leader`] and [`Self::tid`].
@@ -163,8 +177,47 @@ impl Task {
     /// How often it has left a CPU.
     #[inline(always)]
     pub fn switches(self) -> u64 {
-        field::<u64>(self.0, setting!(offsets.task_voluntary_switches))
-            + field::<u64>(self.0, setting!(offsets.task_involuntary_switches))
+        self.sleeps() + field::<u64>(self.0, setting!(offsets.task_involuntary_switches))
+    }
+
+    /// How often it has left a CPU of its own accord.
+    #[inline(always)]
+    pub fn sleeps(self) -> u64 {
+        field(self.0, setting!(offsets.task_voluntary_switches))
+    }
+
+    /// How often it has called `read`, `write` or their like. Zero if the kernel does not count that.
+    #[inline(always)]
+    pub fn transfers(self) -> u64 {
+        let (reads, writes) = (setting!(offsets.task_reads), setting!(offsets.task_writes));
+        if reads == 0 { 0 } else { field::<u64>(self.0, reads) + field::<u64>(self.0, writes) }
+    }
+
+    #[inline(always)]
+    pub fn cpu(self) -> u32 {
+        field(self.0, setting!(offsets.task_cpu))
+    }
+
+    /// The sum of the times for which a CPU quota has ever stopped its cgroup, or one above that.
+    #[inline(always)]
+    pub fn cgroups_throttled(self) -> u64 {
+        let (offset, mut sum) = (setting!(offsets.group_throttled_time), 0u64);
+        let mut group: u64 =
+            if offset == 0 { 0 } else { copied(self.0, setting!(offsets.task_group)) };
+        for _ in 0..MAX_QUOTA_DEPTH {
+            if group == 0 {
+                break;
+            }
+            sum = sum.wrapping_add(copied(group, offset));
+            group = copied(group, setting!(offsets.group_parent));
+        }
+        sum
+    }
+
+    /// As a mere number. The verifier lets no pointer be multiplied, and takes a swapped one for a number.
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        opaque(&self.0.swap_bytes()).swap_bytes()
     }
 
     /// The lowest address of its kernel stack.

@@ -24,6 +24,7 @@ pub fn block(samples: &[(&str, &[&str], u64)]) -> Block {
         time: Some(UnixNanos(i64::from(pid) * 1_000_000_000)),
         kind: Kind::Cpu,
         call: None,
+        stall: None,
         branches: None,
         labels: dictionary.labels(Labels { pid, tid: pid, comm: comm.into(), ..Labels::default() }),
         stack: stack(&mut dictionary, names),

@@ -13,6 +13,8 @@ pub enum Kind {
     OffCpu,
     /// A call of a traced function. Its time and weight are those of a wait.
     Call,
+    /// One thread's part in a stall. Its time and weight are those of a wait.
+    Stall,
 }
 
 /// How a sample lies in time.
@@ -22,7 +24,7 @@ pub enum Extent {
     Periodic,
     /// It happens at an exact time, and is inside a range or not.
     Point,
-    /// It ends at its time and is as long as its weight. A range gets the part that is inside.
+    /// It ends at its time, and its weight gives its length.
     Interval,
 }
 
@@ -51,7 +53,7 @@ pub type ByKind<T> = [T; Kind::ALL.len()];
 
 impl Kind {
     /// In the order of their numbers on the wire.
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::OffCpu, Self::Call];
+    pub const ALL: [Self; 4] = [Self::Cpu, Self::OffCpu, Self::Call, Self::Stall];
 
     #[inline]
     const fn description(self) -> Description {
@@ -59,6 +61,9 @@ impl Kind {
             Self::Cpu => ("cpu", "CPU time", "samples", Extent::Periodic, Totalling::Summed),
             Self::OffCpu => ("off-cpu", "waiting", "waits", Extent::Interval, Totalling::Summed),
             Self::Call => ("call", "time in calls", "calls", Extent::Point, Totalling::KeptApart),
+            Self::Stall => {
+                ("stall", "time in stalls", "stalls", Extent::Interval, Totalling::KeptApart)
+            }
         };
         Description { name, quantity, things, unit: "nanoseconds", extent, totalling }
     }
@@ -98,7 +103,13 @@ impl Kind {
         key.split_once(':').map_or(Self::default().name(), |(kind, _)| kind) == self.name()
     }
 
-    /// For a sample of this kind at `time`. An interval is cut to fit. Any other is inside or not.
+    /// Whether the loss may have cost a sample of this kind. Stalls are found among waits.
+    pub fn suffers_loss(self, key: &str) -> bool {
+        self.owns_loss(key) || (self == Self::Stall && Self::OffCpu.owns_loss(key))
+    }
+
+    /// For a sample of this kind at `time`. An interval that is summed is cut to fit, and one that is
+    /// kept apart stays whole. Any other sample is inside or not.
     #[inline]
     pub fn part_within(
         self,
@@ -110,7 +121,11 @@ impl Kind {
             return range.contains(&time).then_some((time, weight));
         }
         let end = time.min(range.end);
-        let nanos = end.since(time.minus(weight.nanos).max(range.start));
-        (nanos > 0).then_some((end, Weight { nanos, ..weight }))
+        let inside = end.since(time.minus(weight.length()).max(range.start));
+        let nanos = inside.saturating_mul(weight.count.max(1));
+        (inside > 0).then_some(match self.totalling() {
+            Totalling::Summed => (end, Weight { nanos, ..weight }),
+            Totalling::KeptApart => (time, weight),
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::time::{UnixNanos, format_duration};
-use crate::{Frame, Interned, Kind, Stack, Text, Weight};
+use crate::{Frame, Interned, Kind, Stack, Stall, Text, Weight};
 
 /// Whose sample it is. What is unknown is 0 or empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -46,6 +46,8 @@ pub struct Sample {
     pub weight: Weight,
     /// Of a single call.
     pub call: Option<Arc<Call>>,
+    /// Of a single stall.
+    pub stall: Option<Arc<Stall>>,
     /// The last that the CPU took, the latest first.
     pub branches: Option<Arc<Vec<Branch>>>,
 }
@@ -62,7 +64,21 @@ pub struct Branch {
 impl Sample {
     /// Of CPU time, with no time of its own.
     pub fn new(labels: Interned<Labels>, stack: Interned<Stack>, weight: Weight) -> Self {
-        Self { time: None, kind: Kind::Cpu, labels, stack, weight, call: None, branches: None }
+        Self {
+            time: None,
+            kind: Kind::Cpu,
+            labels,
+            stack,
+            weight,
+            call: None,
+            stall: None,
+            branches: None,
+        }
+    }
+
+    /// For a kind whose samples are intervals. A total has none.
+    pub fn interval(&self) -> Option<Range<UnixNanos>> {
+        self.time.map(|end| end.minus(self.weight.length())..end)
     }
 
     pub fn branches(&self) -> &[Branch] {

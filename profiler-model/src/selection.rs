@@ -142,7 +142,7 @@ impl Filter<'_> {
     /// `None` when it is outside the range.
     pub fn coverage(&self, coverage: &Coverage) -> Option<Coverage> {
         let mut coverage = coverage.within(&self.selection.range())?;
-        coverage.lost.retain(|key, _| self.selection.kind.owns_loss(key));
+        coverage.lost.retain(|key, _| self.selection.kind.suffers_loss(key));
         coverage.is_whole_run &= !self.selection.names_a_time();
         Some(coverage)
     }

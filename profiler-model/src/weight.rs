@@ -8,6 +8,14 @@ pub struct Weight {
     pub nanos: u64,
 }
 
+impl Weight {
+    /// The length of one interval. A wait that was kept in place of several has the weight of them all.
+    #[inline]
+    pub fn length(self) -> u64 {
+        if self.count > 1 { self.nanos / self.count } else { self.nanos }
+    }
+}
+
 impl AddAssign for Weight {
     #[inline]
     fn add_assign(&mut self, other: Self) {

@@ -1,8 +1,9 @@
-//! A cgroup of a benchmark's own, by which any profiler can be held to the processes in it.
+//! A cgroup of a test's or a benchmark's own, by which any profiler can be held to the processes in it.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::wait_for;
 
@@ -10,23 +11,59 @@ use crate::wait_for;
 pub struct Cgroup(pub PathBuf);
 
 impl Default for Cgroup {
+    /// It is named like a systemd service.
     fn default() -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
         let mount = profiler_agent::sys::cgroup::mount().expect("cgroup v2 is not mounted");
-        let path = mount.join(format!("profiler-bench-{}", std::process::id()));
+        let number = MADE.fetch_add(1, Ordering::Relaxed);
+        let path = mount.join(format!("profiler-test-{}-{number}.service", std::process::id()));
         fs::create_dir(&path).unwrap();
         Self(path)
     }
 }
 
 impl Cgroup {
+    pub fn unit(&self) -> &str {
+        self.0.file_name().unwrap().to_str().unwrap()
+    }
+
+    /// Holds its processes to that share of one CPU while `during` runs.
+    pub fn with_quota(&self, percent: u32, during: impl FnOnce()) {
+        let (micros, version_1) = (1000 * percent, Path::new("/sys/fs/cgroup/cpu"));
+        if self.0.join("cpu.max").exists() {
+            fs::write(self.0.join("cpu.max"), format!("{micros} 100000")).unwrap();
+            during();
+            return fs::write(self.0.join("cpu.max"), "max").unwrap();
+        }
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let home = own
+            .lines()
+            .find_map(|line| line.split_once(":cpu:/").or(line.split_once(":cpu,cpuacct:/")));
+        let home = version_1.join(home.expect("the cpu controller is not enabled").1);
+        let limited = home.join(self.unit());
+        let move_to = |group: &Path| {
+            self.pids().iter().for_each(|pid| fs::write(group.join("cgroup.procs"), pid).unwrap())
+        };
+        fs::create_dir(&limited).unwrap();
+        move_to(&limited);
+        fs::write(limited.join("cpu.cfs_quota_us"), micros.to_string()).unwrap();
+        during();
+        fs::write(limited.join("cpu.cfs_quota_us"), "-1").unwrap();
+        move_to(&home);
+        fs::remove_dir(limited).unwrap();
+    }
+
     fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.join(name)).unwrap()
     }
 
     /// With its descendants.
     pub fn adopt(&self, pid: &str) {
-        fs::write(self.0.join("cgroup.procs"), pid).unwrap();
-        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+        // A child may end at any time.
+        let moved = fs::write(self.0.join("cgroup.procs"), pid);
+        assert!(moved.is_ok() || !Path::new(&format!("/proc/{pid}")).exists(), "{moved:?}");
+        let children =
+            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
         children.split_whitespace().for_each(|child| self.adopt(child));
     }
 

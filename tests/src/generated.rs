@@ -106,6 +106,7 @@ pub fn write(directory: &Path, retention: Retention, end: UnixNanos, seconds: u6
                 stack: stacks[rank * 7919 % STACKS].clone(),
                 weight: Weight { count: 1, nanos: SECOND / 99 },
                 call: None,
+                stall: None,
                 branches: None,
             }
         };

@@ -8,6 +8,7 @@ pub mod generated;
 pub mod growth;
 pub mod guest;
 pub mod held;
+pub mod incidents;
 pub mod pprof;
 pub mod process;
 pub mod query;

@@ -7,7 +7,7 @@ use crate::process::{Run, Running};
 use crate::scratch::Scratch;
 use crate::{built, wait_for};
 
-/// Both end when this is dropped. The load also ends by itself, after ten minutes.
+/// Both end when this is dropped. The load also ends by itself, after 15 minutes.
 pub struct Loaded {
     pub load: Running,
     pub server: Running,
@@ -18,12 +18,12 @@ pub fn free_address() -> String {
 }
 
 /// `command` has `ADDRESS` where the server takes that.
-fn http(scratch: &Scratch, address: &str, command: &str) -> Loaded {
+pub fn http(scratch: &Scratch, address: &str, command: &str) -> Loaded {
     let server = scratch.run(&command.replace("ADDRESS", address)).start();
     wait_for("the server", || TcpStream::connect(address).ok());
     Loaded {
         load: scratch
-            .run(&format!("wrk -t 1 -c 16 -d 600 http://{address}/"))
+            .run(&format!("wrk -t 1 -c 16 -d 900 http://{address}/"))
             .stdout(Stdio::null())
             .start(),
         server,
@@ -71,6 +71,6 @@ pub fn postgresql(scratch: &Scratch) -> Loaded {
     wait_for("PostgreSQL", || {
         (as_postgres(format!("pgbench -h {data} -i")).finish().status == Some(0)).then_some(())
     });
-    let mut load = as_postgres(format!("pgbench -h {data} -c 4 -T 600"));
+    let mut load = as_postgres(format!("pgbench -h {data} -c 4 -T 900"));
     Loaded { load: load.stdout(Stdio::null()).stderr(Stdio::null()).start(), server }
 }

@@ -8,7 +8,7 @@ use profiler_model::formats::folded::marked;
 use profiler_model::formats::svg;
 use profiler_model::time::format_duration;
 use profiler_model::views::diff::{Change, Normalization, changes};
-use profiler_model::views::top::Order;
+use profiler_model::views::top::{Grouping, Order};
 use profiler_model::{Coverage, Detail, Totals};
 use serde_json::json;
 
@@ -36,6 +36,9 @@ pub struct Flags {
     /// How many rows to print; 0 means all [default: 30 in a table, else all]
     #[arg(short = 'n', long, value_name = "ROWS")]
     rows: Option<usize>,
+    /// What a row stands for [default: function, and site in a table of waits]
+    #[arg(long, ignore_case = true, value_parser = one_of(&[Grouping::Function, Grouping::Site], Grouping::name))]
+    by: Option<Grouping>,
     /// Rank by the change in a function itself, or by that with its callees
     #[arg(long, default_value = "self", ignore_case = true, value_parser = one_of(&Order::ALL, Order::name))]
     sort: Order,
@@ -46,6 +49,10 @@ pub struct Flags {
 }
 
 impl Flags {
+    fn grouping(&self) -> Grouping {
+        self.by.unwrap_or(self.table.default_grouping(self.selection.kind()))
+    }
+
     /// Also returns whether a range of time was chosen for it.
     fn side(&self, text: &str, pid: Option<u32>, agent: &client::Flags) -> Result<(Totals, bool)> {
         // A path like ../a.profcap has two dots as well.
@@ -112,7 +119,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     if flags.output.as_deref().is_some_and(output::is_standard) {
         return Ok(());
     }
-    let mut rows = changes([&before, &after], scale, flags.sort);
+    let mut rows = changes([&before, &after], scale, flags.grouping(), flags.sort);
     rows.truncate(flags.table.row_limit(flags.rows));
     print([&before, &after], (normalization, scale), &rows, flags)
 }
@@ -159,7 +166,8 @@ fn print(
                 std::io::stdout(),
                 "Before: {before}\nAfter:  {after}\nBelow is {measure} time, with BEFORE scaled by {scale:.3} (--normalize {how}).\n"
             )?;
-            let header = ["BEFORE", "AFTER", "CHANGE", "", "FUNCTION"].map(String::from);
+            let header =
+                ["BEFORE", "AFTER", "CHANGE", "", flags.grouping().name()].map(str::to_uppercase);
             table::print_columns(
                 Align::Right,
                 [header]

@@ -68,6 +68,9 @@ fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Res
             &Selection { kind, since, until, ..selection.clone() },
             Detail::Times,
             &mut |mut block| {
+                if !one_kind {
+                    block.coverage.lost.retain(|key, _| kind.owns_loss(key));
+                }
                 // The time is covered once, however many kinds it has.
                 if pass > 0 {
                     let of_totals =

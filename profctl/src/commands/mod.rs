@@ -8,3 +8,4 @@ pub mod heatmap;
 pub mod manual;
 pub mod slow;
 pub mod status;
+pub mod threads;

@@ -17,9 +17,9 @@ use profiler_agent::pipeline::{
 use profiler_agent::processes::host;
 use profiler_agent::sources::waits::WaitOptions;
 use profiler_agent::sys::Scope;
-use profiler_model::Totals;
-use profiler_model::formats::Format;
+use profiler_model::formats::{Format, TimedFormat};
 use profiler_model::time::parse_duration;
+use profiler_model::{Block, Kind, Totals};
 
 use self::command::Ended;
 use self::runtime_flags::RuntimeFlags;
@@ -30,6 +30,8 @@ use crate::{Usage, one_of};
 
 /// As `env` and `timeout` do, this tells the wrapper's own failure from the command's.
 const PROFILER_FAILED: u8 = 125;
+/// The one format that holds stalls.
+const CAPTURE: Format = Format::Timed(TimedFormat::Capture);
 /// How often to look whether the target is still there.
 const CHECK: Duration = Duration::from_millis(200);
 
@@ -106,6 +108,10 @@ impl Flags {
                 threshold: self.min_wait,
                 per_second: None,
                 with_unfinished: true,
+                finds_stalls: self
+                    .outputs
+                    .iter()
+                    .any(|path| self.format.or(Format::of_path(path)) == Some(CAPTURE)),
             }),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             ..Options::default()
@@ -163,7 +169,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         blocks.iter_mut().for_each(|block| block.coverage.event = "cycles".into());
     }
     collector.name_late(&mut blocks);
-    let totals = Totals::from_iter(blocks.iter().cloned());
+    let totals = Totals::from_iter(blocks.iter().map(without_stalls));
     runtime_flags.iter().for_each(|flags| flags.tidy(&statistics.started));
 
     if totals.is_empty() && flags.command.is_empty() {
@@ -185,13 +191,24 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         .map(|(format, output)| {
             output.write_as(format, |out| match format {
                 Format::Totals(format) => format.write(&totals, &flags.title(), out),
-                Format::Timed(format) => format
-                    .write(&flags.title(), out, |sink| blocks.iter().cloned().try_for_each(sink)),
+                Format::Timed(timed) => timed.write(&flags.title(), out, |sink| {
+                    blocks
+                        .iter()
+                        .map(if format == CAPTURE { Block::clone } else { without_stalls })
+                        .try_for_each(sink)
+                }),
             })
         })
         .collect();
     written.into_iter().collect::<Result<()>>()?;
     Ok(status.into())
+}
+
+/// A stall repeats time that the waits and the CPU samples already have.
+fn without_stalls(block: &Block) -> Block {
+    let mut block = block.clone();
+    block.samples.retain(|sample| sample.kind != Kind::Stall);
+    block
 }
 
 /// Returns at the deadline, on a signal, or when the chosen processes have all ended.

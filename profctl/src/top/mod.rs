@@ -3,6 +3,7 @@
 mod draw;
 mod live;
 mod report;
+mod sites;
 
 use std::io::IsTerminal;
 
@@ -22,9 +23,9 @@ pub struct Flags {
     /// How many rows to print; 0 means all [default: 30 in a table, else all]
     #[arg(short = 'n', long, value_name = "ROWS")]
     rows: Option<usize>,
-    /// What a row stands for
-    #[arg(long, default_value = "function", ignore_case = true, value_parser = one_of(&Grouping::ALL, Grouping::name))]
-    by: Grouping,
+    /// What a row stands for [default: function, and site in a table of waits]
+    #[arg(long, ignore_case = true, value_parser = one_of(&Grouping::ALL, Grouping::name))]
+    by: Option<Grouping>,
     /// Rank by the time in a function itself, or by that with its callees [default: self, and total for waits]
     #[arg(long, ignore_case = true, value_parser = one_of(&Order::ALL, Order::name))]
     sort: Option<Order>,
@@ -37,13 +38,17 @@ pub struct Flags {
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let (input, selection) = flags.selection.open(agent)?;
     let format = flags.table.format;
+    let by = flags.by.unwrap_or(flags.table.default_grouping(selection.kind));
     // Every wait ends in the same few frames of the scheduler.
     let order =
         flags.sort.unwrap_or(if selection.kind == Kind::Cpu { Order::Own } else { Order::Total });
     if flags.once || format != Format::Table || !std::io::stdout().is_terminal() {
-        let table = ranked(&input, &selection, flags.by, order, flags.table.row_limit(flags.rows))?;
+        if (by, selection.kind) == (Grouping::Site, Kind::OffCpu) {
+            return sites::print(&input, &selection, format, flags.table.row_limit(flags.rows));
+        }
+        let table = ranked(&input, &selection, by, order, flags.table.row_limit(flags.rows))?;
         notes::gaps(&input, &selection, &table.coverage);
-        return report::Report { table, kind: selection.kind, grouping: flags.by }.print(format);
+        return report::Report { table, kind: selection.kind, grouping: by }.print(format);
     }
     // An idle process may get busy while the view is open. One that does not exist will not.
     let is_live = matches!(input, Input::Agent(_));
@@ -51,12 +56,8 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         empty::some_totals(&input, &selection, Detail::Labels)?;
     }
     let selection_flags = flags.selection.clone();
-    let view = live::View::new(
-        selection.kind,
-        flags.by,
-        order,
-        flags.table.row_limit(flags.rows.or(Some(0))),
-    );
+    let view =
+        live::View::new(selection.kind, by, order, flags.table.row_limit(flags.rows.or(Some(0))));
     view.run(is_live, move |detail| {
         empty::some_totals(&input, &selection_flags.selection(&input)?, detail)
     })

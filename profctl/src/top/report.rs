@@ -93,7 +93,7 @@ impl Report {
         }
     }
 
-    fn as_json(&self) -> serde_json::Value {
+    pub fn as_json(&self) -> serde_json::Value {
         let [own, total] = self.weight_names();
         let row = |row: &Row| {
             json!({

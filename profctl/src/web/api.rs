@@ -11,7 +11,7 @@ use profiler_model::formats::pprof;
 use profiler_model::time::{UnixNanos, format_duration};
 use profiler_model::views::diff::{Normalization, changes};
 use profiler_model::views::heatmap::{CELL_NS, Heatmap};
-use profiler_model::views::top::Order;
+use profiler_model::views::top::{Grouping, Order};
 use profiler_model::views::tree;
 use profiler_model::{Detail, Kind, Selection, Source, Totals};
 use serde_json::{Value, json};
@@ -65,6 +65,10 @@ impl Parameters {
 pub fn routes(input: Arc<Input>) -> Router {
     Router::new()
         .route("/timeline", answer(timeline))
+        .route(
+            "/stalls",
+            answer(|input, parameters| super::stalls::list(input, &parameters.chosen())),
+        )
         .route("/profile", answer(profile))
         .route("/pprof", answer(download))
         .with_state(input)
@@ -159,10 +163,11 @@ fn profile(input: &Input, parameters: &Parameters) -> Result<Vec<u8>> {
     let scale = before
         .as_ref()
         .map_or(1.0, |before| Normalization::Time.scale(before, &after).unwrap_or(1.0));
+    let grouping = Grouping::for_people(parameters.chosen().kind);
     let nothing = Totals::default();
     // With nothing before, the largest changes are the largest functions. Either column can be sorted by.
     let ranked = |order| {
-        changes([before.as_ref().unwrap_or(&nothing), &after], scale, order)
+        changes([before.as_ref().unwrap_or(&nothing), &after], scale, grouping, order)
             .into_iter()
             .take(MAX_ROWS)
     };

@@ -2,6 +2,7 @@
 
 mod api;
 mod guard;
+mod stalls;
 
 use std::net::{SocketAddr, TcpListener};
 
@@ -17,12 +18,13 @@ use self::guard::Guard;
 use crate::input::Input;
 use crate::{Usage, client, file};
 
-const ASSETS: [(&str, &str, &str); 6] = [
+const ASSETS: [(&str, &str, &str); 7] = [
     ("/", "text/html; charset=utf-8", include_str!("../../web/index.html")),
     ("/style.css", "text/css", include_str!("../../web/style.css")),
     ("/app.js", "text/javascript", include_str!("../../web/app.js")),
     ("/flame.js", "text/javascript", include_str!("../../web/flame.js")),
     ("/format.js", "text/javascript", include_str!("../../web/format.js")),
+    ("/stalls.js", "text/javascript", include_str!("../../web/stalls.js")),
     ("/heatmap.js", "text/javascript", include_str!("../../web/heatmap.js")),
 ];
 

@@ -283,6 +283,7 @@ impl Config {
                 threshold,
                 per_second: Some(max_per_second),
                 with_unfinished: false,
+                finds_stalls: true,
             }),
             tracing: (!rules.is_empty()).then_some(Tracing {
                 mode,

@@ -41,9 +41,12 @@ impl Handover {
             }
             let mut ends = ends.into_iter();
             let repeated = block.samples.extract_if(.., |_| ends.next().flatten() < Some(from));
-            let repeated = repeated
-                .filter(|sample| sample.weight.count > 0)
-                .map(|sample| (sample.kind, sample.stack.outcome));
+            let repeated = repeated.flat_map(|sample| {
+                std::iter::repeat_n(
+                    (sample.kind, sample.stack.outcome),
+                    sample.weight.count as usize,
+                )
+            });
             self.statistics.update(|statistics| statistics.repeated.extend(repeated));
             let Some(coverage) = block.coverage.within(&(from..UnixNanos(i64::MAX))) else {
                 return;

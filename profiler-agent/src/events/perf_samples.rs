@@ -165,7 +165,7 @@ impl SampleLayout {
             ids.map_or([0; 2], |ids| [ids as i32, (ids >> 32) as i32].map(|id| id.max(0) as u32));
 
         Some(Sample {
-            payload: Payload::Cpu { period: period.unwrap_or(self.period) },
+            payload: Payload::cpu(period.unwrap_or(self.period)),
             pid: Pid(pid),
             tid: Tid(tid),
             comm: Comm::default(),

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::dictionary::{FileDictionary, StoredFrame, StoredLabels};
 use super::rows::{Event, Row, StoredCall};
+use super::stalls;
 
 /// What a cache holds stays in memory, so it starts over at this size.
 const MAX_CACHED_STACKS: usize = 16 << 10;
@@ -82,16 +83,25 @@ impl Importer {
             cpu: call.cpu,
             on_cpu_ns: call.on_cpu_ns,
         });
+        let stall = sample.stall.as_ref().map(|stall| stalls::store(stall, self, into));
         Row {
-            labels: remembered(&mut self.labels, &sample.labels, || {
-                store_labels(&sample.labels, into)
-            }),
-            stack: match self.stacks.get(&sample.stack) {
-                Some(number) => *number,
-                None => self.store_stack(&sample.stack, into),
-            },
+            labels: self.labels(&sample.labels, into),
+            stack: self.stack(&sample.stack, into),
             weight: sample.weight,
-            event: sample.time.map(|time| Event { time, call }),
+            event: sample.time.map(|time| Event { time, call, stall }),
+        }
+    }
+
+    #[inline]
+    pub fn labels(&mut self, labels: &Interned<Labels>, into: &mut FileDictionary) -> u32 {
+        remembered(&mut self.labels, labels, || store_labels(labels, into))
+    }
+
+    #[inline]
+    pub fn stack(&mut self, stack: &Interned<Stack>, into: &mut FileDictionary) -> u32 {
+        match self.stacks.get(stack) {
+            Some(number) => *number,
+            None => self.store_stack(stack, into),
         }
     }
 
@@ -184,7 +194,10 @@ impl<'a> Exporter<'a> {
                 anyhow::Ok(Call { function: self.text(function)?, cpu, on_cpu_ns }.into())
             },
         );
+        let stall = row.event.and_then(|event| event.stall);
+        let stall = stall.map(|number| stalls::load(self.dictionary.texts.decode(number)?, self));
         Ok(Sample {
+            stall: stall.transpose()?.map(Into::into),
             time: row.event.map(|event| event.time),
             kind,
             call: call.transpose()?,
@@ -229,7 +242,7 @@ impl<'a> Exporter<'a> {
             .clone())
     }
 
-    fn stack(&mut self, number: u32) -> Result<Interned<Stack>> {
+    pub fn stack(&mut self, number: u32) -> Result<Interned<Stack>> {
         if let Some(known) = self.stacks.get(&number) {
             return Ok(known.clone());
         }

@@ -17,6 +17,7 @@ mod recent;
 mod rollup;
 mod rows;
 mod scan;
+mod stalls;
 #[cfg(test)]
 mod tests;
 mod translate;

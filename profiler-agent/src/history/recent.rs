@@ -133,7 +133,7 @@ impl Recent {
         let samples = pieces.iter().flat_map(|piece| &piece.samples);
         let waits = samples.filter(|sample| sample.kind.extent() == Extent::Interval);
         let waits_from = waits
-            .filter_map(|wait| Some(wait.time?.minus(wait.weight.nanos)))
+            .filter_map(|wait| Some(wait.time?.minus(wait.weight.length())))
             .fold(range.start, Ord::min);
         let span = Span { first: self.next_number, last: self.next_number, range, waits_from };
         self.next_number += 1;

@@ -92,10 +92,10 @@ impl Bucket {
     ) -> Result<()> {
         (row.labels, row.stack) =
             (translator.labels(row.labels, dictionary)?, translator.stack(row.stack, dictionary)?);
-        // A slow call is of interest by itself. A wait from before the bucket keeps its time, so
+        // A slow call or a stall is of interest by itself. A wait from before the bucket keeps its time, so
         // that each range gets just its own part of it.
         let began_earlier =
-            |end: Event| end.time.minus(row.weight.nanos) < self.header.span.range.start;
+            |end: Event| end.time.minus(row.weight.length()) < self.header.span.range.start;
         let stays_an_event = kind.totalling() == Totalling::KeptApart
             || (kind.extent() == Extent::Interval && row.event.is_some_and(began_earlier));
         if !stays_an_event {
@@ -104,6 +104,9 @@ impl Bucket {
         }
         if let Some(call) = row.event.as_mut().and_then(|event| event.call.as_mut()) {
             call.function = translator.text(call.function, dictionary)?;
+        }
+        if let Some(stall) = row.event.as_mut().and_then(|event| event.stall.as_mut()) {
+            *stall = translator.stall(*stall, dictionary)?;
         }
         self.rows[kind as usize].push(row);
         Ok(())

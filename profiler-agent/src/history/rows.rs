@@ -20,6 +20,8 @@ pub struct StoredCall {
 pub struct Event {
     pub time: UnixNanos,
     pub call: Option<StoredCall>,
+    /// The number of the text that holds its [`super::stalls::StoredStall`].
+    pub stall: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +86,9 @@ pub struct Rows {
     events: Columns,
     /// These are sorted, and their label sets and stacks are stored as differences.
     totals: Columns,
+    /// By event, as far as the last that has one. They are stored after the rest, and only if there are any.
+    #[serde(skip)]
+    stalls: Vec<Option<u32>>,
     /// The last event's tick, and the last total's label set and stack.
     #[serde(skip)]
     last: (i64, u32, u32),
@@ -103,9 +108,13 @@ impl Rows {
     pub fn push(&mut self, Row { mut labels, mut stack, weight, event }: Row) {
         let (last_tick, last_labels, last_stack) = &mut self.last;
         let columns = match event {
-            Some(Event { time, call }) => {
+            Some(Event { time, call, stall }) => {
                 let tick = time.0.wrapping_sub(self.start_ns).div_euclid(self.tick_ns);
                 self.events.steps.push(tick.wrapping_sub(std::mem::replace(last_tick, tick)));
+                if stall.is_some() {
+                    self.stalls.resize(self.events.calls.len(), None);
+                    self.stalls.push(stall);
+                }
                 self.events.calls.push(call);
                 &mut self.events
             }
@@ -137,12 +146,18 @@ impl Rows {
             drop_if_zero(&mut columns.nanos, |nanos| *nanos == 0);
             drop_if_zero(&mut columns.calls, Option::is_none);
         }
-        Ok(postcard::to_stdvec(&self)?)
+        if self.stalls.is_empty() {
+            return Ok(postcard::to_stdvec(&self)?);
+        }
+        Ok(postcard::to_stdvec(&(&self, &self.stalls))?)
     }
 
     pub fn decode(bytes: &[u8], start: UnixNanos) -> Result<Self> {
-        let rows: Self =
-            if bytes.is_empty() { Self::default() } else { postcard::from_bytes(bytes)? };
+        let (mut rows, rest): (Self, _) =
+            if bytes.is_empty() { Default::default() } else { postcard::take_from_bytes(bytes)? };
+        if !rest.is_empty() {
+            rows.stalls = postcard::from_bytes(rest)?;
+        }
         let (events, totals) = (&rows.events, &rows.totals);
         ensure!(
             [events.labels.len(), events.steps.len(), totals.labels.len()]
@@ -163,8 +178,11 @@ impl Rows {
         let (columns, mut time) = (&self.events, self.start_ns);
         columns.steps.iter().enumerate().map(move |(index, step)| {
             time = time.wrapping_add(step.wrapping_mul(self.tick_ns));
-            let event =
-                Event { time: UnixNanos(time), call: columns.calls.get(index).copied().flatten() };
+            let event = Event {
+                time: UnixNanos(time),
+                call: columns.calls.get(index).copied().flatten(),
+                stall: self.stalls.get(index).copied().flatten(),
+            };
             Row {
                 labels: columns.labels[index],
                 stack: columns.stacks[index],

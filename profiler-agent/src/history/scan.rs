@@ -48,7 +48,7 @@ impl<'a> Scan<'a> {
             let judge = |number| Ok(!filter.keeps_labels(&exporter.labels(number)?));
             unwanted = (0..count as u32).map(judge).collect::<Result<_>>()?;
         }
-        // Calls keep their times in every tier.
+        // Calls and stalls keep their times in every tier.
         let resolution_ns = if selection.kind.totalling() == Totalling::KeptApart {
             0
         } else {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use profiler_model::formats::folded::fold;
+use profiler_model::views::stalls::Stalls;
 use profiler_model::views::top::{Grouping, Order};
 use profiler_model::*;
 use proptest::prelude::*;
@@ -22,7 +23,7 @@ const ROOMY: Retention = Retention {
     budget: crate::budget::Budget::DEFAULT,
 };
 
-/// Seven seconds with CPU samples, a wait of up to two hours, and a call.
+/// Seven seconds with CPU samples, a wait of up to two hours, a call and a stall.
 fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
     let seed = start.0 as u64 / SECOND;
     let sample = |index: u64| {
@@ -48,9 +49,21 @@ fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
                     % [2 * HOUR / 1000, 1_000_000][usize::from(!seed.is_multiple_of(50))]),
             ),
             1 => (Kind::Call, mixed % SECOND),
+            2 => (Kind::Stall, 1 + mixed % (9 * SECOND)),
             _ => (Kind::Cpu, 1000),
         };
         let pid = 1 + (mixed % 4) as u32;
+        let holder = Labels { pid: 9, tid: 9 + pid, comm: "holder".into(), ..Labels::default() };
+        let holder_stack = dictionary.stack_of(&frames[1..], Outcome::Whole);
+        let stall = (kind == Kind::Stall).then(|| Stall {
+            cause: Cause::Lock,
+            culprit: Some(Party {
+                labels: dictionary.labels(holder),
+                stack: Some(holder_stack.clone()),
+            }),
+            activity: Some((Cause::Disk, holder_stack)),
+            ..Stall::default()
+        });
         Sample {
             time: Some(start.plus(index * SECOND + mixed % 1000 * 1_000_000)),
             kind,
@@ -65,6 +78,7 @@ fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
                 outcome: Outcome::ALL[(mixed % 3) as usize],
             }),
             weight: Weight { count: 1, nanos },
+            stall: stall.map(Into::into),
             branches: None,
             call: (kind == Kind::Call)
                 .then(|| Call { function: "slow".into(), cpu: 3, on_cpu_ns: Some(5) }.into()),
@@ -159,7 +173,7 @@ fn remove_tier(directory: &Path, tier: Tier) {
 fn any_range_of_any_kind_gives_exactly_what_was_put_in() {
     let filled = Filled::new(ROOMY, 3 * HOUR + MINUTE);
     let details = prop::sample::select(vec![Detail::Times, Detail::Totals, Detail::Folded]);
-    proptest!(crate::seeded_cases(), |(from in 0..11_000_000u64, length in 1..8_000_000u64, scale in 0..3u32, kind in 0..3usize, pid in 0..3u32, detail in details)| {
+    proptest!(crate::seeded_cases(), |(from in 0..11_000_000u64, length in 1..8_000_000u64, scale in 0..3u32, kind in 0..Kind::ALL.len(), pid in 0..3u32, detail in details)| {
         let range = range(from * 1_000_000, (1 + length / 30u64.pow(scale)) * 1_000_000);
         let pids = Vec::from_iter((pid > 0).then_some(pid));
         filled.assert_exact(&Selection { kind: Kind::ALL[kind], pids, ..range }, detail);
@@ -167,6 +181,27 @@ fn any_range_of_any_kind_gives_exactly_what_was_put_in() {
     let whole = filled.assert_exact(&range(0, 4 * HOUR), Detail::Folded);
     assert_eq!((whole.resolution_ns, whole.total_lost()), (HOUR, filled.blocks.len() as u64));
     assert!(!filled.assert_exact(&range(HOUR, MINUTE), Detail::Folded).is_coarse());
+}
+
+#[test]
+fn a_stall_keeps_its_time_and_its_culprit_in_every_tier() {
+    let mut filled = Filled::new(ROOMY, 2 * HOUR + MINUTE);
+    let stalls = |filled: &Filled| {
+        let found = Stalls::read(&*filled.history, &range(10 * MINUTE, MINUTE), 0).unwrap();
+        Vec::from_iter(found.rows.iter().map(|row| (row.range.clone(), row.tids(), row.why())))
+    };
+    let exact = stalls(&filled);
+    assert!(
+        exact.len() > 3
+            && exact
+                .iter()
+                .all(|(.., why)| why.contains("holder (9) in f") && why.contains("the disk in f")),
+        "{exact:?}"
+    );
+    for tier in [Tier::Samples, Tier::Minutes] {
+        filled = filled.reopened(|directory| remove_tier(directory, tier));
+        assert_eq!(stalls(&filled), exact);
+    }
 }
 
 #[test]
@@ -335,7 +370,7 @@ fn a_migration_that_is_killed_halfway_loses_no_sample_and_no_cursor() {
     // The files are now like those from before a kind was added.
     drop(totals(released.path()).map(|path| run(&path, "ALTER TABLE blocks DROP COLUMN calls")));
     let before = answers(released.path());
-    assert_eq!(before.0.each_ref().map(|folded| folded.is_empty()), [false, false, true]);
+    assert_eq!(before.0.each_ref().map(|folded| folded.is_empty()), [false, false, true, true]);
     assert_eq!(before.1, Some(1798222188831));
 
     // A copy that is made in the middle of a transaction is what a kill would leave.

@@ -5,6 +5,7 @@ use profiler_model::Labels;
 
 use super::convert::store_labels;
 use super::dictionary::{FileDictionary, ROOTS, StoredLabels};
+use super::stalls::StoredStall;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeepFrames {
@@ -62,6 +63,18 @@ impl<'a> Translator<'a> {
             Some(known) => Ok(known),
             None => self.texts.set(number, into.texts.add(self.source.texts.get(number)?)),
         }
+    }
+
+    pub fn stall(&mut self, number: u32, into: &mut FileDictionary) -> Result<u32> {
+        let mut stall: StoredStall = self.source.texts.decode(number)?;
+        for (labels, stack) in stall.waker.iter_mut().chain(&mut stall.culprit) {
+            *labels = self.labels(*labels, into)?;
+            *stack = stack.map(|stack| self.stack(stack, into)).transpose()?;
+        }
+        if let Some((_, stack)) = &mut stall.activity {
+            *stack = self.stack(*stack, into)?;
+        }
+        Ok(into.texts.encode(&stall))
     }
 
     #[inline]

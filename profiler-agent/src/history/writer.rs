@@ -91,10 +91,16 @@ impl Writer {
 
     fn finish(mut self) {
         let problem = self.check_disk().err().or_else(|| self.write_all().1);
-        let [samples, waits, calls] = self.history.unwritten();
+        let [samples, waits, calls, stalls] = self.history.unwritten();
         self.history.lock().recent.give_up();
         if let Some(problem) = problem {
-            tracing::error!(samples, waits, calls, "what was only in memory is lost: {problem}");
+            tracing::error!(
+                samples,
+                waits,
+                calls,
+                stalls,
+                "what was only in memory is lost: {problem}"
+            );
         }
         self.history.cursors.save();
     }

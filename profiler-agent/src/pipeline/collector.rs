@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use profiler_model::Block;
+use profiler_model::{Block, Coverage};
 
 use super::drain::{Drain, DrainedBatch};
 use super::name::{self, Namer};
@@ -24,7 +24,7 @@ use crate::processes::host::Proc;
 use crate::publish::Publisher;
 use crate::runtimes::{FrameNamers, Setup};
 use crate::sources::calls::Tracer;
-use crate::sources::waits::{OpenWaits, Switches, Waits};
+use crate::sources::waits::{OpenWaits, Switches, WaitOptions, Waits};
 use crate::sys::{Monotonic, Programs, Targets, checks};
 
 /// How much time a block covers, roughly.
@@ -59,11 +59,8 @@ impl Prepared {
         checks::require(options.allow_unsafe_kernel)?;
         let options = options.clone();
         let programs = Programs::load(&options.for_loading())?;
-        let mut waits = options
-            .waits
-            .as_ref()
-            .map(|waits| Waits::load(&programs.loader, waits.with_unfinished))
-            .transpose()?;
+        let mut waits =
+            options.waits.as_ref().map(|waits| Waits::load(&programs.loader, waits)).transpose()?;
         waits.iter_mut().try_for_each(Waits::attach)?;
         let tracer = options.tracing.as_ref().map(|tracing| {
             let needs_switches = tracing.settings().split != 0 && waits.is_none();
@@ -93,6 +90,9 @@ impl Prepared {
         let functions = tracer.as_ref().map_or(&[][..], |tracer| &tracer.functions);
         let mut namer = Namer::new(Arc::clone(&binaries), functions, budget);
         namer.novelty = options.is_daemon.then(Novelty::default);
+        if let Some(shortest) = options.waits.as_ref().and_then(WaitOptions::shortest_stall) {
+            namer.find_stalls(shortest);
+        }
         let (targets, scope) =
             (programs.targets.clone(), ScopeFilter::new(&options.scope, &programs)?);
         if options.waits.as_ref().is_some_and(|waits| waits.with_unfinished) {
@@ -132,10 +132,18 @@ impl Prepared {
         let (to_namer, walked) = queue::new::<WalkedBatch>(budget.queue_bytes());
         let statistics = collector.statistics.clone();
         collector.spawn("name", move || {
+            let mut last = Coverage::default();
+            let mut pass_on = |block: Block, namer: &Namer| {
+                statistics.update(|statistics| namer.count_stalls(&block, statistics));
+                sink(block);
+            };
             for mut batch in walked {
-                sink(namer.name(&mut batch));
+                let block = namer.name(&mut batch);
+                last = block.coverage.without_amounts();
+                pass_on(block, &namer);
                 statistics.update(|statistics| name::count(&batch, statistics));
             }
+            namer.finish(&last).into_iter().for_each(|block| pass_on(block, &namer));
             Ok(())
         })?;
         collector.spawn("walk", move || {

@@ -305,7 +305,11 @@ impl Drain {
         if out.is_full() {
             events.retain(|event| {
                 let EventData::Sample(sample) = &event.data else { return true };
-                add_loss(&mut lost, &sample.payload.kind().loss_key(QUEUE_FULL), 1);
+                add_loss(
+                    &mut lost,
+                    &sample.payload.kind().loss_key(QUEUE_FULL),
+                    sample.payload.count(),
+                );
                 false
             });
         }

@@ -18,6 +18,7 @@ use crate::binaries::Binaries;
 use crate::budget::Budget;
 use crate::processes::labels::Placement;
 use crate::sources::Shaper;
+use crate::sources::stalls::Detector;
 use crate::symbols::FrameCache;
 use crate::sys::Monotonic;
 
@@ -158,6 +159,7 @@ impl Namer {
                 time: Some(epoch.plus(time.0)),
                 kind: walked.payload.kind(),
                 call: None,
+                stall: None,
                 branches,
                 labels: labels.clone(),
                 stack,
@@ -170,9 +172,34 @@ impl Namer {
             frames.close_idle_files();
         }
         let range = epoch.plus(batch.range.start.0)..epoch.plus(batch.range.end.0);
+        if let Some(stalls) = &mut self.shaper.stalls {
+            samples.extend(stalls.take_until(range.end, dictionary));
+        }
         Block {
             samples,
             coverage: Coverage { lost: batch.lost.clone(), ..Coverage::of(range, batch.period_ns) },
+        }
+    }
+
+    pub fn find_stalls(&mut self, shortest: Duration) {
+        self.shaper.stalls = Some(Detector::new(shortest));
+    }
+
+    /// After the last batch, which is `last`, returns the stalls that were still going on.
+    pub fn finish(&mut self, last: &Coverage) -> Option<Block> {
+        let samples =
+            self.shaper.stalls.as_mut()?.take_until(UnixNanos(i64::MAX), &mut self.dictionary);
+        let end = last.range.as_ref().filter(|_| !samples.is_empty())?.end;
+        Some(Block { samples, coverage: Coverage::of(end..end.plus(1), last.period_ns) })
+    }
+
+    /// Counts the stalls in a block that it has just made.
+    pub fn count_stalls(&self, block: &Block, statistics: &mut Statistics) {
+        let Some(detector) = &self.shaper.stalls else { return };
+        statistics.stalls = detector.tally();
+        for stall in block.samples.iter().rev().take_while(|sample| sample.stall.is_some()) {
+            *statistics.outcomes.entry(stall.stack.outcome).or_default() += stall.weight.count;
+            statistics.reported[stall.kind as usize] += stall.weight.count;
         }
     }
 }
@@ -193,9 +220,9 @@ fn label(thread: Thread, placement: &Placement, dictionary: &mut Dictionary) -> 
 
 pub fn count(batch: &WalkedBatch, statistics: &mut Statistics) {
     batch.lost.iter().for_each(|(reason, count)| add_loss(&mut statistics.lost, reason, *count));
-    for sample in &batch.samples {
-        *statistics.outcomes.entry(sample.outcome).or_default() += 1;
-        statistics.reported[sample.payload.kind() as usize] += 1;
+    for sample in batch.samples.iter().filter(|sample| !sample.payload.is_evidence()) {
+        *statistics.outcomes.entry(sample.outcome).or_default() += sample.payload.count();
+        statistics.reported[sample.payload.kind() as usize] += sample.payload.count();
     }
     statistics.named_until = batch.range.end;
     statistics.walks_in_kernel += batch.walks_in_kernel;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use profiler_model::{ByKind, Kind, Outcome};
 
+use crate::sources::stalls::Tally;
 use crate::sys::Monotonic;
 
 /// Samples by [`profiler_model::Kind::loss_key`].
@@ -49,6 +50,7 @@ pub struct Statistics {
     /// Samples that the pipeline before this one has reported too. [`SharedStatistics::get`] takes them off.
     pub repeated: Vec<(Kind, Outcome)>,
     pub(super) repeats: ByKind<u64>,
+    pub stalls: Tally,
     pub walks_in_kernel: u64,
     pub walks_in_agent: u64,
     pub kernel_table_bytes: u64,
@@ -63,6 +65,7 @@ impl Statistics {
             self.taken[kind] += earlier.taken[kind];
             self.reported[kind] += earlier.reported[kind];
         }
+        self.stalls.add(&earlier.stalls);
         self.walks_in_kernel += earlier.walks_in_kernel;
         self.walks_in_agent += earlier.walks_in_agent;
         earlier.lost.iter().for_each(|(reason, count)| add_loss(&mut self.lost, reason, *count));
@@ -104,9 +107,12 @@ impl SharedStatistics {
     pub fn get(&self) -> Statistics {
         self.update(|statistics| {
             statistics.take_off_repeated();
-            let taken = std::array::from_fn(|kind| {
+            let mut taken = std::array::from_fn(|kind| {
                 statistics.taken[kind].saturating_sub(statistics.repeats[kind])
             });
+            // The kernel takes evidence and no stalls. Each piece that was lost may have been one.
+            taken[Kind::Stall as usize] =
+                statistics.reported[Kind::Stall as usize] + statistics.lost_of(Kind::Stall);
             Statistics { taken, ..statistics.clone() }
         })
     }

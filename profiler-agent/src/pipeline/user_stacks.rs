@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use profiler_common::process::NO_TABLE;
+use profiler_common::runtimes::Attachment;
 use profiler_model::Outcome;
 use rustc_hash::FxHashMap;
 
 use crate::ageing::SweepTimer;
 use crate::binaries::{Binaries, Binary, BinaryId, Origin};
-use crate::events::{Sample, UserStack};
+use crate::events::{Payload, Sample, UserStack};
 use crate::ids::{Pid, RuntimeAddress};
 use crate::lock;
 use crate::processes::{Location, Mapping, Process};
 use crate::publish::SharedPublisher;
-use crate::runtimes::{FrameNamers, SampledStack, Setup};
+use crate::runtimes::{self, FrameNamers, SampledStack, Setup};
 use crate::sys::Monotonic;
 use crate::unwind::{Needs, TableCache, Unwinder};
 
@@ -94,15 +95,28 @@ impl UserStacks {
         let (first, unwinder) =
             (into.len(), Unwinder { space: &process.space, tables: &self.tables });
         let checked = unwinder.check(stack, into, &mut |mapping| self.files.note(sample, mapping));
-        let outcome = checked.unwrap_or_else(|| self.finish(time, sample, stack, process, into));
+        let (outcome, attachment) = match checked {
+            Some(outcome) => (outcome, None),
+            None => self.finish(time, sample, stack, process, into),
+        };
+        let of_blocked_thread = match (sample.payload, attachment) {
+            (Payload::UnfinishedWait(wait), Some(attachment)) => {
+                runtimes::frames_of_blocked_thread(sample.pid, sample.tid, wait, attachment)
+            }
+            _ => None,
+        };
+        let (runtime_frames, has_more_runtime_frames) = match &of_blocked_thread {
+            Some((frames, has_more)) => (frames, *has_more),
+            None => (&stack.runtime_frames, stack.has_more_runtime_frames),
+        };
         let sampled = SampledStack {
             is_whole: outcome == Outcome::Whole,
-            runtime_frames: &stack.runtime_frames,
-            has_more_runtime_frames: stack.has_more_runtime_frames,
+            runtime_frames,
+            has_more_runtime_frames,
             ..sampled(time, sample, process)
         };
         self.runtimes.name_frames(&sampled, into, first);
-        if sampled.is_whole && stack.has_more_runtime_frames { Outcome::TooDeep } else { outcome }
+        if sampled.is_whole && has_more_runtime_frames { Outcome::TooDeep } else { outcome }
     }
 
     /// Appends the place of one address that is no part of the stack.
@@ -124,6 +138,7 @@ impl UserStacks {
         self.runtimes.name_frames(&sampled(time, sample, process), into, into.len() - 1);
     }
 
+    /// Also returns how to find the frames of a runtime that the walk has passed through.
     fn finish(
         &mut self,
         time: Monotonic,
@@ -131,8 +146,8 @@ impl UserStacks {
         stack: &UserStack,
         process: &Process,
         into: &mut Vec<Location>,
-    ) -> Outcome {
-        let Some(rest) = &stack.rest else { return Outcome::BeyondStackCopy };
+    ) -> (Outcome, Option<Attachment>) {
+        let Some(rest) = &stack.rest else { return (Outcome::BeyondStackCopy, None) };
         let (walked, mut loads) = (into.len(), 0..MAX_LOADS);
         loop {
             let unwinder = Unwinder { space: &process.space, tables: &self.tables };
@@ -140,8 +155,7 @@ impl UserStacks {
             let (outcome, needs) = unwinder.finish(rest, stack.code_addresses.len(), into, enter);
             let Some(binary) = needs.missing_table.as_ref().filter(|_| loads.next().is_some())
             else {
-                self.publish(sample.pid, stack, process, &needs, outcome, time);
-                return outcome;
+                return (outcome, self.publish(sample.pid, stack, process, &needs, outcome, time));
             };
             self.tables.load(binary);
             into.truncate(walked);
@@ -156,7 +170,7 @@ impl UserStacks {
         needs: &Needs,
         outcome: Outcome,
         time: Monotonic,
-    ) {
+    ) -> Option<Attachment> {
         let mut attachment = None;
         for needed in &needs.mappings {
             let Some(Mapping { region, .. }) = process.space.find(RuntimeAddress(needed.start))
@@ -177,7 +191,7 @@ impl UserStacks {
                     .or_insert(due);
             }
         }
-        let Some(mut publisher) = self.publisher.as_deref().map(lock) else { return };
+        let Some(mut publisher) = self.publisher.as_deref().map(lock) else { return attachment };
         let table = |id| self.tables.get(BinaryId(id)).map(|compiled| &compiled.table);
         for (key, table) in needs.pages.iter().filter_map(|key| Some((key, table(key.table)?))) {
             publisher.page(*key, table);
@@ -201,6 +215,7 @@ impl UserStacks {
                 publisher.table(id, table);
             }
         }
+        attachment
     }
 
     /// Returns the files that the batch refers to.

@@ -73,7 +73,11 @@ impl WalkedBatch {
 
     pub fn drop_samples(&mut self) {
         self.samples.iter().for_each(|sample| {
-            add_loss(&mut self.lost, &sample.payload.kind().loss_key(QUEUE_FULL), 1)
+            add_loss(
+                &mut self.lost,
+                &sample.payload.kind().loss_key(QUEUE_FULL),
+                sample.payload.count(),
+            )
         });
         (self.samples, self.locations, self.named, self.binaries, self.placements) =
             Default::default();
@@ -198,7 +202,7 @@ impl Walker {
                     &mut batch.walks_in_agent
                 } else {
                     &mut batch.walks_in_kernel
-                } += 1;
+                } += u64::from(!payload.is_evidence());
                 let process = self.processes.running(pid, tid, stack.image);
                 (
                     Some(process),

@@ -144,6 +144,22 @@ fn ids_in(directory: impl AsRef<Path>) -> impl Iterator<Item = u32> {
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
+/// Each thread that has not ended, with its name.
+pub fn threads(pid: Pid) -> impl Iterator<Item = (Tid, String)> {
+    ids_in(format!("/proc/{pid}/task")).filter_map(move |tid| {
+        let comm = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+        Some((Tid(tid), String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into_owned()))
+    })
+}
+
+/// How often the thread has left a CPU. `None` while it runs or is runnable.
+pub fn switches_while_blocked(tid: Tid) -> Option<u32> {
+    let stat = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    stat.rsplit(|byte| *byte == b')').next().filter(|rest| !rest.starts_with(b" R"))?;
+    let count = |key| status_numbers(tid, key)?.pop();
+    Some(count("voluntary_ctxt_switches:")?.wrapping_add(count("nonvoluntary_ctxt_switches:")?))
+}
+
 pub fn all_processes() -> impl Iterator<Item = Pid> {
     ids_in("/proc").map(Pid)
 }

@@ -6,8 +6,9 @@ use std::ops::Range;
 use profiler_common::process::Image;
 use profiler_common::runtimes::{Attachment, RuntimeFrame};
 use profiler_common::unwind::Rule;
-use profiler_model::Block;
+use profiler_model::{Block, Stack};
 
+use super::blocked::ProcessMemory;
 use super::frames::{FrameNames, SourceLine};
 use crate::binaries::BinaryId;
 use crate::budget::Budget;
@@ -31,6 +32,22 @@ pub trait Runtime: Sync {
     /// For a runtime with frames that only the running process can explain.
     fn frame_namer(&self, _setup: Setup) -> Option<Box<dyn FrameNamer>> {
         None
+    }
+
+    /// Does for a blocked thread what BPF does for a running one: it returns the runtime's frames, leaf
+    /// first, and whether there are more. `None` if the attachment is another runtime's.
+    fn read_frames(
+        &self,
+        _attachment: &Attachment,
+        _thread_pointer: u64,
+        _memory: &mut ProcessMemory,
+    ) -> Option<(Vec<RuntimeFrame>, bool)> {
+        None
+    }
+
+    /// Whether a thread that sleeps with this stack waits for one of the runtime's own locks.
+    fn waits_for_lock(&self, _stack: &Stack) -> bool {
+        false
     }
 
     /// OpenTelemetry's word for the frames of this module, if those are this runtime's.

@@ -1,16 +1,18 @@
 //! What is particular to a language's runtime. Each is one folder behind [`Runtime`], and
 //! [`RUNTIMES`] is the one list of them.
 
+mod blocked;
 mod cpython;
 mod frames;
 mod go;
 mod interface;
 pub mod jit;
 
+pub use blocked::frames_of_blocked_thread;
 pub use frames::{FrameNames, NamedFrame, SourceLine};
 pub use interface::{FrameNamer, FunctionTable, Runtime, SampledStack, Setup};
 use profiler_common::runtimes::Attachment;
-use profiler_model::Block;
+use profiler_model::{Block, Stack};
 use serde::{Deserialize, Serialize};
 
 use crate::binaries::BinaryId;
@@ -45,6 +47,11 @@ pub fn function_table(elf: &Elf, segments: &Segments) -> Option<Box<dyn Function
 /// OpenTelemetry's word for the frames of this module, if that is a runtime's.
 pub fn frame_type(module: &str) -> Option<&'static str> {
     RUNTIMES.iter().find_map(|runtime| runtime.frame_type(module))
+}
+
+/// See [`Runtime::waits_for_lock`].
+pub fn waits_for_lock(stack: &Stack) -> bool {
+    RUNTIMES.iter().any(|runtime| runtime.waits_for_lock(stack))
 }
 
 /// The namers of one pipeline.

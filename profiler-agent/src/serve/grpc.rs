@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use profiler_model::formats::{pprof, wire};
 use profiler_model::time::UnixNanos;
+use profiler_model::views::stalls::{self, Stalls};
 use profiler_model::views::top::{Grouping, Order, Ranking};
 use profiler_model::{Detail, Selection, Source};
 use profiler_proto::v1;
@@ -16,6 +17,7 @@ use super::streaming::Stream;
 use super::{Service, targets};
 
 const CHUNK_BYTES: usize = 256 << 10;
+const DEFAULT_STALL_ROWS: usize = 100;
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
 /// Refuses a bad one before any work is done.
@@ -97,6 +99,23 @@ impl Profiler for Service {
             wire::functions::encode(&table.ranked(order, most)).try_for_each(send)
         });
         stream.await.map(Response::new)
+    }
+
+    async fn list_stalls(
+        &self,
+        request: Request<v1::ListStallsRequest>,
+    ) -> Result<Response<v1::StallList>, Status> {
+        let v1::ListStallsRequest { selection, min_duration_ns, max_rows } = request.into_inner();
+        let names_a_start = selection.as_ref().is_some_and(|asked| asked.since_unix_ns != 0);
+        let mut selection = self::selection(selection)?;
+        if !names_a_start {
+            selection.since = selection.until.map(|until| until.minus(stalls::DEFAULT_RANGE_NS));
+        }
+        let most = if max_rows == 0 { DEFAULT_STALL_ROWS } else { max_rows as usize };
+        let list = self.once(move |history| {
+            Ok(wire::stalls::encode(&Stalls::read(history, &selection, min_duration_ns)?, most))
+        });
+        list.await.map(Response::new)
     }
 
     async fn get_status(

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use profiler_model::text::printable;
-use profiler_model::{Kind, Outcome};
+use profiler_model::{Cause, Kind, Outcome};
 
 use super::Service;
 use crate::health;
@@ -88,6 +88,21 @@ pub fn text(service: &Service) -> String {
         "profiler_whole_stacks_ratio",
         "The share of user stacks that were whole, since the start.",
         1.0 - incomplete / (outcomes[&Outcome::Whole] + incomplete).max(1.0),
+    );
+    let stalls = service.statistics().stalls;
+    let by_cause = |values: [u64; Cause::ALL.len()], unit: f64| {
+        Cause::ALL
+            .map(|cause| (labels([("cause", cause.name())]), values[cause as usize] as f64 / unit))
+    };
+    page.family(
+        "profiler_stalls_total",
+        "Stalls. Threads of one process that were held up together count once.",
+        by_cause(stalls.counts, 1.0),
+    );
+    page.family(
+        "profiler_stalled_seconds_total",
+        "The time for which processes had a stalled thread.",
+        by_cause(stalls.nanos, 1e9),
     );
     let walks = [("kernel", status.walks_in_kernel), ("agent", status.walks_in_agent)];
     page.family(

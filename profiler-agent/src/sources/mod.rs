@@ -4,6 +4,7 @@
 pub mod calls;
 pub mod cpu;
 mod probe_frames;
+pub mod stalls;
 pub mod waits;
 
 use profiler_model::{Dictionary, Sample};
@@ -13,27 +14,34 @@ use crate::events::Payload;
 /// Makes samples of the model from events whose stacks have been named.
 pub struct Shaper {
     calls: calls::Shaper,
+    /// `None` if stalls are not looked for.
+    pub stalls: Option<stalls::Detector>,
 }
 
 impl Shaper {
     /// The traced functions are in the order of their numbers, each with whether it is in the kernel.
     pub fn new(traced: &[(String, bool)]) -> Self {
-        Self { calls: calls::Shaper::new(traced) }
+        Self { calls: calls::Shaper::new(traced), stalls: None }
     }
 
     /// `sample` has the stack as it was taken, and the whole weight.
     #[inline]
     pub fn shape(
-        &self,
+        &mut self,
         payload: Payload,
         sample: Sample,
         dictionary: &mut Dictionary,
         into: &mut Vec<Sample>,
     ) {
+        if let Some(stalls) = &mut self.stalls {
+            stalls.observe(payload, &sample, dictionary);
+        }
         match payload {
             Payload::Cpu { .. } => into.push(sample),
             Payload::Wait(wait) => waits::split(wait, &sample, dictionary, into),
+            Payload::UnfinishedWait(wait) => waits::split(wait.into(), &sample, dictionary, into),
             Payload::Call(call) => into.push(self.calls.shape(call, sample, dictionary)),
+            Payload::WakeUp(_) | Payload::RetriedWait(_) | Payload::Contention { .. } => {}
         }
     }
 }

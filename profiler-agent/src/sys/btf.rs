@@ -31,6 +31,7 @@ pub struct Facts {
     /// The type that describes a tracepoint's arguments, if the kernel has that tracepoint.
     pub sched_switch: Option<u32>,
     pub sched_exit: Option<u32>,
+    pub sched_waking: Option<u32>,
     /// The function that describes the iterator over tasks.
     pub task_iterator: Option<u32>,
 }
@@ -45,6 +46,7 @@ pub fn facts() -> Result<Facts> {
             offsets: offsets(btf)?,
             sched_switch: btf.id(TYPEDEF, "btf_trace_sched_switch"),
             sched_exit: btf.id(TYPEDEF, "btf_trace_sched_exit_tp"),
+            sched_waking: btf.id(TYPEDEF, "btf_trace_sched_waking"),
             task_iterator: btf.id(FUNCTION, "bpf_iter_task"),
         };
         Ok(*FACTS.get_or_init(|| facts))
@@ -93,6 +95,12 @@ fn offsets(btf: &Btf) -> Result<KernelOffsets> {
         task_involuntary_switches: byte("task_struct.nivcsw")?,
         binprm_file: byte("linux_binprm.file")?,
         file_inode: byte("file.f_inode")?,
+        task_cpu: byte("task_struct.thread_info.cpu")?,
+        task_reads: byte("task_struct.ioac.syscr").unwrap_or(0),
+        task_writes: byte("task_struct.ioac.syscw").unwrap_or(0),
+        task_group: byte("task_struct.sched_task_group").unwrap_or(0),
+        group_parent: byte("task_group.parent").unwrap_or(0),
+        group_throttled_time: byte("task_group.cfs_bandwidth.throttled_time").unwrap_or(0),
     })
 }
 

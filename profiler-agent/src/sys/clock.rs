@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
+use nix::time::{ClockId, clock_getres, clock_gettime};
 use profiler_model::time::nanos;
 
 /// Nanoseconds of `CLOCK_MONOTONIC`.
@@ -23,6 +23,11 @@ impl Monotonic {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
+}
+
+/// The period of the kernel's tick counter.
+pub fn tick() -> Duration {
+    clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).expect("Linux always has this clock").into()
 }
 
 /// Nanoseconds of `CLOCK_BOOTTIME`. Unlike [`Monotonic`], it goes on while the machine sleeps.

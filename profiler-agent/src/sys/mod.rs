@@ -4,7 +4,7 @@ mod bpf;
 pub mod btf;
 pub mod cgroup;
 pub mod checks;
-mod clock;
+pub mod clock;
 pub mod kallsyms;
 pub mod launch;
 mod loader;

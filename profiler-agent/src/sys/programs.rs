@@ -10,8 +10,9 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::{Pod, Zeroable};
 use profiler_common::calls::mode;
-use profiler_common::record::{Counters, bucket, tag};
+use profiler_common::record::{Counters, tag};
 use profiler_common::settings::{CallSettings, MAX_CGROUPS, Settings, WaitSettings};
+use profiler_common::thread::TIMING_SLOTS;
 
 use super::cgroup::Cgroup;
 use super::loader::{Loader, TracepointLink};
@@ -24,6 +25,8 @@ const MAX_TARGETS: u32 = 32 << 10;
 /// Threads whose waits can be followed, and calls that can be open at once.
 pub const MAX_THREADS: u32 = 64 << 10;
 const MAX_OPEN_CALLS: u32 = 16 << 10;
+/// A process has a few of these, for as long as it sends waits.
+const MAX_ALLOWANCES: u32 = 2048;
 pub const MAX_FUNCTIONS: usize = 4096;
 pub const MAX_RULES: usize = 64;
 /// Compilers use a few hundred KiB of stack.
@@ -145,6 +148,7 @@ impl Programs {
 fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
     let LoadOptions { waits, calls, .. } = options;
     let sized = |used: bool, entries: u32| if used { entries } else { 1 };
+    let follows_threads = waits.threshold_ns != 0 || calls.split != 0;
     // The verifier then drops the log calls that are above this level.
     let log_level = log::max_level() as u8;
     // A new loader parses all of the kernel's types, for relocations that Rust does not emit. They
@@ -163,13 +167,15 @@ fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
         .map_max_entries("TARGETS", sized(!options.scope.everything, MAX_TARGETS))
         .map_max_entries(
             "SCRATCH",
-            sized(waits.threshold_ns != 0 || calls.mode != 0, tag::LAST.into()),
+            sized(waits.threshold_ns != 0 || calls.mode != 0, tag::SCRATCH_SPACES),
         )
-        .map_max_entries("THREADS", sized(waits.threshold_ns != 0 || calls.split != 0, MAX_THREADS))
+        .map_max_entries("THREADS", sized(follows_threads, MAX_THREADS))
+        .map_max_entries("TIMINGS", sized(follows_threads, TIMING_SLOTS))
+        .map_max_entries("ALLOWANCES", sized(waits.per_second != 0, MAX_ALLOWANCES))
         .map_max_entries("OPEN_CALLS", sized(calls.mode >= mode::HISTOGRAM, MAX_OPEN_CALLS))
         .map_max_entries("CALL_COUNTS", sized(calls.mode == mode::COUNT, MAX_FUNCTIONS as u32))
         .map_max_entries("CALL_RULES", MAX_RULES as u32)
-        .map_max_entries("BUCKETS", bucket::FIRST_RULE + MAX_RULES as u32)
+        .map_max_entries("BUCKETS", MAX_RULES as u32)
         .load(OBJECT)
         .map_err(|error| anyhow!("cannot create the BPF maps: {error}; run `profctl doctor`"))
 }

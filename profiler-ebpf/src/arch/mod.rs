@@ -3,6 +3,6 @@
 mod x86_64;
 
 pub use x86_64::{
-    instruction_pointer, interrupted_the_kernel, probed, read_user_registers, stack_pointer,
-    was_on_interrupt_stack,
+    instruction_pointer, interrupted_the_kernel, is_in_system_call, probed, read_user_registers,
+    stack_pointer, system_call, was_on_interrupt_stack,
 };

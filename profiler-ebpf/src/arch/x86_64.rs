@@ -6,14 +6,21 @@ use profiler_common::arch::{Registers, register};
 use profiler_common::unwind::Stop;
 
 use crate::maps::opaque;
-use crate::task::Task;
+use crate::task::{SystemCall, Task};
 
 /// Positions in `struct pt_regs`, in DWARF's order of the registers.
 const GENERAL: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
+const CALL_NUMBER: usize = 15;
 const IP: usize = 16;
 const CS: usize = 17;
 /// The code segment of a 32-bit process.
 const USER32_CS: u16 = 0x23;
+
+const KERNEL_STACK_BYTES: u64 = 16 << 10;
+
+const FUTEX: u64 = 202;
+/// select, epoll_wait, pselect6, epoll_pwait and epoll_pwait2.
+const EVENT_CALLS: [u64; 5] = [23, 232, 270, 281, 441];
 
 type PtRegs = [u64; 21];
 
@@ -62,9 +69,40 @@ pub fn read_user_registers(task: Task, into: &mut Registers) -> Result<(), Stop>
 /// Interrupt handlers and softirqs run on a stack of the CPU's, and not on the task's own.
 #[inline(always)]
 pub fn was_on_interrupt_stack(context: &PerfEventContext, task: Task) -> bool {
-    const KERNEL_STACK_BYTES: u64 = 16 << 10;
     // SAFETY: the context starts with a `struct pt_regs`.
     let registers = unsafe { &*context.ctx.cast::<PtRegs>() };
     let sp = opaque(&registers[GENERAL[usize::from(register::SP)]]);
     sp.wrapping_sub(task.kernel_stack()) > KERNEL_STACK_BYTES
+}
+
+/// Whether a tracepoint with this context runs in the current thread's own system call. An interrupt
+/// that comes in user code stays on the thread's stack, and has no call number.
+#[inline(always)]
+pub fn is_in_system_call(context: *mut core::ffi::c_void) -> bool {
+    let task = Task::current();
+    // SAFETY: the helper returns the task's `struct pt_regs`.
+    let saved = unsafe { &*(bpf_task_pt_regs(task.0 as *mut _) as *const PtRegs) };
+    let on_stack = opaque(&(context as u64).swap_bytes()).swap_bytes();
+    !task.is_idle()
+        && opaque(&saved[CALL_NUMBER]) as i64 >= 0
+        && on_stack.wrapping_sub(task.kernel_stack()) <= KERNEL_STACK_BYTES
+}
+
+/// Where the thread last entered the kernel. The verifier must know `task` to be a pointer to one.
+#[inline(always)]
+pub fn system_call(task: Task) -> SystemCall {
+    /// The first and the fourth argument, by their DWARF numbers.
+    const ARGUMENTS: [usize; 2] = [5, 10];
+    // SAFETY: the helper returns the task's `struct pt_regs`.
+    let saved = unsafe { &*(bpf_task_pt_regs(task.0 as *mut _) as *const PtRegs) };
+    let number = opaque(&saved[CALL_NUMBER]);
+    let argument =
+        |index: usize| if number == FUTEX { opaque(&saved[GENERAL[ARGUMENTS[index]]]) } else { 0 };
+    SystemCall {
+        instruction: opaque(&saved[IP]),
+        sp: opaque(&saved[GENERAL[usize::from(register::SP)]]),
+        waits_for_events: EVENT_CALLS.iter().fold(false, |found, call| found | (*call == number)),
+        futex: argument(0),
+        futex_timeout: argument(1),
+    }
 }

@@ -10,7 +10,7 @@ use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::{FEntryContext, FExitContext, ProbeContext};
 use profiler_common::arch::RETURN_ADDRESS_BYTES;
 use profiler_common::calls::{CallRule, Histogram, Site, fine_bucket, log2, mode, pairing};
-use profiler_common::record::{Call, MAX_KERNEL_FRAMES, bucket, tag};
+use profiler_common::record::{Call, MAX_KERNEL_FRAMES, tag};
 
 use super::open_calls::{self, CallKey, OpenCall};
 use super::{limit, threads};
@@ -162,9 +162,7 @@ impl Hit {
     fn open(self) {
         count(tag::CALL, |counters| counters.entered += 1);
         let is_split = setting!(calls.split) != 0 && self.site.pairing != pairing::COROUTINE;
-        let thread = is_split
-            .then(|| threads::known(Task::current()).or_else(|| threads::follow(Task::current())))
-            .flatten();
+        let thread = is_split.then(threads::follow_running).flatten();
         let call = OpenCall {
             off_cpu_ns: thread.map_or(u64::MAX, |thread| thread.off_cpu_ns),
             return_address: self.return_address,
@@ -205,8 +203,9 @@ impl Hit {
         if duration < self.rule.threshold_ns {
             return 0;
         }
-        let thread =
-            (call.off_cpu_ns != u64::MAX).then(|| threads::known(Task::current())).flatten();
+        let thread = (call.off_cpu_ns != u64::MAX)
+            .then(|| threads::timing(Task::current_address()))
+            .flatten();
         // No `Option`: the verifier refuses a copy of the unset register that `None` may leave.
         let off_cpu =
             thread.map_or(u64::MAX, |thread| thread.off_cpu_ns.wrapping_sub(call.off_cpu_ns));
@@ -215,9 +214,8 @@ impl Hit {
         } else {
             duration
         };
-        let bucket = bucket::FIRST_RULE + u32::from(self.site.rule);
         if measured >= self.rule.threshold_ns
-            && limit::admits(bucket, self.rule.limit, tag::CALL, now)
+            && limit::admits(self.site.rule.into(), self.rule.limit, tag::CALL, now)
         {
             self.send(duration, off_cpu, call.entry_address);
         }
@@ -228,7 +226,7 @@ impl Hit {
     fn send(&self, duration_ns: u64, off_cpu_ns: u64, entry_address: u64) {
         let Some(scratch) = Scratch::begin(tag::CALL, Task::current(), self.ids) else { return };
         let (function, cpu) = (self.site.function, scratch.record.header.cpu.into());
-        *scratch.record.header.payload_mut() = Call { duration_ns, off_cpu_ns, function, cpu };
+        scratch.record.header.set_payload(Call { duration_ns, off_cpu_ns, function, cpu });
         if setting!(calls.stacks) != 0 {
             if !self.is_in_user_code() {
                 scratch.take_kernel_stack(self.context, MAX_KERNEL_FRAMES);

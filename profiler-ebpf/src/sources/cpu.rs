@@ -4,9 +4,10 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
-use profiler_common::record::{MAX_KERNEL_FRAMES, tag};
+use profiler_common::record::{MAX_KERNEL_FRAMES, Progress, tag};
 use profiler_common::unwind::Stop;
 
+use super::threads;
 use crate::maps::setting;
 use crate::task::{Ids, Task};
 use crate::walk::Scratch;
@@ -17,6 +18,9 @@ pub fn on_clock(context: PerfEventContext) -> u32 {
     if let Some(ids) = scope::current().or_else(|| interrupt_on_idle_cpu(&context))
         && let Some(scratch) = Scratch::begin(tag::CPU_SAMPLE, Task::current(), ids)
     {
+        if setting!(waits.stall_ns) != 0 {
+            scratch.record.header.set_payload(progress(Task::current()));
+        }
         if arch::interrupted_the_kernel(&context) {
             scratch.take_kernel_stack(context.as_ptr(), MAX_KERNEL_FRAMES);
         }
@@ -35,8 +39,22 @@ pub fn on_clock(context: PerfEventContext) -> u32 {
             );
         }
         scratch.send();
+        // A thread that came into scope while it ran is not followed yet.
+        if setting!(waits.threshold_ns) != 0 && ids.pid != 0 && !threads::runs_followed() {
+            threads::follow_running();
+        }
     }
     0
+}
+
+#[inline(always)]
+fn progress(task: Task) -> Progress {
+    Progress {
+        created_at: task.created_at(),
+        runtime_ns: task.runtime(),
+        sleeps: task.sleeps(),
+        transfers: task.transfers(),
+    }
 }
 
 /// Work that interrupts an idle CPU belongs in a profile of the whole host. Idleness does not.

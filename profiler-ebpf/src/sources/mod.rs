@@ -4,6 +4,5 @@ mod calls;
 mod cpu;
 mod limit;
 mod open_calls;
-mod skipped_waits;
 mod threads;
 mod waits;

@@ -11,7 +11,7 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use profiler_common::process::KernelProcess;
-use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader};
+use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, tag};
 use profiler_common::unwind::{Stop, step};
 
 use super::rules::Rules;
@@ -23,7 +23,7 @@ use crate::repeat::{Body, repeat};
 use crate::task::{Ids, Task};
 use crate::{arch, runtimes};
 
-/// One for each tag, because a sample can interrupt another program.
+/// See [`tag::scratch_space`].
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(SIZED_AT_LOAD, 0);
 
@@ -34,6 +34,7 @@ pub struct Scratch {
     in_use: u64,
     /// Sent since the ring was last looked at.
     unchecked_bytes: u64,
+    events: u64,
     stack: StackReader,
     pub record: Record,
     copy: StackCopy,
@@ -49,13 +50,20 @@ const _: () = assert!(size_of::<Scratch>() <= 32 << 10, "the kernel's limit for 
 impl Scratch {
     #[inline(always)]
     pub fn begin(tag: u8, task: Task, ids: Ids) -> Option<&'static mut Self> {
+        Self::begin_for(1, tag, task, ids)
+    }
+
+    /// Begins a record that stands for so many events.
+    #[inline(always)]
+    pub fn begin_for(events: u64, tag: u8, task: Task, ids: Ids) -> Option<&'static mut Self> {
         // SAFETY: the entry is this CPU's, and this program's.
-        let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(u32::from(tag) - 1)? };
-        count(tag, |counters| counters.taken += 1);
+        let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(tag::scratch_space(tag))? };
+        count(tag, |counters| counters.taken += events);
         if core::mem::replace(&mut scratch.in_use, 1) != 0 {
-            count(tag, |counters| counters.nested += 1);
+            count(tag, |counters| counters.nested += events);
             return None;
         }
+        scratch.events = events;
         let header = &mut scratch.record.header;
         header.tag = tag;
         header.stop = Stop::NoUserStack as u8;
@@ -158,7 +166,7 @@ impl Scratch {
         if unsafe { bpf_ringbuf_output(ring.cast(), record.cast(), bytes as u64, flags.into()) }
             != 0
         {
-            count(self.record.header.tag, |counters| counters.ring_full += 1);
+            count(self.record.header.tag, |counters| counters.ring_full += self.events);
         }
         self.in_use = 0;
     }

@@ -54,10 +54,10 @@ pub struct Change {
 }
 
 /// The largest change first, in either direction.
-pub fn changes(sides: [&Totals; 2], scale: f64, order: Order) -> Vec<Change> {
+pub fn changes(sides: [&Totals; 2], scale: f64, grouping: Grouping, order: Order) -> Vec<Change> {
     let mut by_name = BTreeMap::<_, [[u64; 2]; 2]>::new();
     for (side, factor) in [scale, 1.0].into_iter().enumerate() {
-        for row in rows(sides[side], Grouping::Function, order) {
+        for row in rows(sides[side], grouping, order) {
             let [own, total] = by_name.entry((row.name, row.in_kernel)).or_default();
             [own[side], total[side]] =
                 [row.own, row.total].map(|weight| (weight.nanos as f64 * factor).round() as u64);
@@ -90,7 +90,13 @@ mod tests {
         );
         before.coverage.covered_ns *= 2;
         let first = |how: Normalization| {
-            changes([&before, &after], how.scale(&before, &after).unwrap(), Order::Own).remove(0)
+            changes(
+                [&before, &after],
+                how.scale(&before, &after).unwrap(),
+                Grouping::Function,
+                Order::Own,
+            )
+            .remove(0)
         };
         assert_eq!(
             (&*first(Normalization::Time).name, first(Normalization::Time).own),

@@ -1,11 +1,13 @@
 //! What a row of a view stands for.
 
-use crate::{Detail, Frame, Labels};
+use crate::{Detail, Frame, Kind, Labels};
 
 /// What a row stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grouping {
     Function,
+    /// The innermost function of the program's own code.
+    Site,
     Line,
     File,
     Thread,
@@ -15,7 +17,7 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Function,
         Self::Line,
         Self::File,
@@ -23,11 +25,13 @@ impl Grouping {
         Self::Process,
         Self::Unit,
         Self::Container,
+        Self::Site,
     ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Function => "function",
+            Self::Site => "site",
             Self::Line => "line",
             Self::File => "file",
             Self::Thread => "thread",
@@ -37,9 +41,14 @@ impl Grouping {
         }
     }
 
+    /// The default in views for people. Every wait ends in the same few functions of the scheduler.
+    pub fn for_people(kind: Kind) -> Self {
+        if kind == Kind::OffCpu { Self::Site } else { Self::Function }
+    }
+
     pub fn needs(self) -> Detail {
         match self {
-            Self::Function | Self::File => Detail::Functions,
+            Self::Function | Self::Site | Self::File => Detail::Functions,
             Self::Line => Detail::Lines,
             Self::Thread | Self::Process | Self::Unit | Self::Container => Detail::Labels,
         }
@@ -49,7 +58,7 @@ impl Grouping {
     pub(super) fn of_labels(self, labels: &Labels) -> Option<String> {
         let or_none = |text: &str| if text.is_empty() { "[none]".into() } else { text.to_string() };
         match self {
-            Self::Function | Self::Line | Self::File => None,
+            Self::Function | Self::Site | Self::Line | Self::File => None,
             Self::Thread => Some(format!("{} ({}/{})", labels.comm, labels.pid, labels.tid)),
             Self::Process => Some(format!("{} ({})", labels.process_name(), labels.pid)),
             Self::Unit => Some(or_none(&labels.unit)),

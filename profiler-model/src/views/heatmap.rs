@@ -28,7 +28,7 @@ impl Heatmap {
             match (sample.time, sample.weight.nanos) {
                 (None, nanos) => untimed = untimed.saturating_add(nanos),
                 (Some(end), nanos) if sample.kind.extent() == crate::Extent::Interval => {
-                    self.spread(end.minus(nanos)..end, nanos)?
+                    self.spread(end.minus(sample.weight.length())..end, nanos)?
                 }
                 (Some(time), nanos) => self.add_to_cell(time.0, nanos),
             }

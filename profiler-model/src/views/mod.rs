@@ -6,5 +6,8 @@ mod grouping;
 pub mod heatmap;
 mod paths;
 pub mod relatives;
+pub mod site;
+pub mod sites;
+pub mod stalls;
 pub mod top;
 pub mod tree;

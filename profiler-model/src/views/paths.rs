@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::grouping::Grouping;
+use super::site::site;
 use crate::{FrameKind, Labels, Stack, Totals, Weight};
 
 /// Each has a name, and whether it is in the kernel.
@@ -27,6 +28,9 @@ pub fn for_each(
                 .entry(labels)
                 .or_insert_with(|| grouping.of_labels(labels).map(|name| position(name, false))),
         );
+        if grouping == Grouping::Site {
+            path.push(position(site(stack).into_owned(), false));
+        }
         if path.is_empty() {
             for frame in &stack.frames {
                 let in_kernel = frame.kind == FrameKind::Kernel;

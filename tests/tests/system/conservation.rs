@@ -117,7 +117,9 @@ fn check(scratch: &Scratch, printed: &str, may_not_sleep: u64) -> [f64; 2] {
             .map(|sample| sample.weight.count)
             .sum();
         assert!(
-            reported > 100 && taken == reported + lost && stored == reported,
+            (reported > 100 || kind == Kind::Stall)
+                && taken == reported + lost
+                && stored == reported,
             "{stored} are stored: {line:?}"
         );
         lost

@@ -197,6 +197,7 @@ fn deep_piece(start: UnixNanos, frames: &[Interned<Frame>], random: &mut Random)
         }),
         weight: Weight { count: 1, nanos: SECOND / 1000 },
         call: None,
+        stall: None,
         branches: None,
     };
     Block {

@@ -37,6 +37,8 @@ mod restrictions;
 mod runtimes;
 mod source_frames;
 mod stacks;
+mod stalls;
+mod threads;
 mod waits;
 
 /// Where stacks are walked: in BPF where it can, and always from a stack copy.

@@ -7,7 +7,7 @@ use system_tests::folded::Folded;
 use system_tests::held::{held, release};
 use system_tests::process::Run;
 use system_tests::scratch::Scratch;
-use system_tests::{Steal, wait_for};
+use system_tests::{Steal, assert_near, wait_for};
 
 /// The profile in microseconds, and what the workload printed.
 fn record(scratch: &Scratch, workload: &str, flags: &str) -> (Folded, String) {
@@ -117,12 +117,53 @@ fn the_agent_records_long_waits_by_default_and_idle_threads_crowd_out_no_stall()
         "{row}"
     );
     assert!(
-        result["kind"] == "off-cpu" && result["lost"].as_u64() > Some(1000),
+        result["kind"] == "off-cpu" && result["samples"].as_u64() > Some(10_000),
         "{}",
-        result["lost"]
+        result["samples"]
     );
     agent.folded("--kind off-cpu").assert_whole("stalls", "main;..;stalls");
     assert_eq!(scratch.run("profctl top --format json").finish().json()["lost"], 0);
+}
+
+#[test]
+fn thinned_waits_add_up_to_what_the_workloads_own_clock_saw() {
+    let scratch = Scratch::with("naps");
+    let script = "read line; ./naps sleep 60 100 60 >threads; echo >done; read line";
+    let mut shell = scratch.run("sh -c").arg(script).start();
+    let agent = Agent::start(&scratch, "", &format!("--pid {} --children", shell.pid()));
+    release(&mut shell);
+    wait_for("the end", || scratch.path("done").exists().then_some(()));
+    let status = agent.wait_for_all_until_now();
+    let threads = scratch.read("threads");
+    let gaps: f64 =
+        threads.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+    let sites = scratch.run("profctl top --kind off-cpu --by site --format json").finish().json();
+    let row = &sites["rows"][0];
+    println!("{row}, and {gaps} s by the workload's clock");
+    assert_eq!(row["name"], "nap");
+    assert_near("the total", row["total_ns"].as_f64().unwrap() / 1e9, gaps, gaps / 10.0);
+    assert_near("the count", row["count"].as_f64().unwrap(), 6000.0, 600.0);
+    let walks =
+        status["walks_in_kernel"].as_u64().unwrap() + status["walks_in_agent"].as_u64().unwrap();
+    assert!(walks < 1000, "{walks} stacks were walked");
+}
+
+#[test]
+fn tables_and_differences_of_waits_go_by_site_and_json_stays_by_function() {
+    let scratch = Scratch::with("naps");
+    for milliseconds in [100, 300] {
+        scratch.run(&format!("profctl record --off-cpu -o {milliseconds}.profcap -- ./naps sleep 2 1 {milliseconds}")).finish().ok();
+    }
+    let print = |line: &str| scratch.run(&format!("profctl {line} --kind off-cpu")).text();
+    let top = print("top -i 300.profcap");
+    assert!(top.contains("LONGEST") && top.lines().nth(3).unwrap().ends_with("  nap"), "{top}");
+    assert!(print("top -i 300.profcap --format json").contains("do_nanosleep"));
+    let diff = print("diff 100.profcap 300.profcap");
+    assert!(
+        diff.lines().nth(5).is_some_and(|row| row.ends_with("  nap") && row.contains('+')),
+        "{diff}"
+    );
+    assert!(print("heatmap -i 300.profcap -o -").contains("waiting"));
 }
 
 #[test]
@@ -132,6 +173,7 @@ fn a_kind_that_is_switched_off_is_an_error_that_says_so() {
     let _agent =
         Agent::start(&scratch, "off_cpu: {enabled: false}", &format!("--pid {}", idle.pid()));
     scratch.run("profctl top --kind off-cpu").finish().assert_refused(1, "records no waits");
+    scratch.run("profctl stalls").finish().assert_refused(1, "records no waits");
     scratch.run("profctl slow").finish().assert_refused(1, "no rules for slow calls");
 }
 

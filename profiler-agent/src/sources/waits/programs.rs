@@ -5,13 +5,14 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result, anyhow};
 use aya_obj::generated::bpf_attach_type::{BPF_TRACE_ITER, BPF_TRACE_RAW_TP};
 use profiler_common::settings::Control;
-use profiler_common::thread::Thread;
+use profiler_common::thread::{Thread, Timing, slot_of};
 
+use super::WaitOptions;
 use crate::sys::{
     self, Link, Loader, Map, Monotonic, Role, Tracepoint, TracepointLink, btf, kallsyms, probes,
 };
 
-/// The programs that note when a thread leaves and regains a CPU.
+/// The programs that time the waits inside traced calls, in a run that records no waits.
 pub struct Switches {
     on_switch: OwnedFd,
     on_exit: Tracepoint,
@@ -59,9 +60,11 @@ pub struct Waits {
     begin_waits: OwnedFd,
     /// It sends the waits that are not over.
     end_waits: Option<OwnedFd>,
-    switches: Switches,
+    on_exit: Tracepoint,
+    /// It is loaded only if stalls are looked for.
+    on_waking: Option<OwnedFd>,
     on_resume: Resume<Tracepoint, OwnedFd>,
-    links: Option<(Resume<TracepointLink, Link>, SwitchLinks)>,
+    links: Option<(Resume<TracepointLink, Link>, TracepointLink, Option<Link>)>,
 }
 
 /// The program that runs in a thread that has regained a CPU, or its link, by where it is attached.
@@ -75,6 +78,7 @@ enum Resume<T, K> {
 pub struct OpenWaits {
     control: Map<u32, Control>,
     threads: Map<u64, Thread>,
+    timings: Map<u32, Timing>,
 }
 
 impl OpenWaits {
@@ -85,10 +89,23 @@ impl OpenWaits {
             self.control.insert(&0, &Control { missed_a_thread: 0, ..control }).is_ok()
         })
     }
+
+    /// Copies what the other has learned of each thread, and the wait that it is in.
+    fn inherit(&self, earlier: &Self) {
+        for task in earlier.threads.keys() {
+            let Some(mut thread) = earlier.threads.get(&task) else { continue };
+            let in_slot = earlier.timings.get(&slot_of(task)).filter(|slot| slot.owner == task);
+            thread.timing = in_slot.unwrap_or(thread.timing);
+            if thread.timing.left_at != 0 {
+                // It fails for a thread that has been switched since, whose own entry is newer.
+                let _ = self.threads.insert_new(&task, &thread);
+            }
+        }
+    }
 }
 
 impl Waits {
-    pub fn load(loader: &Loader, with_unfinished: bool) -> Result<Self> {
+    pub fn load(loader: &Loader, options: &WaitOptions) -> Result<Self> {
         anyhow::ensure!(can_record(), "{CANNOT_RECORD}; {KERNEL_FOR_WAITS}");
         let iterator = btf::facts()?.task_iterator.context("the kernel has no task iterator")?;
         let for_each_task = |name| loader.load_as(name, Role::Tracing(BPF_TRACE_ITER, iterator));
@@ -97,25 +114,34 @@ impl Waits {
         } else {
             Resume::Kprobe(loader.load("on_resume_probe")?)
         };
+        let on_waking = || {
+            let waking = btf::facts()?.sched_waking.context("the kernel has no sched_waking")?;
+            loader.load_as("on_waking", Role::Tracing(BPF_TRACE_RAW_TP, waking))
+        };
         Ok(Self {
             open: OpenWaits {
                 control: Map::named(loader, "CONTROL")?,
                 threads: Map::named(loader, "THREADS")?,
+                timings: Map::named(loader, "TIMINGS")?,
             },
             begin_waits: for_each_task("begin_waits")?,
-            end_waits: with_unfinished.then(|| for_each_task("end_waits")).transpose()?,
-            switches: Switches::load(loader)?,
+            end_waits: options.with_unfinished.then(|| for_each_task("end_waits")).transpose()?,
+            on_exit: loader.load_tracepoint("on_exit", "sched_process_exit")?,
+            on_waking: options.finds_stalls.then(on_waking).transpose()?,
             on_resume,
             links: None,
         })
     }
 
     pub fn attach(&mut self) -> Result<()> {
+        // First, so that no thread's entry outlives it.
+        let on_exit = self.on_exit.attach()?;
         let on_resume = match &self.on_resume {
             Resume::Tracepoint(program) => Resume::Tracepoint(program.attach()?),
             Resume::Kprobe(program) => Resume::Kprobe(probe_finished_switch(program)?),
         };
-        self.links = Some((on_resume, self.switches.attach()?));
+        let link = |program| Link::to_own_target(program, BPF_TRACE_RAW_TP, 0);
+        self.links = Some((on_resume, on_exit, self.on_waking.as_ref().map(link).transpose()?));
         Ok(())
     }
 
@@ -128,14 +154,7 @@ impl Waits {
         let inherited =
             earlier.and_then(|earlier| earlier.control.get(&0)).map(|control| control.waits_from);
         self.record_from(inherited.filter(|from| *from != 0).unwrap_or(now.0))?;
-        if let Some(OpenWaits { threads, .. }) = earlier {
-            for task in threads.keys() {
-                if let Some(thread) = threads.get(&task).filter(|thread| thread.is_waiting != 0) {
-                    // It fails for a thread that has been switched since, whose own entry is newer.
-                    let _ = self.open.threads.insert_new(&task, &thread);
-                }
-            }
-        }
+        earlier.iter().for_each(|earlier| self.open.inherit(earlier));
         sys::iterate(&self.begin_waits).context("cannot list the threads that are waiting")
     }
 

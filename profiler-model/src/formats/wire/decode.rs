@@ -63,6 +63,7 @@ impl Decoder {
                     .transpose()?
                     .map(Into::into),
                 call: sample.call.map(|call| self.call(call)).transpose()?.map(Into::into),
+                stall: sample.stall.map(|stall| self.stall(*stall)).transpose()?.map(Into::into),
             });
         }
         Ok(Block { samples, coverage: message.coverage.map(Coverage::from).unwrap_or_default() })
@@ -83,6 +84,27 @@ impl Decoder {
 
     fn call(&self, call: v1::Call) -> Result<Call> {
         Ok(Call { function: self.text(call.function)?, cpu: call.cpu, on_cpu_ns: call.on_cpu_ns })
+    }
+
+    fn stall(&self, stall: v1::Stall) -> Result<Stall> {
+        // A newer writer may know more causes.
+        let cause = |number| from_number(&Cause::ALL, number).unwrap_or_default();
+        let party = |v1::Party { labels, stack }| {
+            let stack = (stack != 0).then(|| entry(&self.stacks, stack)).transpose()?;
+            anyhow::Ok(Party { labels: entry(&self.labels, labels)?, stack })
+        };
+        let activity = |found: v1::Activity| {
+            anyhow::Ok((cause(found.cause), entry(&self.stacks, found.stack)?))
+        };
+        Ok(Stall {
+            cause: cause(stall.cause),
+            usual_ns: stall.usual_ns,
+            woken_by: from_number(&WokenBy::ALL, stall.woken_by).unwrap_or_default(),
+            waker: stall.waker.map(party).transpose()?,
+            culprit: stall.culprit.map(party).transpose()?,
+            activity: stall.activity.map(activity).transpose()?,
+            dropped_waits: stall.dropped_waits,
+        })
     }
 
     fn frame(&self, frame: v1::Frame) -> Result<Frame> {

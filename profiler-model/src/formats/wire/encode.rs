@@ -10,7 +10,8 @@ use rustc_hash::FxBuildHasher;
 
 use super::to_number;
 use crate::{
-    Block, Frame, FrameKind, Interned, Kind, Labels, Module, Outcome, Sample, Stack, Text,
+    Block, Cause, Frame, FrameKind, Interned, Kind, Labels, Module, Outcome, Party, Sample, Stack,
+    Stall, Text, WokenBy,
 };
 
 /// gRPC clients take 4 MiB by default. The rest is room for the sample that crosses this line.
@@ -117,6 +118,27 @@ impl Encoder {
                 cpu: call.cpu,
                 on_cpu_ns: call.on_cpu_ns,
             }),
+            stall: sample.stall.as_deref().map(|stall| self.stall(stall).into()),
+        }
+    }
+
+    fn stall(&mut self, stall: &Stall) -> v1::Stall {
+        self.bytes += 2 * ENTRY_BYTES;
+        let mut party = |party: &Party| v1::Party {
+            labels: self.labels(&party.labels),
+            stack: party.stack.as_ref().map_or(0, |stack| self.stack(stack)),
+        };
+        v1::Stall {
+            cause: to_number(&Cause::ALL, stall.cause),
+            usual_ns: stall.usual_ns,
+            woken_by: to_number(&WokenBy::ALL, stall.woken_by),
+            waker: stall.waker.as_ref().map(&mut party),
+            culprit: stall.culprit.as_ref().map(&mut party),
+            activity: stall.activity.as_ref().map(|(cause, stack)| v1::Activity {
+                cause: to_number(&Cause::ALL, *cause),
+                stack: self.stack(stack),
+            }),
+            dropped_waits: stall.dropped_waits,
         }
     }
 

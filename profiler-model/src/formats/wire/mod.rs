@@ -3,6 +3,7 @@
 mod decode;
 mod encode;
 pub mod functions;
+pub mod stalls;
 
 pub use decode::Decoder;
 pub use encode::Encoder;

@@ -8,13 +8,14 @@ mod history;
 mod replay;
 mod series;
 mod soak;
+mod stalls;
 mod start;
 mod waits;
 mod whole;
 
 use cost::Workload;
 
-const BENCHMARKS: [(&str, fn()); 17] = [
+const BENCHMARKS: [(&str, fn()); 20] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
@@ -25,6 +26,9 @@ const BENCHMARKS: [(&str, fn()); 17] = [
     ("replay", replay::run),
     ("whole", whole::run),
     ("waits", waits::run),
+    ("pollers", cost::pollers),
+    ("stalls-found", stalls::found),
+    ("stalls-healthy", stalls::healthy),
     ("user-call", calls::user_function),
     ("kernel-call", calls::kernel_function),
     ("wide-glob", calls::wide_glob),

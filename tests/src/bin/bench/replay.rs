@@ -88,7 +88,7 @@ fn sample(pid: Pid, code_addresses: Vec<RuntimeAddress>) -> EventData {
         rest: None,
     };
     EventData::Sample(Box::new(Sample {
-        payload: Payload::Cpu { period: SECOND / 99 },
+        payload: Payload::cpu(SECOND / 99),
         pid,
         tid: pid.first_thread(),
         comm: Comm::new(b"app"),

@@ -27,7 +27,7 @@ fn compare(what: &str, pairs: usize, pids: &[u32], mut progress: impl FnMut() ->
     options.scope = Scope { pids: pids.to_vec(), ..Scope::default() };
     let programs = Programs::load(&options.for_loading()).unwrap();
     pids.iter().for_each(|pid| programs.targets.insert(&Pid(*pid), &1).unwrap());
-    let mut waits = Waits::load(&programs.loader, false).unwrap();
+    let mut waits = Waits::load(&programs.loader, options.waits.as_ref().unwrap()).unwrap();
     waits.begin(Monotonic::now(), None).unwrap();
     let ratios = ratios(pairs, |contender| {
         if contender == 0 {

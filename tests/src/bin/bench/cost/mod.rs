@@ -8,7 +8,10 @@ use std::time::{Duration, Instant};
 
 use profiler_agent::sys::usage::Usage;
 use profilers::Profiler;
+use system_tests::agent::Agent;
 use system_tests::folded::Folded;
+use system_tests::incidents;
+use system_tests::scratch::Scratch;
 pub use workloads::Workload;
 
 use crate::series::Series;
@@ -171,6 +174,29 @@ pub fn compare(workload: Workload) {
             "{name}, over the best peer's: {:.2}, and {:.2} with no waits",
             ours / best,
             without_waits / best
+        );
+    }
+}
+
+/// What the agent costs beside 5,000 threads that only wake on a timer.
+pub fn pollers() {
+    let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
+    for period_ms in [1000, 100] {
+        let scratch = Scratch::with("service");
+        let program = incidents::ready(&scratch, &format!("./service pollers 5000 {period_ms}"));
+        let agent = Agent::start(&scratch, "", &format!("--pid {}", program.pid()));
+        let pid = agent.process.pid();
+        let read = || {
+            [Usage::of(&pid).bpf_time.as_secs_f64(), own_seconds(&pid), own_seconds(&program.pid())]
+        };
+        sleep(WARM_UP);
+        let first = read();
+        sleep(2 * MEASURED);
+        let last = read();
+        let [in_bpf, outside, workload] =
+            [0, 1, 2].map(|index| 50.0 * (last[index] - first[index]) / MEASURED.as_secs_f64());
+        println!(
+            "Every {period_ms} ms, in percent of a core: {in_bpf:.2} in BPF and {outside:.2} outside, beside the threads' {workload:.2}"
         );
     }
 }

@@ -1,0 +1,73 @@
+//! Finds the stretches in which a thread wanted a CPU and mostly had none. They come as many waits
+//! that are each below the threshold.
+
+use core::ffi::c_void;
+
+use profiler_common::record::{Delay, MAX_KERNEL_FRAMES, tag};
+use profiler_common::thread::Contention;
+
+use super::allowance::{self, CONTENTION, HOST};
+use crate::maps::{count, setting};
+use crate::scope;
+use crate::task::Task;
+use crate::walk::Scratch;
+
+/// A younger thread is a short job among others, and is reported only if a quota stops it.
+const MIN_AGE_NS: u64 = 1_000_000_000;
+
+/// The current thread has been runnable for the last `runnable_ns`.
+#[inline(never)]
+pub fn note(context: *mut c_void, stretch: &mut Contention, now: u64, runnable_ns: u64) {
+    let (task, stall_ns, began) = (Task::current(), setting!(waits.stall_ns), now - runnable_ns);
+    let is_over = began.saturating_sub(stretch.until) > stall_ns
+        || began.saturating_sub(stretch.from) > 3 * stall_ns;
+    if is_over {
+        restart(stretch, task, began);
+    }
+    let throttled = task.cgroups_throttled();
+    stretch.throttled_ns += throttled.saturating_sub(stretch.cgroups_throttled_ns).min(runnable_ns);
+    stretch.delayed_ns += runnable_ns;
+    (stretch.until, stretch.cgroups_throttled_ns) = (now, throttled);
+    if stretch.delayed_ns < stall_ns {
+        return;
+    }
+    let (duration_ns, age) = (now - stretch.from, now.saturating_sub(task.created_at()));
+    let is_starved = 2 * stretch.delayed_ns >= duration_ns && age >= MIN_AGE_NS;
+    if is_starved || 3 * stretch.throttled_ns >= duration_ns {
+        send(context, stretch);
+    }
+    restart(stretch, task, now);
+}
+
+#[inline(always)]
+fn restart(stretch: &mut Contention, task: Task, from: u64) {
+    (stretch.from, stretch.runtime_ns) = (from, task.runtime());
+    (stretch.delayed_ns, stretch.throttled_ns) = (0, 0);
+}
+
+#[inline(always)]
+fn send(context: *mut c_void, stretch: &Contention) -> Option<()> {
+    let (task, ids, now) = (Task::current(), scope::current()?, stretch.until);
+    // On a host that is overloaded as a whole, every thread would report.
+    if !(allowance::admits(ids.pid, CONTENTION, now) && allowance::admits(HOST, CONTENTION, now)) {
+        count(tag::CONTENTION, |counters| {
+            counters.taken += 1;
+            counters.rate_limit += 1;
+        });
+        return None;
+    }
+    let scratch = Scratch::begin(tag::CONTENTION, task, ids)?;
+    scratch.record.header.time_ns = now;
+    scratch.record.header.set_payload(Delay {
+        duration_ns: now - stretch.from,
+        delayed_ns: stretch.delayed_ns,
+        throttled_ns: stretch.throttled_ns,
+        ran_ns: task.runtime().wrapping_sub(stretch.runtime_ns),
+        earlier_delayed_ns: task.run_delay().saturating_sub(stretch.delayed_ns),
+        earlier_ran_ns: stretch.runtime_ns,
+    });
+    scratch.take_kernel_stack(context, MAX_KERNEL_FRAMES);
+    scratch.take_user_stack();
+    scratch.send();
+    Some(())
+}
