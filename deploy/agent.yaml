@@ -18,8 +18,8 @@
 #children: false
 #cgroups: []
 
-# Record each wait of at least this length, with its stack. Busy threads may report
-# max_per_second waits, and idle ones as many again.
+# Record waits of at least this length with their stacks, and find stalls of twice that length.
+# Each process may report max_per_second unusual waits. Routine waits are thinned out.
 #off_cpu: {enabled: true, threshold: 50ms, max_per_second: 100}
 
 # Record calls that take at least their threshold, with their stacks. For example:

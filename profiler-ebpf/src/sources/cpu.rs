@@ -8,7 +8,7 @@ use profiler_common::record::{MAX_KERNEL_FRAMES, Progress, tag};
 use profiler_common::unwind::Stop;
 
 use super::threads;
-use crate::maps::setting;
+use crate::maps::{opaque, setting};
 use crate::task::{Ids, Task};
 use crate::walk::Scratch;
 use crate::{arch, scope};
@@ -39,8 +39,10 @@ pub fn on_clock(context: PerfEventContext) -> u32 {
             );
         }
         scratch.send();
-        // A thread that came into scope while it ran is not followed yet.
-        if setting!(waits.threshold_ns) != 0 && ids.pid != 0 && !threads::runs_followed() {
+        // A thread that came into scope while it ran is not followed yet. The pid is read from the
+        // record, or the verifier would check the walk once for each way of finding `ids`.
+        let is_thread = opaque(&scratch.record.header.pid) != 0;
+        if setting!(waits.threshold_ns) != 0 && is_thread && !threads::runs_followed() {
             threads::follow_running();
         }
     }
