@@ -60,6 +60,8 @@ pub struct Contention {
     pub delayed_ns: u64,
     /// The part of that in which a cgroup of the thread was throttled.
     pub throttled_ns: u64,
+    /// Throttling in its first wait that may be from before. It counts once a later wait confirms it.
+    pub doubtful_ns: u64,
     /// The thread's CPU time at `from`.
     pub runtime_ns: u64,
     /// For how long its cgroups had ever been throttled, at `until`.

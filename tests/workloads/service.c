@@ -1,5 +1,6 @@
 /* service pool RATE MILLISECONDS: 24 threads serve so many orders a second, each of which takes so much
  *   CPU time. A line of input, `sleep`, `cpu` or `naps`, makes the main thread hold their lock for 600 ms.
+ *   With `interrupted`, another thread sends each of them a signal halfway through.
  * service pollers THREADS MILLISECONDS: each thread wakes on a timer, and finds nothing to do.
  * service journal FILE: it writes and syncs a record every 20 ms.
  * service client: it asks a child process over a socket, whose lock is held for 600 ms on a line of input. */
@@ -9,20 +10,23 @@
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <sys/socket.h>
 
 static pthread_mutex_t prices = PTHREAD_MUTEX_INITIALIZER;
 static sem_t orders;
 static char **arguments;
 static int sockets[2];
+static pthread_t clerks[24];
 
-static void start(void *(*job)(void *), const char *name) {
+static pthread_t start(void *(*job)(void *), const char *name) {
     pthread_t thread;
     pthread_attr_t small;
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 128 << 10);
     if (pthread_create(&thread, &small, job, NULL) != 0) exit(1);
     pthread_setname_np(thread, name);
+    return thread;
 }
 
 FRAME void look_up_price(void) {
@@ -36,7 +40,8 @@ FRAME void write_invoice(void) {
 }
 
 FRAME void *clerk(void *unused) {
-    while (sem_wait(&orders) == 0) {
+    for (;;) {
+        if (sem_wait(&orders) != 0) continue;
         look_up_price();
         write_invoice();
     }
@@ -49,7 +54,19 @@ FRAME void *take_orders(void *unused) {
     return unused;
 }
 
+static void on_signal(int number) {
+    (void)number;
+}
+
+FRAME void *interrupt_clerks(void *unused) {
+    signal(SIGUSR1, on_signal);
+    usleep(300000);
+    for (int count = 0; count < 24; count++) pthread_kill(clerks[count], SIGUSR1);
+    return unused;
+}
+
 FRAME void download_prices(const char *how) {
+    if (how[0] == 'i') start(interrupt_clerks, "bystander");
     if (how[0] == 'c') {
         BURN(0.6);
     } else {
@@ -105,7 +122,7 @@ int main(int argc, char **argv) {
         }
     } else {
         sem_init(&orders, 0, 0);
-        for (int count = 0; count < 24; count++) start(clerk, "clerk");
+        for (int count = 0; count < 24; count++) clerks[count] = start(clerk, "clerk");
         start(take_orders, "front-desk");
     }
     puts("ready");

@@ -187,6 +187,20 @@ fn a_chain_is_followed_into_another_process_whose_stack_is_kept_only_if_it_is_in
 }
 
 #[test]
+fn a_thread_that_signals_the_waiters_is_not_taken_for_the_holder() {
+    let scratch = Scratch::with("service");
+    let mut pool = ready(&scratch, "./service pool 40 0.3");
+    let agent = Agent::start(&scratch, "", &format!("--pid {}", pool.pid()));
+    sleep(Duration::from_secs(1));
+    tell(&mut pool, "interrupted");
+    sleep(Duration::from_millis(100));
+    agent.wait_for_all_until_now();
+    let rows = stalls(&scratch, "")["rows"].take();
+    assert_eq!(rows[0]["culprit"]["function"], "update_prices", "{rows}");
+    assert!(!rows.to_string().contains("bystander"), "{rows}");
+}
+
+#[test]
 fn waits_over_the_allowance_are_said_to_be_dropped_with_their_process() {
     let scratch = Scratch::with("service");
     let (pool, _agent) = after_one_stall(&scratch, "off_cpu: {max_per_second: 1}");

@@ -19,12 +19,14 @@ pub struct Waking {
     /// `None` unless a thread did it.
     pub waker: Option<Party>,
     waker_futex: u64,
+    is_by_futex: bool,
 }
 
 impl Waking {
     /// `current` is what the CPU ran, and has a pid of 0 if that is out of scope.
     pub fn new(wake_up: WakeUp, current: Stretch) -> Self {
         let (by, channel) = (causes::waker(&current.stack), causes::channel(&current.stack));
+        let is_by_futex = causes::wakes_a_futex(&current.stack);
         let waker = (by == WokenBy::Thread).then(|| {
             if current.labels.pid != 0 {
                 return Party { labels: current.labels, stack: Some(current.stack) };
@@ -36,7 +38,13 @@ impl Waking {
                 stack: None,
             }
         });
-        Self { time: current.range.end, by, channel, waker, waker_futex: wake_up.waker_futex }
+        let (time, waker_futex) = (current.range.end, wake_up.waker_futex);
+        Self { time, by, channel, waker, waker_futex, is_by_futex }
+    }
+
+    /// Whether a timer or a signal cut a wait for a futex short. That says nothing of the holder.
+    pub fn interrupts(&self, wait: &Pause) -> bool {
+        wait.futex != 0 && wait.cause == Cause::Lock && !self.is_by_futex
     }
 }
 
@@ -77,6 +85,7 @@ pub fn trace(
     recent: &Recent,
     dictionary: &mut Dictionary,
 ) -> Stall {
+    let waking = waking.filter(|waking| waking.waker.is_none() || !waking.interrupts(wait));
     let ahead = ahead_in_queue(wait, waking.as_ref(), recent);
     let is_by_waiter =
         waking.as_ref().is_some_and(|waking| is_same_lock(wait.futex, waking.waker_futex));

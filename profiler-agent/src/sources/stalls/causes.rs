@@ -182,6 +182,11 @@ pub fn waker(stack: &Stack) -> WokenBy {
     }
 }
 
+/// Whether a waker is releasing a futex, and is not, for example, sending a signal.
+pub fn wakes_a_futex(waker: &Stack) -> bool {
+    is_in_kernel_function(waker, &["do_futex", "futex_"])
+}
+
 /// What a poll was waiting for, by the stack of its waker.
 pub fn channel(waker: &Stack) -> Option<Cause> {
     let rules: [(Cause, &[&str]); 2] = [

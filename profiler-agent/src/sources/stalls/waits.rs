@@ -53,7 +53,12 @@ impl Examiner<'_> {
             || blame::ahead_in_queue(&pause, waking.as_ref(), self.recent).is_some();
         if is_long && self.is_held_up(&pause, blocking, wait.habit, waking.as_ref()) {
             let usual_ns = 1000 * u64::from(wait.habit.usual_us);
+            let was_cut_short = waking.as_ref().is_some_and(|waking| waking.interrupts(&pause));
             let stall = blame::trace(&pause, waking, self.recent, dictionary);
+            // The thread has left the queue, and the waiters behind it may yet learn of the holder.
+            if was_cut_short && stall.culprit.is_none() {
+                pause.futex = 0;
+            }
             pause.stall = Some(Stall { cause, usual_ns, ..stall });
         }
         pause

@@ -14,7 +14,8 @@ use crate::sources::limit;
 pub const UNUSUAL_WAITS: u32 = 0;
 pub const WAKE_UPS: u32 = 1;
 pub const CONTENTION: u32 = 2;
-const FIRST_GROUP: u32 = 3;
+pub const THROTTLING: u32 = 3;
+const FIRST_GROUP: u32 = 4;
 /// A process has at most 2 to the power of this many groups of routine waits.
 const GROUP_BITS: u32 = 6;
 /// A bit of a site, which keeps the unusual waits beyond the allowance apart from the routine ones.

@@ -6,7 +6,7 @@ use core::ffi::c_void;
 use profiler_common::record::{Delay, MAX_KERNEL_FRAMES, tag};
 use profiler_common::thread::Contention;
 
-use super::allowance::{self, CONTENTION, HOST};
+use super::allowance::{self, CONTENTION, HOST, THROTTLING};
 use crate::maps::{count, setting};
 use crate::scope;
 use crate::task::Task;
@@ -21,14 +21,23 @@ pub fn note(context: *mut c_void, stretch: &mut Contention, now: u64, runnable_n
     let (task, stall_ns, began) = (Task::current(), setting!(waits.stall_ns), now - runnable_ns);
     let is_over = began.saturating_sub(stretch.until) > stall_ns
         || began.saturating_sub(stretch.from) > 3 * stall_ns;
+    let awake_ns = task.runtime().wrapping_sub(stretch.runtime_ns) + stretch.delayed_ns;
+    let has_slept = began.saturating_sub(stretch.from).saturating_sub(awake_ns) > stall_ns;
     if is_over {
         restart(stretch, task, began);
     }
     let throttled = task.cgroups_throttled();
-    stretch.throttled_ns += throttled.saturating_sub(stretch.cgroups_throttled_ns).min(runnable_ns);
+    let throttled_ns = throttled.saturating_sub(stretch.cgroups_throttled_ns).min(runnable_ns);
+    // The cgroup may have been throttled while this thread slept, and not in this wait.
+    let is_doubtful = is_over && has_slept && 2 * throttled_ns >= runnable_ns;
+    if is_doubtful {
+        stretch.doubtful_ns = throttled_ns;
+    } else if throttled_ns != 0 {
+        stretch.throttled_ns += throttled_ns + core::mem::take(&mut stretch.doubtful_ns);
+    }
     stretch.delayed_ns += runnable_ns;
     (stretch.until, stretch.cgroups_throttled_ns) = (now, throttled);
-    if stretch.delayed_ns < stall_ns {
+    if stretch.delayed_ns - stretch.doubtful_ns < stall_ns {
         return;
     }
     let (duration_ns, age) = (now - stretch.from, now.saturating_sub(task.created_at()));
@@ -42,14 +51,15 @@ pub fn note(context: *mut c_void, stretch: &mut Contention, now: u64, runnable_n
 #[inline(always)]
 fn restart(stretch: &mut Contention, task: Task, from: u64) {
     (stretch.from, stretch.runtime_ns) = (from, task.runtime());
-    (stretch.delayed_ns, stretch.throttled_ns) = (0, 0);
+    (stretch.delayed_ns, stretch.throttled_ns, stretch.doubtful_ns) = (0, 0, 0);
 }
 
 #[inline(always)]
 fn send(context: *mut c_void, stretch: &Contention) -> Option<()> {
     let (task, ids, now) = (Task::current(), scope::current()?, stretch.until);
-    // On a host that is overloaded as a whole, every thread would report.
-    if !(allowance::admits(ids.pid, CONTENTION, now) && allowance::admits(HOST, CONTENTION, now)) {
+    // On a host that is overloaded as a whole, every thread would report. That must not hide a quota.
+    let purpose = if stretch.throttled_ns == 0 { CONTENTION } else { THROTTLING };
+    if !(allowance::admits(ids.pid, CONTENTION, now) && allowance::admits(HOST, purpose, now)) {
         count(tag::CONTENTION, |counters| {
             counters.taken += 1;
             counters.rate_limit += 1;

@@ -14,7 +14,7 @@ use crate::walk::Scratch;
 use crate::{arch, scope};
 
 /// A thread that ran for longer between two waits did more than retry.
-const RETRY_RUN_NS: u64 = 500_000;
+pub(super) const RETRY_RUN_NS: u64 = 500_000;
 const SEASONED_SLEEPS: u64 = 100;
 /// All waits of a preempted thread have this site, wherever it was.
 const PREEMPTED: u64 = 4;

@@ -44,13 +44,16 @@ fn is_unusual(context: *mut c_void, sleeper: Task, timing: &Timing) -> bool {
         && !thread.sites.judge(site, length_ns, now).has(flag::ROUTINE)
 }
 
-/// A waiter can get a lock just as its wait times out. That wait is never sent, and it would pass for the holder.
+/// The futex for which the current thread has itself just waited long. The agent may never see that
+/// wait, if it was routine, was lost or timed out, and would then take the thread for the holder.
 #[inline(always)]
-fn retried_futex() -> Option<u64> {
+fn awaited_futex() -> Option<u64> {
     let address = Task::current_address();
-    threads::timing(address).filter(|timing| timing.is_retrying != 0)?;
-    let retry = &threads::known(address)?.retry;
-    (2 * clock().saturating_sub(retry.from) >= setting!(waits.stall_ns)).then_some(retry.futex)
+    let (timing, retry) = (threads::timing(address)?, &threads::known(address)?.retry);
+    let has_just_waited = timing.is_retrying != 0
+        || Task::current().runtime().wrapping_sub(retry.runtime_ns) < long::RETRY_RUN_NS;
+    (has_just_waited && 2 * clock().saturating_sub(retry.from) >= setting!(waits.stall_ns))
+        .then_some(retry.futex)
 }
 
 #[inline(always)]
@@ -59,7 +62,7 @@ fn send(context: *mut c_void, sleeper: Task) -> Option<()> {
     recording_start()?;
     // The agent then says that the waker is unknown.
     allowance::admits(sleeper.pid, allowance::WAKE_UPS, clock()).then_some(())?;
-    let (waker, waker_futex) = (Task::current_ids(), retried_futex().unwrap_or(0));
+    let (waker, waker_futex) = (Task::current_ids(), awaited_futex().unwrap_or(0));
     let is_in_scope = scope::contains(waker.pid);
     let ids = if is_in_scope { waker } else { Ids { pid: 0, tid: 0 } };
     let scratch = Scratch::begin(tag::WAKE_UP, Task::current(), ids)?;

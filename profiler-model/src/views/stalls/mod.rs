@@ -75,12 +75,15 @@ impl Row {
         let shares_a_resource =
             matches!(cause, Cause::Throttled | Cause::Starved | Cause::Disk | Cause::Lock)
                 && first.labels.cgroup == part.labels.cgroup;
+        // A row has one culprit, which must not pass to a thread that waited for something else.
+        let place_matters =
+            matches!(cause, Cause::Busy | Cause::Lock | Cause::Network | Cause::Pipe);
         match culprits {
             Some((one, other)) => one == other,
-            None if cause == Cause::Busy => {
-                first.labels.pid == part.labels.pid && purpose(&first.stack) == purpose(&part.stack)
+            None => {
+                (first.labels.pid == part.labels.pid || shares_a_resource)
+                    && (!place_matters || purpose(&first.stack) == purpose(&part.stack))
             }
-            None => first.labels.pid == part.labels.pid || shares_a_resource,
         }
     }
 
@@ -149,8 +152,9 @@ impl Stalls {
             );
             Ok(())
         })?;
-        stalls.rows = without_echoes(grouped(without_superseded(parts)));
-        stalls.rows.retain(|row| row.length() >= shortest_ns);
+        let mut rows = grouped(without_superseded(parts));
+        rows.retain(|row| row.length() >= shortest_ns);
+        stalls.rows = without_echoes(rows);
         stalls.rows.sort_by_cached_key(|row| {
             (
                 Reverse(row.parts.iter().fold(0u64, |sum, part| sum.saturating_add(part.length()))),

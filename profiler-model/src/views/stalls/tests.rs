@@ -70,3 +70,19 @@ fn a_holder_has_no_row_of_its_own_and_neither_has_the_client_of_a_busy_server() 
 fn an_unseen_waker_is_said_to_be_unknown() {
     assert_eq!(rows([stall(10, 0..600, Cause::Lock, None)])[0].2, "lock: the waker is unknown");
 }
+
+#[test]
+fn a_thread_that_waited_elsewhere_does_not_get_the_holder_of_another_lock() {
+    let stack = block(&[("svc", &["main", "put"], 1)]).samples.remove(0).stack;
+    let elsewhere = Sample { stack, ..stall(11, 0..300, Cause::Lock, None) };
+    let found = rows([stall(10, 0..600, Cause::Lock, Some(19)), elsewhere]);
+    assert_eq!(found[1], (vec![11], 300, "lock: the waker is unknown".into()));
+}
+
+#[test]
+fn a_stall_is_not_hidden_behind_one_that_is_too_short_to_be_listed() {
+    let samples =
+        vec![stall(19, 0..600, Cause::Busy, None), stall(10, 200..600, Cause::Lock, Some(19))];
+    let stalls = Stalls::read(&Fixed(samples), &Selection::default(), 500_000_000).unwrap();
+    assert_eq!(Vec::from_iter(stalls.rows.iter().map(Row::cause)), [Cause::Busy]);
+}
