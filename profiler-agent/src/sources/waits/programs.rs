@@ -109,15 +109,22 @@ impl Waits {
         anyhow::ensure!(can_record(), "{CANNOT_RECORD}; {KERNEL_FOR_WAITS}");
         let iterator = btf::facts()?.task_iterator.context("the kernel has no task iterator")?;
         let for_each_task = |name| loader.load_as(name, Role::Tracing(BPF_TRACE_ITER, iterator));
-        let on_resume = if has_exit_tracepoint() {
-            Resume::Tracepoint(loader.load_tracepoint("on_resume", "sched_exit_tp")?)
-        } else {
-            Resume::Kprobe(loader.load("on_resume_probe")?)
+        let on_resume = || -> Result<_> {
+            Ok(if has_exit_tracepoint() {
+                Resume::Tracepoint(loader.load_tracepoint("on_resume", "sched_exit_tp")?)
+            } else {
+                Resume::Kprobe(loader.load("on_resume_probe")?)
+            })
         };
         let on_waking = || {
             let waking = btf::facts()?.sched_waking.context("the kernel has no sched_waking")?;
             loader.load_as("on_waking", Role::Tracing(BPF_TRACE_RAW_TP, waking))
         };
+        // Most of the agent's start is the kernel's verification of these two.
+        let (on_resume, on_waking) = std::thread::scope(|threads| {
+            let on_waking = threads.spawn(|| options.finds_stalls.then(on_waking).transpose());
+            (on_resume(), on_waking.join().expect("loading does not panic"))
+        });
         Ok(Self {
             open: OpenWaits {
                 control: Map::named(loader, "CONTROL")?,
@@ -127,8 +134,8 @@ impl Waits {
             begin_waits: for_each_task("begin_waits")?,
             end_waits: options.with_unfinished.then(|| for_each_task("end_waits")).transpose()?,
             on_exit: loader.load_tracepoint("on_exit", "sched_process_exit")?,
-            on_waking: options.finds_stalls.then(on_waking).transpose()?,
-            on_resume,
+            on_waking: on_waking?,
+            on_resume: on_resume?,
             links: None,
         })
     }
