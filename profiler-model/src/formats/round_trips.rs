@@ -147,3 +147,15 @@ proptest! {
         prop_assert_eq!(folded::fold(&Totals::from_iter([read(&file)])), folded::fold(&totals));
     }
 }
+
+#[test]
+fn a_wait_that_stands_for_three_is_three_waits_in_perf_script_text() {
+    let mut block = examples::block(&[("svc", &["main", "nap"], 1)]);
+    let wait = &mut block.samples[0];
+    (wait.kind, wait.time) = (Kind::OffCpu, Some(UnixNanos(5_000_000_000)));
+    wait.weight = Weight { count: 3, nanos: 180_000_000 };
+    let mut file = Vec::new();
+    TimedFormat::PerfScript.write("", &mut file, |sink| sink(block)).unwrap();
+    let weights = Vec::from_iter(read(&file).samples.iter().map(|wait| wait.weight));
+    assert_eq!(weights, [Weight { count: 1, nanos: 60_000_000 }; 3]);
+}

@@ -9,6 +9,9 @@ use crate::formats::{NO_TIMES, folded};
 use crate::text::printable;
 use crate::{Coverage, Frame, FrameKind, Interned, Kind, Sample, Sink, Stack};
 
+/// A wait that was kept in place of several is written once for each, up to this many times.
+const MAX_COPIES: u64 = 1 << 16;
+
 /// `blocks` hands all that goes into the file to the sink that it is given.
 pub fn write(out: &mut dyn Write, blocks: impl FnOnce(Sink) -> Result<()>) -> Result<()> {
     let (mut known, mut stated_period) = (FxHashMap::<Interned<Frame>, String>::default(), None);
@@ -32,16 +35,21 @@ pub fn write(out: &mut dyn Write, blocks: impl FnOnce(Sink) -> Result<()>) -> Re
                 (Kind::Cpu, event) => (event, Some(sample.weight.nanos)),
                 (kind, _) => (kind.name(), Some(sample.weight.nanos)),
             };
-            heading(sample, name, period, out)?;
-            for frame in &sample.stack.frames {
-                out.write_all(
-                    known.entry(frame.clone()).or_insert_with(|| lines(frame)).as_bytes(),
-                )?;
+            // The format has no counts, and one line with the time of several waits would be a long wait.
+            let count = if sample.kind == Kind::Cpu { 1 } else { sample.weight.count };
+            let copies = count.clamp(1, MAX_COPIES);
+            for _ in 0..copies {
+                heading(sample, name, period.map(|nanos| nanos / copies), out)?;
+                for frame in &sample.stack.frames {
+                    out.write_all(
+                        known.entry(frame.clone()).or_insert_with(|| lines(frame)).as_bytes(),
+                    )?;
+                }
+                if sample.stack.outcome.is_incomplete() {
+                    writeln!(out, "\t{:16x} {} ([unknown])", 0, Stack::INCOMPLETE)?;
+                }
+                writeln!(out)?;
             }
-            if sample.stack.outcome.is_incomplete() {
-                writeln!(out, "\t{:16x} {} ([unknown])", 0, Stack::INCOMPLETE)?;
-            }
-            writeln!(out)?;
         }
         Ok(())
     })
