@@ -44,7 +44,8 @@ impl Input {
             Self::File(file) => return Ok(file.kinds()),
         };
         let has_waits = status.wait_threshold_ns > 0;
-        let recorded = [true, has_waits, !status.rules.is_empty(), has_waits];
+        let has_stalls = has_waits && status.kinds.contains_key(Kind::Stall.name());
+        let recorded = [true, has_waits, !status.rules.is_empty(), has_stalls];
         Ok(Kind::ALL
             .into_iter()
             .zip(recorded)
@@ -60,6 +61,9 @@ impl Input {
             Kind::Call => bail!(
                 "this agent has no rules for slow calls; add slow_calls to its config, or use `profctl funcslower`"
             ),
+            Kind::Stall if self.kinds()?.contains(&Kind::OffCpu) => {
+                bail!("this agent is too old to find stalls; upgrade it")
+            }
             _ => bail!(
                 "this agent records no waits; set off_cpu.enabled in its config, and see its log"
             ),

@@ -152,7 +152,7 @@ function showProfile(profile) {
 function showStalls({ count, notes, rows }) {
   const chosen = rows.find((stall) => keyOf(stall) === state().get('stall'));
   element('stalls').hidden = count === 0 && notes.length === 0;
-  element('stall-count').textContent = count === 1 ? '1 stall' : `${count} stalls, the worst ${rows.length < count ? `${rows.length} ` : ''}first`;
+  element('stall-count').textContent = count === 0 ? 'No stall is listed' : count === 1 ? '1 stall' : `${count} stalls, the worst ${rows.length < count ? `${rows.length} ` : ''}first`;
   element('stall-notes').textContent = notes.join(' · ');
   listStalls(element('stall-rows'), rows, chosen, chooseStall);
   element('story').hidden = !chosen;
@@ -172,7 +172,8 @@ async function refresh() {
     if (!timeline.is_file && !state().has('end')) return go({ end: Date.now() }, false);
     weighBy(timeline.event);
     showControls(timeline);
-    const stalls = await stallsAt(address('stalls', period()));
+    // The other views still work if the stalls cannot be listed.
+    const stalls = await stallsAt(address('stalls', period())).catch((error) => ({ count: 0, notes: [error.message], rows: [] }));
     if (asked !== location.hash) return;
     heatmap.show(timeline, stalls.rows, [range('range'), range('before')]);
     showStalls(stalls);

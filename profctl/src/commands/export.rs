@@ -52,6 +52,10 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
 fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Result<()> {
     let kinds = match input {
         _ if one_kind => vec![selection.kind],
+        // The first release knows no stalls, and refuses a query for them.
+        Input::Agent(agent) if !agent.status()?.kinds.contains_key(Kind::Stall.name()) => {
+            Kind::ALL.into_iter().filter(|kind| *kind != Kind::Stall).collect()
+        }
         Input::Agent(_) => Kind::ALL.into(),
         Input::File(file) => file.kinds(),
     };

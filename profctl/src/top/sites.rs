@@ -16,10 +16,15 @@ use crate::{empty, notes};
 
 pub fn print(input: &Input, selection: &Selection, format: Format, most: usize) -> Result<()> {
     let mut sites = Sites::default();
-    input.read(selection, Detail::Times, &mut |block| {
-        sites.add(block);
-        Ok(())
-    })?;
+    let from_totals = matches!(input, Input::Agent(_)) && selection.is_long();
+    input.read(
+        selection,
+        if from_totals { Detail::Lines } else { Detail::Times },
+        &mut |block| {
+            sites.add(block);
+            Ok(())
+        },
+    )?;
     let mut rows = sites.ranked();
     if rows.is_empty() {
         return Err(empty::why(input, selection, &sites.coverage));
