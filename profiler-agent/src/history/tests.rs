@@ -23,7 +23,8 @@ const ROOMY: Retention = Retention {
     budget: crate::budget::Budget::DEFAULT,
 };
 
-/// Seven seconds with CPU samples, a wait of up to two hours, a call and a stall.
+/// Seven seconds with CPU samples, a wait of up to two hours and a call. Early in each hour there is
+/// also a stall.
 fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
     let seed = start.0 as u64 / SECOND;
     let sample = |index: u64| {
@@ -49,19 +50,18 @@ fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
                     % [2 * HOUR / 1000, 1_000_000][usize::from(!seed.is_multiple_of(50))]),
             ),
             1 => (Kind::Call, mixed % SECOND),
-            2 => (Kind::Stall, 1 + mixed % (9 * SECOND)),
+            2 if seed % 3600 < 720 => (Kind::Stall, 1 + mixed % (9 * SECOND)),
             _ => (Kind::Cpu, 1000),
         };
         let pid = 1 + (mixed % 4) as u32;
         let holder = Labels { pid: 9, tid: 9 + pid, comm: "holder".into(), ..Labels::default() };
-        let holder_stack = dictionary.stack_of(&frames[1..], Outcome::Whole);
         let stall = (kind == Kind::Stall).then(|| Stall {
             cause: Cause::Lock,
             culprit: Some(Party {
                 labels: dictionary.labels(holder),
-                stack: Some(holder_stack.clone()),
+                stack: Some(dictionary.stack_of(&frames[2..], Outcome::Whole)),
             }),
-            activity: Some((Cause::Disk, holder_stack)),
+            activity: Some((Cause::Disk, dictionary.stack_of(&frames[1..], Outcome::Whole))),
             ..Stall::default()
         });
         Sample {
