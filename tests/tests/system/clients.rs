@@ -44,7 +44,7 @@ fn grpcurl_lists_and_calls_the_service_by_reflection() {
         scratch.run(&format!("grpcurl -plaintext -unix {flags} agent.sock {call}")).finish()
     };
     assert!(grpcurl("", "list").ok().stdout.contains("profiler.v1.Profiler"));
-    assert_eq!(grpcurl("", "list profiler.v1.Profiler").ok().stdout.lines().count(), 5);
+    assert_eq!(grpcurl("", "list profiler.v1.Profiler").ok().stdout.lines().count(), 6);
     assert_eq!(grpcurl("", "grpc.health.v1.Health/Check").json()["status"], "SERVING");
     assert_eq!(grpcurl("", "profiler.v1.Profiler/GetStatus").json()["frequencyHz"], 999);
     assert_eq!(
