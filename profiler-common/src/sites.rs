@@ -71,6 +71,26 @@ impl Site {
         let gap = now.saturating_sub(length_ns).saturating_sub(self.last_long_wait_end);
         self.repeats != 0 && gap < REPEAT_GAP_NS.max(UNUSUAL_FACTOR * length_ns)
     }
+
+    /// Adds what this site tells about a wait at `key`. `most_ns` is the largest total of the sites so far.
+    #[inline(always)]
+    fn add_to(&self, habit: &mut Habit, most_ns: &mut u64, key: u64, length_ns: u64, now: u64) {
+        if self.total_ns > *most_ns {
+            (*most_ns, habit.main_usual_us) = (self.total_ns, self.usual_us);
+            habit.flags &= !flag::MAIN_SITE;
+            habit.flags |= if self.key == key { flag::MAIN_SITE } else { 0 };
+        }
+        if self.key != key {
+            habit.flags |= (self.key & 1) as u32 * flag::EVENT_LOOP;
+            return;
+        }
+        habit.usual_us = self.usual_us;
+        if self.is_repeated(length_ns, now) {
+            let is_usual = length_ns / 1000 <= UNUSUAL_FACTOR * u64::from(self.usual_us);
+            let is_routine = is_usual && self.repeats >= ROUTINE_REPEATS;
+            habit.flags |= flag::REPEATED | if is_routine { flag::ROUTINE } else { 0 };
+        }
+    }
 }
 
 impl Sites {
@@ -78,23 +98,12 @@ impl Sites {
     #[inline(always)]
     pub fn judge(&self, key: u64, length_ns: u64, now: u64) -> Habit {
         let (mut habit, mut most_ns) = (Habit::default(), 0);
-        for site in &self.0 {
-            if site.total_ns > most_ns {
-                (most_ns, habit.main_usual_us) = (site.total_ns, site.usual_us);
-                habit.flags &= !flag::MAIN_SITE;
-                habit.flags |= if site.key == key { flag::MAIN_SITE } else { 0 };
-            }
-            if site.key != key {
-                habit.flags |= (site.key & 1) as u32 * flag::EVENT_LOOP;
-                continue;
-            }
-            habit.usual_us = site.usual_us;
-            if site.is_repeated(length_ns, now) {
-                let is_usual = length_ns / 1000 <= UNUSUAL_FACTOR * u64::from(site.usual_us);
-                let is_routine = is_usual && site.repeats >= ROUTINE_REPEATS;
-                habit.flags |= flag::REPEATED | if is_routine { flag::ROUTINE } else { 0 };
-            }
-        }
+        // As a loop, this compiles to pointer arithmetic that the verifier of Linux 6.12 cannot bound.
+        let [first, second, third, fourth] = &self.0;
+        first.add_to(&mut habit, &mut most_ns, key, length_ns, now);
+        second.add_to(&mut habit, &mut most_ns, key, length_ns, now);
+        third.add_to(&mut habit, &mut most_ns, key, length_ns, now);
+        fourth.add_to(&mut habit, &mut most_ns, key, length_ns, now);
         habit
     }
 
