@@ -202,9 +202,11 @@ fn gil(scratch: &Scratch) -> Incident {
     })
 }
 
+/// An order takes more than one period's quota, so the clerks pile up and lose the most time. With
+/// shorter orders, some schedulers hold up mainly the thread that hands them out.
 fn quota(scratch: &Scratch) -> Incident {
     let expected = ("throttled", &["write_invoice", "clerk"][..], "");
-    Incident::new(vec![service(scratch, "./service pool 100 6")], expected, |_, cgroup, _| {
+    Incident::new(vec![service(scratch, "./service pool 15 40")], expected, |_, cgroup, _| {
         cgroup.with_quota(20, || std::thread::sleep(Duration::from_secs(2)));
         None
     })
