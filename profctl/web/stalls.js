@@ -75,7 +75,7 @@ function drawLanes(svg, stall) {
   for (const part of shown) shape(bar(laneOf(part.tid), part.from, part.until, 'held'), 'title', {}, `${stall.cause}, ${duration(1e6 * (part.until - part.from))}`);
 
   const woken = shown.filter((part) => laneOf(part.waker?.tid) >= 0).sort((a, b) => a.until - b.until);
-  if (woken.length > 0) shape(svg, 'text', { x: right + 12, y: 8, class: 'axis' }, 'Who woke whom, in order');
+  if (woken.length > 0) shape(svg, 'text', { x: right + 12, y: 8, class: 'axis' }, 'Who woke whom');
   woken.forEach((part, turn) => {
     const x = right + 14 + turn * Math.min(12, (WAKE_UPS_WIDTH - 20) / woken.length);
     const [from, to] = [yOf(laneOf(part.waker?.tid)), yOf(laneOf(part.tid))];
