@@ -209,6 +209,9 @@ pub struct Counters {
     pub timed: u64,
 }
 
+/// They are one value, so that the agent reads them with one system call.
+pub type CountersByTag = [Counters; tag::LAST as usize + 1];
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct RateLimit {

@@ -107,6 +107,17 @@ impl Sites {
         habit
     }
 
+    /// Notes that long waits at `key` have followed each other until `end`, without being noted.
+    #[inline(always)]
+    pub fn note_repeats_until(&mut self, key: u64, end: u64) {
+        let [first, second, third, fourth] = &mut self.0;
+        for site in [first, second, third, fourth] {
+            if site.key == key {
+                site.last_long_wait_end = end;
+            }
+        }
+    }
+
     /// Notes a wait that ends `now` and stands for `waited_ns` of waiting. A new site takes the place
     /// of the one with the least.
     #[inline(always)]

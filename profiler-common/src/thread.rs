@@ -27,12 +27,15 @@ pub struct Timing {
     /// From this value of the kernel's tick counter on, it matters who wakes the thread.
     pub watch_from_tick: u32,
     /// Non-zero while [`Thread::retry`] is under way.
-    pub is_retrying: u32,
-    /// When it last regained a CPU, or zero if that was never seen. The next four are the kernel's
-    /// counts for it at that time.
+    pub is_retrying: u16,
+    /// Non-zero while it repeats one wait of so many ticks, at the site whose digest is `poll_site`.
+    pub poll_ticks: u16,
+    /// When it last regained a CPU, or zero if that was never seen. The switches, the CPU time
+    /// and the run delay are the kernel's counts for it at that time.
     pub resumed_at: u64,
     pub switches: u32,
-    pub voluntary_switches: u32,
+    pub voluntary_switches: u16,
+    pub poll_site: u16,
     pub runtime_ns: u64,
     pub run_delay_ns: u64,
     /// The sum of its waits, for timed calls.

@@ -5,7 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 pub use profiler_common::SPREAD;
 use profiler_common::process::KernelProcess;
-use profiler_common::record::{Counters, tag};
+use profiler_common::record::{Counters, CountersByTag};
 use profiler_common::settings::{Control, Settings};
 use profiler_common::unwind::table::{Page, PageKey};
 
@@ -16,7 +16,7 @@ pub const SIZED_AT_LOAD: u32 = 1;
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(SIZED_AT_LOAD, 0);
 
 #[map]
-static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(tag::LAST as u32 + 1, 0);
+static COUNTERS: PerCpuArray<CountersByTag> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
@@ -62,8 +62,9 @@ pub fn control() -> Option<&'static mut Control> {
 
 #[inline(always)]
 pub fn count(tag: u8, update: impl FnOnce(&mut Counters)) {
-    if let Some(counters) = COUNTERS.get_ptr_mut(tag.into()) {
-        // SAFETY: the entry is this CPU's.
-        update(unsafe { &mut *counters });
+    // SAFETY: the entry is this CPU's.
+    let all = COUNTERS.get_ptr_mut(0).map(|all| unsafe { &mut *all });
+    if let Some(counters) = all.and_then(|all| all.get_mut(opaque(&usize::from(tag)))) {
+        update(counters);
     }
 }

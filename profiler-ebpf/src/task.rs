@@ -60,6 +60,7 @@ pub struct SystemCall {
     pub sp: u64,
     /// Whether it is one with which an event loop waits on many descriptors.
     pub waits_for_events: bool,
+    pub waits_for_a_child: bool,
     /// The addresses of a futex and of its timeout. They are 0 for any other call.
     pub futex: u64,
     pub futex_timeout: u64,
@@ -203,13 +204,13 @@ impl Task {
     pub fn cgroups_throttled(self) -> u64 {
         let (offset, mut sum) = (setting!(offsets.group_throttled_time), 0u64);
         let mut group: u64 =
-            if offset == 0 { 0 } else { copied(self.0, setting!(offsets.task_group)) };
+            if offset == 0 { 0 } else { field(self.0, setting!(offsets.task_group)) };
         for _ in 0..MAX_QUOTA_DEPTH {
             if group == 0 {
                 break;
             }
-            sum = sum.wrapping_add(copied(group, offset));
-            group = copied(group, setting!(offsets.group_parent));
+            sum = sum.wrapping_add(field(group, offset));
+            group = field(group, setting!(offsets.group_parent));
         }
         sum
     }

@@ -52,8 +52,8 @@ int main(int argc, char **argv) {
         work(number(argv[2]));
         return 0;
     }
-    pthread_t threads[64];
-    int count = argc == 5 ? (int)number(argv[2]) % 64 : 0;
+    pthread_t threads[512];
+    int count = argc == 5 ? (int)number(argv[2]) % 512 : 0;
     for (int index = 0; index < count; index++) pthread_create(&threads[index], NULL, sleeper, argv);
     for (int index = 0; index < count; index++) pthread_join(threads[index], NULL);
     return 0;

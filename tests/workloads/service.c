@@ -2,6 +2,7 @@
  *   CPU time. A line of input, `sleep`, `cpu` or `naps`, makes the main thread hold their lock for 600 ms.
  *   With `interrupted`, another thread sends each of them a signal halfway through.
  * service pollers THREADS MILLISECONDS: each thread wakes on a timer, and finds nothing to do.
+ *   They take the pool's lock for that.
  * service journal FILE: it writes and syncs a record every 20 ms.
  * service client: it asks a child process over a socket, whose lock is held for 600 ms on a line of input. */
 #include "spin.h"
@@ -84,7 +85,7 @@ FRAME void update_prices(const char *how) {
 }
 
 FRAME void *poller(void *unused) {
-    for (;;) poll(NULL, 0, (int)number(arguments[3]));
+    for (;; look_up_price()) poll(NULL, 0, (int)number(arguments[3]));
     return unused;
 }
 

@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use super::file_access;
 use super::handle::{Attributes, Handle, open_path};
@@ -82,12 +83,21 @@ impl MappedFile {
 
     /// An inode that is held cannot be reused, so where the kernel's numbers are those of `stat`
     /// they prove that the handle is of this file.
-    pub(super) fn is_still(&self, handle: &Handle) -> bool {
-        let was = &handle.attributes;
-        touch(self.file_system()).and_then(|()| Attributes::cached(handle)).is_some_and(|now| {
-            (now.identity.device, now.identity.inode) == (self.device, self.inode)
-                && (now.changed, now.identity.size) == (was.changed, was.identity.size)
-        })
+    pub(super) fn has_numbers_of(&self, handle: &Handle) -> bool {
+        let identity = &handle.attributes.identity;
+        (identity.device, identity.inode) == (self.device, self.inode)
+    }
+
+    /// Returns `held`, or a new handle of the same inode if the file has changed since.
+    pub(super) fn as_it_is_now(&self, held: Arc<Handle>) -> Option<Arc<Handle>> {
+        let (was, now) = (
+            &held.attributes,
+            touch(self.file_system()).and_then(|()| Attributes::cached(&*held))?,
+        );
+        if (now.changed, now.identity.size) == (was.changed, was.identity.size) {
+            return Some(held);
+        }
+        Handle::new(held.as_fd().try_clone_to_owned().ok()?.into(), now).map(Arc::new)
     }
 }
 

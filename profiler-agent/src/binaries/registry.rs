@@ -83,8 +83,10 @@ struct State {
     last_id: u32,
     known: LruCache<Key, (BinaryId, Weak<Binary>)>,
     open: LruCache<BinaryId, Open>,
-    /// Spares the search through `/proc` for a file that is open.
+    /// Spares the search through `/proc` for a file that is open, if its numbers identify it.
     lately_mapped: LruCache<MappedFile, Weak<Handle>>,
+    /// Whether a file that is not among those waits to be opened.
+    has_new_file: bool,
     misses: u64,
 }
 
@@ -118,6 +120,7 @@ impl Default for Binaries {
             known: LruCache::sparse(MAX_KNOWN),
             open: LruCache::new(MAX_OPEN),
             lately_mapped: LruCache::new(MAX_OPEN),
+            has_new_file: false,
             misses: 0,
         };
         Self {
@@ -132,21 +135,31 @@ impl Binaries {
         Arc::clone(&self.vdso)
     }
 
-    /// `time` is when it was mapped, if that is known. This never waits. The work begins at [`Self::start_opening`].
+    /// `time` is when it was mapped, if that is known. This never waits. The work begins at
+    /// [`Self::open_new_files`], or when the answer is waited for.
     pub fn mapped(
         self: &Arc<Self>,
         origin: Origin,
         described: MappedFile,
         time: Option<Monotonic>,
     ) -> Opening {
+        {
+            let State { lately_mapped, has_new_file, .. } = &mut *lock(&self.state);
+            *has_new_file |=
+                lately_mapped.peek(&described).is_none_or(|held| held.strong_count() == 0);
+        }
         let mapping = Arc::new((origin, described));
         let (binaries, asked) = (Arc::clone(self), Arc::clone(&mapping));
         let opened = OPENERS.submit(move || binaries.open_mapped(&asked.0, &asked.1, time));
         Opening { binaries: Arc::clone(self), mapping, opened }
     }
 
-    pub fn start_opening(&self) {
-        OPENERS.wake();
+    /// A file that is not open yet cannot wait, since it may soon be out of reach. The others need
+    /// only be checked for changes.
+    pub fn open_new_files(&self) {
+        if std::mem::take(&mut lock(&self.state).has_new_file) {
+            OPENERS.wake();
+        }
     }
 
     fn open_mapped(
@@ -157,7 +170,7 @@ impl Binaries {
     ) -> Arc<Binary> {
         let held = lock(&self.state).lately_mapped.get(described).and_then(Weak::upgrade);
         let handle = held
-            .filter(|handle| described.is_still(handle))
+            .and_then(|handle| described.as_it_is_now(handle))
             .or_else(|| reach::mapped_file(origin, described).map(Arc::new))
             .filter(|handle| !time.is_some_and(|time| handle.attributes.was_rewritten_since(time)));
         let is_hung =
@@ -172,7 +185,7 @@ impl Binaries {
             lock(&self.state).misses += 1;
             Some(self.hold(binary.id, handle?, origin))
         });
-        if let Some(handle) = open {
+        if let Some(handle) = open.filter(|handle| described.has_numbers_of(handle)) {
             lock(&self.state).lately_mapped.put(described.clone(), Arc::downgrade(&handle));
         }
         binary

@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Condvar, Mutex, PoisonError};
+
+use oneshot::RecvTimeoutError;
 
 use super::{Hang, POLL, Resource, Watch, has_given_up};
 use crate::{health, lock};
@@ -54,7 +55,7 @@ pub fn touch(resource: Resource) -> Option<()> {
 pub struct Pending<T> {
     pool: &'static Pool,
     number: u64,
-    answer: mpsc::Receiver<T>,
+    answer: oneshot::Receiver<T>,
 }
 
 impl Pool {
@@ -77,7 +78,7 @@ impl Pool {
         &'static self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Pending<T> {
-        let ((sender, answer), mut state) = (mpsc::sync_channel(1), lock(&self.state));
+        let ((sender, answer), mut state) = (oneshot::channel(), lock(&self.state));
         if state.queue.len() < MAX_QUEUED {
             state.submitted += 1;
             state.queue.push_back(Box::new(move || drop(sender.send(job()))));
@@ -165,7 +166,7 @@ mod tests {
         let about = |pid| {
             POOL.submit(move || touch(Resource::Process(crate::ids::Pid(pid)))).wait().flatten()
         };
-        let (release, released) = mpsc::channel::<()>();
+        let (release, released) = std::sync::mpsc::channel::<()>();
         let stuck = POOL
             .submit(move || touch(Resource::Process(crate::ids::Pid(1))).map(|()| released.recv()));
         assert_eq!((about(2), about(1)), (Some(()), None));

@@ -22,7 +22,6 @@ use crate::serve::{Server, Service, Socket};
 use crate::sources::calls::Tracer;
 use crate::{blocking, health, logging};
 
-const UPKEEP: Duration = Duration::from_secs(2);
 /// How long a stage waits for a call that makes no progress. Every other sample waits with it.
 const PATIENCE: Duration = Duration::from_millis(250);
 
@@ -142,7 +141,7 @@ impl Daemon<'_> {
                 tokio::select! {
                     () = either(&mut stop) => None,
                     _ = hang_up.recv() => Some(true),
-                    () = tokio::time::sleep(UPKEEP) => Some(false),
+                    () = watchdog::next_round() => Some(false),
                 }
             });
             match wants_reload {

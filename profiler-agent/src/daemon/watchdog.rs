@@ -1,11 +1,11 @@
 //! Logs stalls, and holds the agent to its promise to stop within 5 s.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use profiler_model::Kind;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::serve::Service;
 use crate::{blocking, health, logging};
@@ -16,10 +16,19 @@ const STOP_WAITING: Duration = Duration::from_millis(2000);
 const CLOSE_HISTORY: Duration = Duration::from_millis(3000);
 const EXIT: Duration = Duration::from_millis(3800);
 
+const ROUND: Duration = Duration::from_secs(2);
+
+/// Returns at the same moments for all periodic work, which so shares one wake-up.
+pub async fn next_round() {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let past = START.elapsed().div_duration_f64(ROUND) as u32;
+    sleep_until(*START + ROUND * (past + 1)).await;
+}
+
 pub async fn log_stalls() {
     let mut stalled = BTreeSet::new();
     loop {
-        sleep(Duration::from_secs(1)).await;
+        next_round().await;
         let before = std::mem::take(&mut stalled);
         for (stage, problem) in
             health::stages().iter().filter_map(|stage| Some((stage.name, stage.problem()?)))

@@ -135,12 +135,23 @@ impl MappedRegion {
         }
     }
 
+    pub fn addresses(&self) -> &std::ops::Range<RuntimeAddress> {
+        &self.region.addresses
+    }
+
     pub fn has_file(&self) -> bool {
         self.region.binary.is_some() || self.opening.is_some()
     }
 
-    pub fn wait(self) -> Region {
-        Region { binary: self.opening.map(Opening::wait).or(self.region.binary), ..self.region }
+    /// Returns whether there was a file to wait for.
+    pub fn wait_for_file(&mut self) -> bool {
+        let opened = self.opening.take().map(Opening::wait);
+        opened.map(|binary| self.region.binary = Some(binary)).is_some()
+    }
+
+    pub fn wait(mut self) -> Region {
+        self.wait_for_file();
+        self.region
     }
 }
 

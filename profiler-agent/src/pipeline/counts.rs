@@ -1,7 +1,7 @@
 //! What the kernel has taken, and what it has lost before the agent could read it.
 
 use anyhow::Result;
-use profiler_common::record::Counters;
+use profiler_common::record::{Counters, CountersByTag};
 use profiler_model::{ByKind, Kind};
 
 use super::statistics::{Losses, NESTED, RATE_LIMIT, RING_FULL, SKIPPED_PROBE, add_loss};
@@ -26,9 +26,10 @@ impl KernelCounts {
     }
 
     /// Returns the losses since the last call.
-    pub fn update(&mut self, counters: &Sums<Counters>) -> Result<Losses> {
+    pub fn update(&mut self, counters: &Sums<CountersByTag>) -> Result<Losses> {
+        let counters = counters.get(0)?;
         for ((tag, kind), before) in Payload::TAGS.into_iter().zip(&mut self.in_bpf) {
-            let now = counters.get(tag.into())?;
+            let now = counters[usize::from(tag)];
             self.taken[kind as usize] += now.taken - before.taken;
             for (reason, count) in [
                 (RING_FULL, now.ring_full - before.ring_full),

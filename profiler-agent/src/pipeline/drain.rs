@@ -25,7 +25,7 @@ use crate::publish::SharedPublisher;
 use crate::sources::cpu::{Clocks, StoppedTime};
 use crate::sources::waits::{OpenWaits, Waits};
 use crate::sys::perf::{self, CpuEvent};
-use crate::sys::{MAX_THREADS, Monotonic, Programs, TracepointLink};
+use crate::sys::{MAX_THREADS, Monotonic, Outputs, Programs, TracepointLink};
 use crate::{health, lock};
 
 /// How long after its timestamp an event may still reach its ring.
@@ -48,7 +48,7 @@ pub struct DrainedBatch {
 }
 
 pub struct Drain {
-    programs: Programs,
+    outputs: Outputs,
     scope: ScopeFilter,
     binaries: Arc<Binaries>,
     publisher: Option<SharedPublisher>,
@@ -97,7 +97,7 @@ impl Drain {
                 .is_daemon
                 .then(|| programs.announce_new_programs())
                 .transpose()?,
-            programs,
+            outputs: programs.into_outputs(),
             waits,
             scope,
             binaries,
@@ -116,8 +116,8 @@ impl Drain {
             max_waiting_bytes: options.budget.queue_bytes() / 4,
             misses: 0,
         };
-        watch(&drain.epoll, &drain.programs.records, READABLE)?;
-        watch(&drain.epoll_without_perf, &drain.programs.records, READABLE)?;
+        watch(&drain.epoll, &drain.outputs.records, READABLE)?;
+        watch(&drain.epoll_without_perf, &drain.outputs.records, READABLE)?;
         if options.has_user_frames() {
             drain.clocks.follow(|event| watch(&drain.epoll, event, READABLE))?;
         }
@@ -146,7 +146,7 @@ impl Drain {
             health::progress();
             let now = Monotonic::now();
             let tick = self.pace.tick(passed_on).saturating_sub(now.since(passed_on));
-            let is_over = match self.pace.gathering_delay(now).filter(|_| !self.buffer.is_empty()) {
+            let is_over = match self.pace.gathering_delay(now, self.buffer.len()) {
                 Some(delay) => wait(&self.epoll_without_perf, delay.min(tick))?,
                 None => wait(&self.epoll, tick)?,
             };
@@ -204,7 +204,7 @@ impl Drain {
     fn read_rings(&mut self) {
         self.read_perf_rings();
         while !self.is_flooded()
-            && let Some(record) = self.programs.records.next()
+            && let Some(record) = self.outputs.records.next()
         {
             let Some(event) = self.decoder.decode(&record) else { continue };
             if let EventData::Sample(sample) = &event.data {
@@ -215,7 +215,7 @@ impl Drain {
         if std::mem::take(&mut self.decoder.saw_new_program) {
             self.pace.saw_new_code(Monotonic::now());
         }
-        self.programs.log.flush();
+        self.outputs.log.flush();
     }
 
     fn read_perf_rings(&mut self) {
@@ -258,14 +258,15 @@ impl Drain {
             // and the kernel's own walks are not.
             if let EventData::Map { pid, region } = &event.data
                 && region.has_file()
-                && self.publisher.as_deref().is_some_and(|publisher| lock(publisher).suspend(*pid))
+                && let Some(publisher) = &self.publisher
+                && lock(publisher).suspend(*pid, region.addresses())
             {
                 self.pace.saw_new_code(event.time);
             }
             self.pace.notice(&event);
             self.merger.push(event);
         }
-        self.binaries.start_opening();
+        self.binaries.open_new_files();
         let misses = self.binaries.misses();
         if std::mem::replace(&mut self.misses, misses) != misses {
             self.pace.saw_new_code(Monotonic::now());
@@ -287,7 +288,7 @@ impl Drain {
         let [repeated, missed] = self.stopped_time.make_up(&mut events, range.end, period_ns);
         self.counts.taken[Kind::Cpu as usize] += repeated;
         self.counts.lose(THROTTLED, missed);
-        let mut lost = self.counts.update(&self.programs.counters)?;
+        let mut lost = self.counts.update(&self.outputs.counters)?;
         statistics.update(|statistics| {
             statistics.drained_at = range.end;
             (statistics.taken, statistics.frequency_hz) =

@@ -81,6 +81,7 @@ impl Options {
         let waits = self.waits.as_ref().map(WaitOptions::settings);
         LoadOptions {
             scope: self.scope.clone(),
+            has_targets: !(self.scope.everything || self.is_daemon && self.scope.pids.is_empty()),
             ring_bytes: self.ring_bytes(),
             max_processes: MAX_PUBLISHED_PROCESSES,
             max_table_pages: self.table_pages(),

@@ -14,7 +14,10 @@ const STAY_ALERT: Duration = Duration::from_secs(5);
 const CALM: Duration = Duration::from_secs(1);
 /// Each fork, exec, mmap and exit wakes the agent, so that it can open a new file in time. A build or a
 /// script runs the same few files over and over, and then these records are left to gather.
-const GATHER: Duration = Duration::from_millis(10);
+const GATHER: Duration = URGENT;
+/// After a read of this many bytes they gather for less long, so that perf's rings cannot fill.
+const MANY_BYTES: usize = 16 << 10;
+const GATHER_MANY: Duration = Duration::from_millis(10);
 const STAY_WATCHFUL: Duration = Duration::from_secs(1);
 
 pub struct Pace {
@@ -38,9 +41,10 @@ impl Pace {
         }
     }
 
-    /// Returns for how long the next records of processes may lie unread.
-    pub fn gathering_delay(&self, now: Monotonic) -> Option<Duration> {
-        (self.is_daemon && now.since(self.last_new_code) >= STAY_WATCHFUL).then_some(GATHER)
+    /// Returns for how long the next records of processes may lie unread, after a read of so many bytes of them.
+    pub fn gathering_delay(&self, now: Monotonic, read_bytes: usize) -> Option<Duration> {
+        (self.is_daemon && read_bytes > 0 && now.since(self.last_new_code) >= STAY_WATCHFUL)
+            .then_some(if read_bytes < MANY_BYTES { GATHER } else { GATHER_MANY })
     }
 
     /// A new program or file was seen, so records are read at once for a while.
@@ -76,10 +80,11 @@ mod tests {
 
     #[test]
     fn only_the_daemon_lets_records_gather_and_not_just_after_new_code() {
-        assert_eq!(Pace::new(false, second(0)).gathering_delay(second(10)), None);
+        assert_eq!(Pace::new(false, second(0)).gathering_delay(second(10), 1), None);
         let mut pace = Pace::new(true, second(0));
         pace.saw_new_code(second(10));
-        assert_eq!([10, 11].map(|now| pace.gathering_delay(second(now))), [None, Some(GATHER)]);
+        assert_eq!([10, 11].map(|now| pace.gathering_delay(second(now), 1)), [None, Some(GATHER)]);
+        assert_eq!(pace.gathering_delay(second(11), MANY_BYTES), Some(GATHER_MANY));
     }
 
     #[test]

@@ -108,10 +108,15 @@ impl Walker {
         }
     }
 
-    pub fn feed(&mut self, input: DrainedBatch) {
+    pub fn feed(&mut self, mut input: DrainedBatch) {
         self.user_stacks.take_due_for_retry().into_iter().for_each(|pid| self.processes.renew(pid));
         self.withdraw_outdated();
         self.batch.period_ns = input.period_ns;
+        // Files are opened in order, so waiting for the last one first spares a sleep for each.
+        input.events.iter_mut().rev().any(|event| match &mut event.data {
+            EventData::Map { region, .. } => region.wait_for_file(),
+            _ => false,
+        });
         input.events.into_iter().for_each(|event| self.apply(event));
         let some = self.unread.split_off(self.unread.len().saturating_sub(READ_AT_ONCE));
         some.into_iter().for_each(|pid| self.processes.learn(pid));

@@ -92,7 +92,9 @@ fn stat_field<T: std::str::FromStr>(id: Tid, number: usize) -> Option<T> {
 }
 
 pub fn exists(pid: Pid) -> bool {
-    Path::new(&format!("/proc/{pid}")).exists()
+    // No signal is sent. Numbers that are not positive would mean groups of processes.
+    let pid = i32::try_from(pid.0).ok().filter(|pid| *pid > 0).map(nix::unistd::Pid::from_raw);
+    pid.is_some_and(|pid| nix::sys::signal::kill(pid, None) != Err(nix::errno::Errno::ESRCH))
 }
 
 /// Unlike [`exists`], this is false for a process that only waits to be reaped.

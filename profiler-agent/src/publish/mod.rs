@@ -4,6 +4,7 @@
 //! then misses costs one more stack copy, which brings it back. Nothing else writes these maps.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Zeroable;
@@ -13,7 +14,7 @@ use profiler_common::runtimes::Attachment;
 use profiler_common::unwind::table::PageKey;
 use rustc_hash::FxHashSet;
 
-use crate::ids::Pid;
+use crate::ids::{Pid, RuntimeAddress};
 use crate::sys::{Monotonic, ProcessMap, TablePages};
 use crate::unwind::UnwindTable;
 
@@ -168,14 +169,15 @@ impl Publisher {
     }
 
     /// Makes the kernel copy the process's stacks until its mappings are published again. What the
-    /// entry says about a runtime still holds, and stays. Returns whether the kernel had mappings.
-    pub fn suspend(&mut self, pid: Pid) -> bool {
+    /// entry says about a runtime still holds, and stays. Returns whether the kernel knew other code
+    /// at `mapped`, and so may have walked it by the wrong rules.
+    pub fn suspend(&mut self, pid: Pid, mapped: &Range<RuntimeAddress>) -> bool {
         let Some(published) = self.processes.peek_mut(&pid) else { return false };
         let had_mappings = published.at.take().is_some();
         if had_mappings && self.process_map.insert(&pid, &published.entry()).is_err() {
             self.process_map.remove(&pid);
         }
-        had_mappings
+        published.mappings.iter().any(|old| old.start < mapped.end.0 && old.end > mapped.start.0)
     }
 
     pub fn withdraw(&mut self, pid: Pid) {

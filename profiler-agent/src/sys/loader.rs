@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Context, Result, anyhow};
 use aya::Ebpf;
@@ -30,9 +30,9 @@ pub enum Role {
     Tracing(bpf_attach_type, u32),
 }
 
-/// A program for a raw tracepoint, which is loaded and can be attached.
+/// A program for a raw tracepoint, which is loaded. It can be attached while the loader lives.
 pub struct Tracepoint {
-    ebpf: Arc<Mutex<Ebpf>>,
+    ebpf: Weak<Mutex<Ebpf>>,
     program: &'static str,
     event: &'static str,
 }
@@ -42,7 +42,8 @@ pub type TracepointLink = RawTracePointLink;
 
 impl Tracepoint {
     pub fn attach(&self) -> Result<TracepointLink> {
-        let mut ebpf = crate::lock(&self.ebpf);
+        let ebpf = self.ebpf.upgrade().context("the loader has gone")?;
+        let mut ebpf = crate::lock(&ebpf);
         let program: &mut RawTracePoint =
             ebpf.program_mut(self.program).context("it was loaded")?.try_into()?;
         let link = program.attach(self.event)?;
@@ -81,6 +82,16 @@ impl Loader {
         Ok(Self { ebpf: Arc::new(ebpf.into()), object, btf, maps })
     }
 
+    /// Frees the two parsed copies of the object, which take some megabytes. The descriptors of the
+    /// maps and programs are what shows their cost in `/proc`.
+    pub fn into_descriptors(self) -> Vec<OwnedFd> {
+        let ebpf = crate::lock(&self.ebpf);
+        let programs = ebpf
+            .programs()
+            .filter_map(|(_, program)| program.fd().ok()?.as_fd().try_clone_to_owned().ok());
+        programs.chain(self.maps.into_values()).collect()
+    }
+
     /// Loads the program as the kind that its section names. The error says why it did not load.
     pub fn load(&self, name: &str) -> Result<OwnedFd> {
         let mut ebpf = crate::lock(&self.ebpf);
@@ -109,7 +120,7 @@ impl Loader {
         program: &'static str,
         event: &'static str,
     ) -> Result<Tracepoint> {
-        self.load(program).map(|_| Tracepoint { ebpf: Arc::clone(&self.ebpf), program, event })
+        self.load(program).map(|_| Tracepoint { ebpf: Arc::downgrade(&self.ebpf), program, event })
     }
 
     /// For a program that must load. The error says why it did not.

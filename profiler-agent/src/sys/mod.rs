@@ -20,4 +20,4 @@ pub use bpf::{Link, iterate};
 pub use clock::{BootTime, Monotonic};
 pub use loader::{Loader, Role, Tracepoint, TracepointLink};
 pub use maps::{Map, ProcessMap, Sums, TablePages, Targets};
-pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, MAX_THREADS, Programs, Scope};
+pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, MAX_THREADS, Outputs, Programs, Scope};

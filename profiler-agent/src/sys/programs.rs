@@ -10,7 +10,7 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::{Pod, Zeroable};
 use profiler_common::calls::mode;
-use profiler_common::record::{Counters, tag};
+use profiler_common::record::{CountersByTag, tag};
 use profiler_common::settings::{CallSettings, MAX_CGROUPS, Settings, WaitSettings};
 use profiler_common::thread::TIMING_SLOTS;
 
@@ -31,6 +31,8 @@ pub const MAX_FUNCTIONS: usize = 4096;
 pub const MAX_RULES: usize = 64;
 /// Compilers use a few hundred KiB of stack.
 const MAX_WHOLE_STACK_BYTES: u32 = 1 << 20;
+/// A message that does not fit is dropped.
+const LOG_RING_BYTES: u32 = 64 << 10;
 /// The kernel fixes this number.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
@@ -58,6 +60,8 @@ impl std::fmt::Display for Scope {
 
 pub struct LoadOptions {
     pub scope: Scope,
+    /// Whether processes are chosen by pid, now or later.
+    pub has_targets: bool,
     /// A power of two, and at least a page.
     pub ring_bytes: u32,
     pub max_processes: u32,
@@ -72,6 +76,7 @@ impl Default for LoadOptions {
         let (waits, calls) = (Zeroable::zeroed(), Zeroable::zeroed());
         Self {
             scope: Scope::default(),
+            has_targets: true,
             ring_bytes: 4096,
             max_processes: 1,
             max_table_pages: 1,
@@ -87,12 +92,20 @@ pub struct Programs {
     pub cgroups: Vec<Cgroup>,
     pub records: RingBuf<MapData>,
     pub log: EbpfLogger<&'static dyn log::Log>,
-    /// The counters of each tag.
-    pub counters: Sums<Counters>,
+    pub counters: Sums<CountersByTag>,
     pub targets: Targets,
     pub processes: ProcessMap,
     pub table_pages: TablePages,
+    on_fork: Option<TracepointLink>,
+}
+
+/// What is left of [`Programs`] once all of them are attached.
+pub struct Outputs {
+    pub records: RingBuf<MapData>,
+    pub log: EbpfLogger<&'static dyn log::Log>,
+    pub counters: Sums<CountersByTag>,
     _on_fork: Option<TracepointLink>,
+    _descriptors: Vec<OwnedFd>,
 }
 
 impl Programs {
@@ -121,9 +134,16 @@ impl Programs {
             targets: Map::named(&loader, "TARGETS")?,
             processes: Map::named(&loader, "PROCESSES")?,
             table_pages: Map::named(&loader, "TABLE_PAGES")?,
-            _on_fork: (!scope.everything).then(on_fork).transpose()?,
+            on_fork: options.has_targets.then(on_fork).transpose()?,
             loader,
         })
+    }
+
+    pub fn into_outputs(self) -> Outputs {
+        let Self { loader, records, log, counters, on_fork, .. } = self;
+        let descriptors = loader.into_descriptors();
+        memory::give_back();
+        Outputs { records, log, counters, _on_fork: on_fork, _descriptors: descriptors }
     }
 
     pub fn sampler(&self) -> Result<OwnedFd> {
@@ -162,9 +182,10 @@ fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
         .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
         .override_global(aya_log::LEVEL, &log_level, true)
         .map_max_entries("RECORDS", options.ring_bytes)
+        .map_max_entries("AYA_LOGS", LOG_RING_BYTES)
         .map_max_entries("PROCESSES", options.max_processes)
         .map_max_entries("TABLE_PAGES", options.max_table_pages)
-        .map_max_entries("TARGETS", sized(!options.scope.everything, MAX_TARGETS))
+        .map_max_entries("TARGETS", sized(options.has_targets, MAX_TARGETS))
         .map_max_entries(
             "SCRATCH",
             sized(waits.threshold_ns != 0 || calls.mode != 0, tag::SCRATCH_SPACES),

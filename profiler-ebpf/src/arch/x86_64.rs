@@ -21,6 +21,8 @@ const KERNEL_STACK_BYTES: u64 = 16 << 10;
 const FUTEX: u64 = 202;
 /// select, epoll_wait, pselect6, epoll_pwait and epoll_pwait2.
 const EVENT_CALLS: [u64; 5] = [23, 232, 270, 281, 441];
+/// wait4 and waitid.
+const CHILD_CALLS: [u64; 2] = [61, 247];
 
 type PtRegs = [u64; 21];
 
@@ -102,6 +104,7 @@ pub fn system_call(task: Task) -> SystemCall {
         instruction: opaque(&saved[IP]),
         sp: opaque(&saved[GENERAL[usize::from(register::SP)]]),
         waits_for_events: EVENT_CALLS.iter().fold(false, |found, call| found | (*call == number)),
+        waits_for_a_child: CHILD_CALLS.iter().fold(false, |found, call| found | (*call == number)),
         futex: argument(0),
         futex_timeout: argument(1),
     }

@@ -108,7 +108,7 @@ pub fn follow(task: Task) -> Option<&'static mut Timing> {
 #[inline(always)]
 pub fn begin_run(timing: &mut Timing, task: Task, now: u64) {
     (timing.left_at, timing.resumed_at) = (0, now);
-    (timing.switches, timing.voluntary_switches) = (task.switches() as u32, task.sleeps() as u32);
+    (timing.switches, timing.voluntary_switches) = (task.switches() as u32, task.sleeps() as u16);
     (timing.runtime_ns, timing.run_delay_ns) = (task.runtime(), task.run_delay());
 }
 

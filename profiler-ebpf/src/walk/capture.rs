@@ -56,8 +56,7 @@ impl Scratch {
     /// Begins a record that stands for so many events.
     #[inline(always)]
     pub fn begin_for(events: u64, tag: u8, task: Task, ids: Ids) -> Option<&'static mut Self> {
-        // SAFETY: the entry is this CPU's, and this program's.
-        let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(tag::scratch_space(tag))? };
+        let scratch = Self::begun(tag)?;
         count(tag, |counters| counters.taken += events);
         if core::mem::replace(&mut scratch.in_use, 1) != 0 {
             count(tag, |counters| counters.nested += events);
@@ -77,6 +76,13 @@ impl Scratch {
             header.cpu = bpf_get_smp_processor_id() as u16;
         }
         Some(scratch)
+    }
+
+    /// The record with this tag that has been begun and not sent.
+    #[inline(always)]
+    pub fn begun(tag: u8) -> Option<&'static mut Self> {
+        // SAFETY: the entry is this CPU's, and this program's.
+        SCRATCH.get_ptr_mut(tag::scratch_space(tag)).map(|scratch| unsafe { &mut *scratch })
     }
 
     #[inline(always)]

@@ -201,6 +201,21 @@ fn a_thread_that_signals_the_waiters_is_not_taken_for_the_holder() {
 }
 
 #[test]
+fn a_stall_of_pollers_is_found_although_their_polls_are_not_examined() {
+    let scratch = Scratch::with("service");
+    let mut pool = ready(&scratch, "./service pollers 300 60");
+    let agent = Agent::start(&scratch, "", &format!("--pid {}", pool.pid()));
+    sleep(Duration::from_secs(4));
+    tell(&mut pool, "sleep");
+    sleep(Duration::from_millis(100));
+    agent.wait_for_all_until_now();
+    let rows = stalls(&scratch, "")["rows"].take();
+    assert_eq!(rows[0]["function"], "look_up_price", "{rows}");
+    assert_eq!(rows[0]["tids"].as_array().unwrap().len(), 300);
+    assert_eq!(rows[0]["culprit"]["function"], "update_prices", "{rows}");
+}
+
+#[test]
 fn waits_over_the_allowance_are_said_to_be_dropped_with_their_process() {
     let scratch = Scratch::with("service");
     let (pool, _agent) = after_one_stall(&scratch, "off_cpu: {max_per_second: 1}");

@@ -127,8 +127,18 @@ fn the_agent_records_long_waits_by_default_and_idle_threads_crowd_out_no_stall()
 
 #[test]
 fn thinned_waits_add_up_to_what_the_workloads_own_clock_saw() {
-    let scratch = Scratch::with("naps");
-    let script = "read line; ./naps sleep 60 100 60 >threads; echo >done; read line";
+    thinned_waits_add_up(60);
+}
+
+#[test]
+fn the_waits_of_so_many_pollers_that_most_are_never_examined_add_up_too() {
+    thinned_waits_add_up(400);
+}
+
+fn thinned_waits_add_up(pollers: u32) {
+    let (scratch, waits) = (Scratch::with("naps"), f64::from(100 * pollers));
+    let script =
+        format!("read line; ./naps sleep {pollers} 100 60 >threads; echo >done; read line");
     let mut shell = scratch.run("sh -c").arg(script).start();
     let agent = Agent::start(&scratch, "", &format!("--pid {} --children", shell.pid()));
     release(&mut shell);
@@ -142,10 +152,10 @@ fn thinned_waits_add_up_to_what_the_workloads_own_clock_saw() {
     println!("{row}, and {gaps} s by the workload's clock");
     assert_eq!(row["name"], "nap");
     assert_near("the total", row["total_ns"].as_f64().unwrap() / 1e9, gaps, gaps / 10.0);
-    assert_near("the count", row["count"].as_f64().unwrap(), 6000.0, 600.0);
+    assert_near("the count", row["count"].as_f64().unwrap(), waits, waits / 10.0);
     let walks =
         status["walks_in_kernel"].as_u64().unwrap() + status["walks_in_agent"].as_u64().unwrap();
-    assert!(walks < 1000, "{walks} stacks were walked");
+    assert!(walks < 1000.max(6 * u64::from(pollers)), "{walks} stacks were walked");
 }
 
 #[test]

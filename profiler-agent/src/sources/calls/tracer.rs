@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use profiler_common::calls::{CallRule, Histogram};
-use profiler_common::record::{Counters, RateLimit, tag};
+use profiler_common::record::{Counters, CountersByTag, RateLimit, tag};
 use profiler_model::time::nanos;
 
 use super::attach::{Attacher, Links};
@@ -39,7 +39,7 @@ pub struct Tracer {
     pub functions: Vec<(String, bool)>,
     pub rules: Vec<RuleState>,
     kernel_rules: Map<u32, CallRule>,
-    counters: Sums<Counters>,
+    counters: Sums<CountersByTag>,
     counts: Sums<u64>,
     histogram: Sums<Histogram>,
     links: Links,
@@ -138,7 +138,7 @@ impl Tracer {
     }
 
     pub fn totals(&self) -> Result<CallTotals> {
-        let Counters { taken, entered, timed, .. } = self.counters.get(tag::CALL.into())?;
+        let Counters { taken, entered, timed, .. } = self.counters.get(0)?[usize::from(tag::CALL)];
         let skipped = self.links.wide.iter().map(Link::missed).max().unwrap_or(0);
         Ok(CallTotals { timed, slow: taken, unmatched: entered.saturating_sub(timed).max(skipped) })
     }

@@ -5,6 +5,7 @@ use aya_ebpf::helpers::bpf_get_prandom_u32;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use bytemuck::Zeroable;
+use profiler_common::record::Wait;
 use profiler_common::thinning::Thinning;
 
 use crate::maps::{SIZED_AT_LOAD, SPREAD, setting};
@@ -59,27 +60,34 @@ pub fn admits(pid: u32, purpose: u32, now: u64) -> bool {
             .is_none_or(|found| limit::spend(&mut found.whole_at, interval_ns, BURST_NS, now))
 }
 
-/// Returns how many waits this one stands for, or 0 to leave it out.
-#[inline(always)]
-pub fn thin(pid: u32, site: u64, length_ns: u64, now: u64) -> u32 {
+/// Sets the wait's count to how many it stands for, or to 0 to leave it out. Returns how many like
+/// waits the process has in a second.
+#[inline(never)]
+pub fn thin(pid: u32, site: u64, wait: &mut Wait, now: u64) -> u32 {
     let per_second = setting!(waits.per_second);
     if per_second == 0 {
-        return 1;
+        return 0;
     }
     // Waits of one site and of like length stand in for each other well.
-    let size =
-        [1 << 28, 1 << 30, 1 << 32, 1 << 34].map(|bound| length_ns.saturating_sub(bound).min(1));
+    let size = [1 << 28, 1 << 30, 1 << 32, 1 << 34]
+        .map(|bound| wait.duration_ns.saturating_sub(bound).min(1));
     let like = (site ^ size.iter().sum::<u64>() << 60).wrapping_mul(SPREAD);
     let group = ((like >> (u64::BITS - GROUP_BITS)) << 2 | site & EXCESS) as u32;
-    match weigh(pid, FIRST_GROUP + group, per_second.div_ceil(GROUPS_PER_RATE), now) {
-        0 => 0,
-        count => count.saturating_mul(weigh(HOST, FIRST_GROUP, RATES_PER_HOST * per_second, now)),
+    let kept_per_second = per_second.div_ceil(GROUPS_PER_RATE);
+    let group_size = weigh(pid, FIRST_GROUP + group, kept_per_second, now, &mut wait.count);
+    if wait.count != 0 {
+        let mut like_groups = 1;
+        weigh(HOST, FIRST_GROUP, RATES_PER_HOST * per_second, now, &mut like_groups);
+        wait.count = wait.count.saturating_mul(like_groups);
     }
+    group_size.saturating_mul(kept_per_second)
 }
 
+/// Changes `count` as [`Thinning::weigh`] says, and returns the size of the groups.
 #[inline(never)]
-fn weigh(pid: u32, purpose: u32, per_second: u32, now: u64) -> u32 {
+fn weigh(pid: u32, purpose: u32, per_second: u32, now: u64, count: &mut u32) -> u32 {
+    let Some(Allowance { thinning, .. }) = allowance(pid, purpose) else { return 0 };
     // SAFETY: the helper has no preconditions.
-    let random = || unsafe { bpf_get_prandom_u32() };
-    allowance(pid, purpose).map_or(1, |found| found.thinning.weigh(per_second, now, random))
+    *count = thinning.weigh(*count, per_second, now, || unsafe { bpf_get_prandom_u32() });
+    thinning.wanted_size()
 }

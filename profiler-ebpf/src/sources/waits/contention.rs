@@ -1,23 +1,34 @@
 //! Finds the stretches in which a thread wanted a CPU and mostly had none. They come as many waits
 //! that are each below the threshold.
 
-use core::ffi::c_void;
-
-use profiler_common::record::{Delay, MAX_KERNEL_FRAMES, tag};
+use profiler_common::record::{Delay, tag};
 use profiler_common::thread::Contention;
 
 use super::allowance::{self, CONTENTION, HOST, THROTTLING};
+use super::recording_start;
 use crate::maps::{count, setting};
 use crate::scope;
+use crate::sources::threads;
 use crate::task::Task;
 use crate::walk::Scratch;
 
 /// A younger thread is a short job among others, and is reported only if a quota stops it.
 const MIN_AGE_NS: u64 = 1_000_000_000;
 
-/// The current thread has been runnable for the last `runnable_ns`.
+/// Notes that the current thread has been runnable for the last `runnable_ns`, and returns whether a
+/// record has been begun.
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn note(context: *mut c_void, stretch: &mut Contention, now: u64, runnable_ns: u64) {
+pub extern "C" fn begin_contention_record(now: u64, runnable_ns: u64) -> bool {
+    let Some(recorded_ns) = recording_start().map(|from| now.saturating_sub(from)) else {
+        return false;
+    };
+    threads::known(Task::current_address())
+        .is_some_and(|thread| note(&mut thread.contention, now, runnable_ns.min(recorded_ns)))
+}
+
+#[inline(always)]
+fn note(stretch: &mut Contention, now: u64, runnable_ns: u64) -> bool {
     let (task, stall_ns, began) = (Task::current(), setting!(waits.stall_ns), now - runnable_ns);
     let is_over = began.saturating_sub(stretch.until) > stall_ns
         || began.saturating_sub(stretch.from) > 3 * stall_ns;
@@ -38,14 +49,14 @@ pub fn note(context: *mut c_void, stretch: &mut Contention, now: u64, runnable_n
     stretch.delayed_ns += runnable_ns;
     (stretch.until, stretch.cgroups_throttled_ns) = (now, throttled);
     if stretch.delayed_ns - stretch.doubtful_ns < stall_ns {
-        return;
+        return false;
     }
     let (duration_ns, age) = (now - stretch.from, now.saturating_sub(task.created_at()));
     let is_starved = 2 * stretch.delayed_ns >= duration_ns && age >= MIN_AGE_NS;
-    if is_starved || 3 * stretch.throttled_ns >= duration_ns {
-        send(context, stretch);
-    }
+    let is_throttled = 3 * stretch.throttled_ns >= duration_ns;
+    let is_begun = (is_starved || is_throttled) && begin_record(stretch).is_some();
     restart(stretch, task, now);
+    is_begun
 }
 
 #[inline(always)]
@@ -55,7 +66,7 @@ fn restart(stretch: &mut Contention, task: Task, from: u64) {
 }
 
 #[inline(always)]
-fn send(context: *mut c_void, stretch: &Contention) -> Option<()> {
+fn begin_record(stretch: &Contention) -> Option<()> {
     let (task, ids, now) = (Task::current(), scope::current()?, stretch.until);
     // On a host that is overloaded as a whole, every thread would report. That must not hide a quota.
     let purpose = if stretch.throttled_ns == 0 { CONTENTION } else { THROTTLING };
@@ -76,8 +87,5 @@ fn send(context: *mut c_void, stretch: &Contention) -> Option<()> {
         earlier_delayed_ns: task.run_delay().saturating_sub(stretch.delayed_ns),
         earlier_ran_ns: stretch.runtime_ns,
     });
-    scratch.take_kernel_stack(context, MAX_KERNEL_FRAMES);
-    scratch.take_user_stack();
-    scratch.send();
     Some(())
 }

@@ -1,12 +1,10 @@
 //! Compares a wait with the earlier ones of its thread, and sends it if it is long.
 
-use core::ffi::c_void;
-
-use profiler_common::record::{MAX_KERNEL_FRAMES, Wait, tag};
+use profiler_common::record::{Wait, tag};
 use profiler_common::sites::{self, flag};
 use profiler_common::thread::{Retry, Thread, Timing};
 
-use super::{Ended, NOTED_NS, SHORT_WAITS_PER_NOTE, allowance, contention, recording_start};
+use super::{NOTED_NS, SHORT_WAITS_PER_NOTE, allowance, polls, recording_start};
 use crate::maps::setting;
 use crate::sources::threads;
 use crate::task::{SystemCall, Task};
@@ -42,36 +40,47 @@ pub fn start_with_retries(
     if is_retry { retry.from.min(start) } else { start }
 }
 
+/// Notes a wait of the current thread that has just ended, and returns whether a record of it has
+/// been begun. `slept` is false if the thread was only preempted. It stands for `weight` waits.
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub(super) fn examine(context: *mut c_void, timing: &mut Timing, ended: &Ended) {
-    let Some(thread) = threads::known(Task::current_address()) else { return };
-    let Some(recorded_ns) = recording_start().map(|from| ended.now.saturating_sub(from)) else {
-        return;
-    };
-    let duration_ns = ended.length_ns.min(recorded_ns);
+pub extern "C" fn begin_wait_record(
+    now: u64,
+    length_ns: u64,
+    runnable_ns: u64,
+    slept: bool,
+    weight: u32,
+) -> bool {
+    examine(now, length_ns, runnable_ns, slept, weight).is_some()
+}
+
+#[inline(always)]
+fn examine(now: u64, length_ns: u64, runnable_ns: u64, slept: bool, weight: u32) -> Option<()> {
+    let is_long = |length_ns| length_ns >= setting!(waits.threshold_ns);
+    (slept || is_long(length_ns)).then_some(())?;
+    let duration_ns = length_ns.min(now.saturating_sub(recording_start()?));
     let mut wait = Wait {
         duration_ns,
-        runnable_ns: ended.runnable_ns.min(duration_ns),
+        runnable_ns: runnable_ns.min(duration_ns),
         with_retries_ns: duration_ns,
+        count: weight,
         ..Wait::default()
     };
-    let site = if ended.slept == 0 {
-        wait.habit.flags = flag::ROUTINE;
-        PREEMPTED
+    let (site, ends_retries) = if slept {
+        let address = Task::current_address();
+        let timing = threads::timing(address)?;
+        let site = note_sleep(timing, threads::known(address)?, now, &mut wait);
+        let ends_retries = setting!(waits.stall_ns) != 0
+            && timing.is_retrying == 0
+            && wait.with_retries_ns >= setting!(waits.stall_ns)
+            && !wait.habit.has(flag::ROUTINE);
+        (site, ends_retries)
     } else {
-        note_sleep(timing, thread, ended.now, &mut wait)
+        wait.habit.flags = flag::ROUTINE;
+        (PREEMPTED, false)
     };
-    let is_long = duration_ns >= setting!(waits.threshold_ns);
-    let ends_retries = setting!(waits.stall_ns) != 0
-        && timing.is_retrying == 0
-        && wait.with_retries_ns >= setting!(waits.stall_ns)
-        && !wait.habit.has(flag::ROUTINE);
-    if is_long || ends_retries {
-        send(context, site, ended.now, &mut wait);
-    }
-    if setting!(waits.stall_ns) != 0 && wait.runnable_ns >= NOTED_NS {
-        contention::note(context, &mut thread.contention, ended.now, wait.runnable_ns);
-    }
+    ((is_long(duration_ns) || ends_retries) && begin_unless_thinned(site, now, &mut wait))
+        .then_some(())
 }
 
 /// Fills in how the wait compares with earlier ones, and returns its site.
@@ -95,33 +104,35 @@ fn note_sleep(timing: &mut Timing, thread: &mut Thread, now: u64, wait: &mut Wai
         wait.habit = thread.sites.judge(site, judged_ns, now);
         wait.habit.flags |= if task.sleeps() >= SEASONED_SLEEPS { flag::SEASONED } else { 0 };
     }
-    let stands_for = if length_ns < NOTED_NS { SHORT_WAITS_PER_NOTE } else { 1 };
+    let stands_for = if length_ns < NOTED_NS { SHORT_WAITS_PER_NOTE } else { wait.count.into() };
     thread.sites.note(site, judged_ns, stands_for * length_ns, counts_as_long.then_some(now));
     site
 }
 
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn send(context: *mut c_void, site: u64, now: u64, wait: &mut Wait) {
-    let Some(ids) = scope::current() else { return };
+extern "C" fn begin_unless_thinned(site: u64, now: u64, wait: *mut Wait) -> bool {
+    // SAFETY: the caller passes a reference. The verifier takes it for one that may be null.
+    unsafe { wait.as_mut() }.and_then(|wait| begin_record(site, now, wait)).is_some()
+}
+
+#[inline(always)]
+fn begin_record(site: u64, now: u64, wait: &mut Wait) -> Option<()> {
+    let ids = scope::current()?;
     let is_long = wait.duration_ns >= setting!(waits.threshold_ns);
-    wait.count = 1;
-    if !wait.habit.has(flag::ROUTINE) && !allowance::admits(ids.pid, allowance::UNUSUAL_WAITS, now)
-    {
+    if wait.habit.has(flag::ROUTINE) {
+        let per_second = allowance::thin(ids.pid, site & !allowance::EXCESS, wait, now);
+        if site != PREEMPTED {
+            polls::begin(threads::timing(Task::current_address())?, site, per_second);
+        }
+    } else if !allowance::admits(ids.pid, allowance::UNUSUAL_WAITS, now) {
         wait.habit.flags |= flag::OVER_ALLOWANCE;
-        wait.count = allowance::thin(ids.pid, site | allowance::EXCESS, wait.duration_ns, now);
-    } else if wait.habit.has(flag::ROUTINE) {
-        wait.count = allowance::thin(ids.pid, site & !allowance::EXCESS, wait.duration_ns, now);
+        allowance::thin(ids.pid, site | allowance::EXCESS, wait, now);
     }
-    if wait.count == 0 {
-        return;
-    }
+    (wait.count != 0).then_some(())?;
     let tag = if is_long { tag::WAIT } else { tag::RETRIED_WAIT };
-    let Some(scratch) = Scratch::begin_for(wait.count.into(), tag, Task::current(), ids) else {
-        return;
-    };
+    let scratch = Scratch::begin_for(wait.count.into(), tag, Task::current(), ids)?;
     scratch.record.header.time_ns = now;
     scratch.record.header.set_payload(*wait);
-    scratch.take_kernel_stack(context, MAX_KERNEL_FRAMES);
-    scratch.take_user_stack();
-    scratch.send();
+    Some(())
 }

@@ -3,10 +3,15 @@
 //! One program sees both ends of a wait: the thread that resumes on a CPU notes that the one before it
 //! has left. A wait is reported only if the kernel's count of the thread's switches confirms that it
 //! has not run in between.
+//!
+//! The verifier checks an exported function once, and any other once for each state of its callers.
+//! So the large steps are exported, which cuts the agent's start by most of a second. They can take
+//! only numbers and plain data, and not the program's context.
 
 mod allowance;
 mod contention;
 mod long;
+mod polls;
 mod unfinished;
 mod wakers;
 
@@ -16,27 +21,19 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_jiffies64;
 use aya_ebpf::macros::{kprobe, raw_tracepoint};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
-use profiler_common::record::tag;
+use profiler_common::record::{MAX_KERNEL_FRAMES, tag};
 use profiler_common::thread::Timing;
 
 use super::threads::{self, Running, clock};
 use crate::maps::{control, count, setting};
 use crate::scope;
 use crate::task::Task;
+use crate::walk::Scratch;
 
 /// The site of each wait from this length on is noted.
 const NOTED_NS: u64 = 1_000_000;
 /// Of the shorter ones, one in so many is.
 const SHORT_WAITS_PER_NOTE: u64 = 64;
-
-/// A wait of the current thread that has just ended.
-struct Ended {
-    now: u64,
-    length_ns: u64,
-    runnable_ns: u64,
-    /// Non-zero if the thread had gone to sleep, and had not just been preempted.
-    slept: u64,
-}
 
 /// When the recording of waits began. `None` while there is none.
 #[inline(always)]
@@ -123,8 +120,9 @@ fn resume(context: *mut c_void) -> Option<()> {
         count_skipped(timing, task, now);
     }
     let length_ns = if is_confirmed { now.saturating_sub(timing.left_at) } else { 0 };
-    let slept = timing.voluntary_switches != task.sleeps() as u32;
+    let slept = timing.voluntary_switches != task.sleeps() as u16;
     let delayed_ns = task.run_delay().wrapping_sub(timing.run_delay_ns);
+    let weight = if timing.poll_ticks != 0 && slept { polls::weigh(timing, length_ns) } else { 1 };
     threads::begin_run(timing, task, now);
     timing.off_cpu_ns += length_ns;
     *running = Running { task: address, switches };
@@ -132,11 +130,36 @@ fn resume(context: *mut c_void) -> Option<()> {
     let is_noted = length_ns >= NOTED_NS.min(setting!(waits.threshold_ns))
         || timing.is_retrying != 0
         || (now >> 8) % SHORT_WAITS_PER_NOTE == 0;
-    if is_noted && is_confirmed {
-        let runnable_ns = if slept { delayed_ns.min(length_ns) } else { length_ns };
-        long::examine(context, timing, &Ended { now, length_ns, runnable_ns, slept: slept.into() });
+    if !(is_noted && is_confirmed) {
+        return None;
+    }
+    let runnable_ns = if slept { delayed_ns.min(length_ns) } else { length_ns };
+    if weight != 0 && long::begin_wait_record(now, length_ns, runnable_ns, slept, weight) {
+        finish_record(context);
+    }
+    let is_delayed = setting!(waits.stall_ns) != 0 && runnable_ns >= NOTED_NS;
+    if is_delayed && contention::begin_contention_record(now, runnable_ns) {
+        finish_record(context);
     }
     Some(())
+}
+
+#[inline(never)]
+fn finish_record(context: *mut c_void) {
+    if let Some(scratch) = Scratch::begun(tag::WAIT) {
+        scratch.take_kernel_stack(context, MAX_KERNEL_FRAMES);
+        send_with_user_stack();
+    }
+}
+
+/// Returns a value only because the verifier demands one.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn send_with_user_stack() -> bool {
+    let Some(scratch) = Scratch::begun(tag::WAIT) else { return false };
+    scratch.take_user_stack();
+    scratch.send();
+    true
 }
 
 /// Follows the current thread if it is in scope.

@@ -9,7 +9,7 @@ use profiler_common::record::{MAX_KERNEL_FRAMES, WakeUp, tag};
 use profiler_common::sites::flag;
 use profiler_common::thread::Timing;
 
-use super::{allowance, long, recording_start, tick};
+use super::{allowance, long, polls, recording_start, tick};
 use crate::maps::setting;
 use crate::sources::threads::{self, clock};
 use crate::task::{Ids, Task};
@@ -23,6 +23,7 @@ pub fn on_waking(context: BtfTracePointContext) -> u32 {
     if let Some(timing) = threads::timing(sleeper.address())
         && tick().wrapping_sub(timing.watch_from_tick) as i32 >= 0
         && timing.left_at != 0
+        && !(polls::is_due(timing) && !arch::is_in_system_call(context.as_ptr()))
         && is_unusual(context.as_ptr(), sleeper, timing)
     {
         send(context.as_ptr(), sleeper);
@@ -31,16 +32,20 @@ pub fn on_waking(context: BtfTracePointContext) -> u32 {
 }
 
 #[inline(never)]
-fn is_unusual(context: *mut c_void, sleeper: Task, timing: &Timing) -> bool {
+fn is_unusual(context: *mut c_void, sleeper: Task, timing: &mut Timing) -> bool {
+    polls::end(timing, sleeper.address());
     let Some(thread) = threads::known(sleeper.address()) else { return false };
-    let (now, site) = (clock(), long::site_of(sleeper, &arch::system_call(sleeper)));
+    let (now, call) = (clock(), arch::system_call(sleeper));
+    let site = long::site_of(sleeper, &call);
     let mut from = timing.left_at;
     if arch::is_in_system_call(context) {
         thread.woken_at = now;
         from = long::start_with_retries(timing, &thread.retry, site, sleeper, from);
     }
     let length_ns = now.saturating_sub(from);
+    // A wait for a child is never a stall, and a build has one for each job.
     2 * length_ns >= setting!(waits.stall_ns)
+        && !call.waits_for_a_child
         && !thread.sites.judge(site, length_ns, now).has(flag::ROUTINE)
 }
 

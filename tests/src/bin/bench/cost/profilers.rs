@@ -1,11 +1,14 @@
 //! The contenders. Each is held to the workload's processes, and leaves folded stacks.
 
 use std::fs::File;
+use std::path::Path;
 use std::process::Stdio;
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use nix::sys::time::TimeValLike;
+use system_tests::built;
 use system_tests::folded::Folded;
 use system_tests::process::{Run, Running};
 
@@ -39,6 +42,13 @@ fn children_seconds() -> f64 {
     (used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6
 }
 
+/// The kernel maps megabytes more of a file that is still cached as the linker wrote it.
+fn read_anew(program: &Path) {
+    let file = File::open(program).unwrap();
+    file.sync_all().unwrap();
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
+}
+
 impl Profiler {
     pub fn name(self) -> &'static str {
         ["ours", "ours, no waits", "profile-bee", "perf", "baseline"][self as usize]
@@ -54,8 +64,13 @@ impl Profiler {
                     format!("off_cpu: {{enabled: {}}}", self != Self::OursWithoutWaits),
                 );
                 let directory = std::env::var("BASELINE").ok().filter(|_| self == Self::Baseline);
-                let directory = directory.map_or(String::new(), |directory| directory + "/");
-                scratch.run(&format!("{directory}profiler-agent --config agent.yaml --socket agent.sock --data-dir history -F {HZ} --cgroup {path}"))
+                let agent = directory.map_or_else(
+                    || built("profiler-agent"),
+                    |directory| Path::new(&directory).join("profiler-agent"),
+                );
+                read_anew(&agent);
+                let agent = agent.display();
+                scratch.run(&format!("{agent} --config agent.yaml --socket agent.sock --data-dir history -F {HZ} --cgroup {path}"))
             }
             Self::ProfileBee => {
                 scratch.build(
