@@ -27,6 +27,7 @@ lint:
 # The lints, and every test that loads no BPF.
 check: setup lint
 	cargo test --release --locked --workspace --exclude profiler-ebpf --exclude system-tests
+	cargo test --release --locked --test runtime_snapshots
 
 # Tests that measure time run one at a time. These others mostly wait, and a guest mostly uses one core.
 WAITING := clients:: daemon:: debug_files:: debuginfod_cache:: empty_results:: history:: history_losses:: \

@@ -34,4 +34,6 @@ for source in *.go; do
     go vet "$source"
 done
 pyflakes3 ./*.py
+php -l chain.php >/dev/null
+rubocop --lint --format quiet --cache false ./*.rb
 javac -Xlint:all -Werror -d ../../target/lint ./*.java

@@ -71,7 +71,7 @@ guest_kernel() {
     mv "$directory.partial" "$directory"
 }
 
-# Debian has one Python only. Without micromamba the tests of the others say that they are skipped.
+# Debian has one version of each runtime. Without micromamba the tests of the others say that they are skipped.
 from_conda() {
     if [[ -d $tools/$1/bin ]] || ! command -v micromamba >/dev/null; then return 0; fi
     say "installing $2 from conda-forge"
@@ -98,11 +98,17 @@ test_tools() {
     fi
     packages bpftrace busybox-static chromium cpio cppcheck curl debuginfod dwz e2fsprogs g++ linux-perf lld musl-tools mypy \
         iproute2 nginx-light openssl postgresql-15 procps prometheus protobuf-compiler pyflakes3 python3 python3-protobuf \
-        qemu-system-x86 redis-server redis-tools shellcheck strace systemd tmux wrk xz-utils
+        qemu-system-x86 redis-server redis-tools shellcheck strace systemd tmux wrk xz-utils \
+        libfcgi-bin php8.2-cli php8.2-fpm python3-gevent rubocop ruby3.1
     command -v go >/dev/null || packages golang-go
     command -v npm >/dev/null || packages nodejs npm
     command -v javac >/dev/null || packages default-jdk-headless
     for minor in 9 10 11 12 13 14; do from_conda "python3.$minor" "python=3.$minor"; done
+    from_conda python3.14t python-freethreading=3.14
+    for major in 11 21 25; do from_conda "java$major" "openjdk=$major"; done
+    for major in 18 22 24; do from_conda "node$major" "nodejs=$major"; done
+    for version in 3.2 3.3 3.4 4.0; do from_conda "ruby$version" "ruby=$version"; done
+    from_conda php8.5 php=8.5
     from_conda py-spy py-spy
     # Profile-guided builds need Go 1.21.
     (($(go env GOVERSION | cut -d. -f2 | grep -o '^[0-9]*') >= 21)) || from_conda go go-nocgo
@@ -121,7 +127,13 @@ test_tools() {
 }
 
 bench_tools() {
-    packages time
+    packages composer php-codesniffer time unzip
+    if [[ ! -d $tools/async-profiler ]]; then
+        say "fetching async-profiler from Maven Central, to compare with"
+        command -v mvn >/dev/null || packages maven
+        mvn -q dependency:copy -Dartifact=tools.profiler:async-profiler:4.6 -DoutputDirectory="$tools"
+        unzip -q "$tools/async-profiler-4.6.jar" 'linux-*' -d "$tools/async-profiler"
+    fi
     if [[ ! -x $tools/bin/probee ]]; then
         say "building profile-bee, to compare with (a few minutes)"
         cargo install -q profile-bee --version 0.3.13 --locked --no-default-features --root "$tools"

@@ -13,8 +13,21 @@ pub struct Image {
     pub start_stack: u64,
 }
 
+impl Image {
+    /// For a process that has had no sample yet, of which only `/proc` has told.
+    pub const fn starting_at(start_stack: u64) -> Self {
+        Self { start_time_ns: 0, exec_count: 0, start_stack }
+    }
+
+    /// Whether what is known under this image applies to a sample of the same pid.
+    #[inline(always)]
+    pub fn covers(&self, sampled: &Self) -> bool {
+        self == sampled || *self == Self::starting_at(sampled.start_stack)
+    }
+}
+
 /// As many as keep a [`KernelProcess`] and its hash entry within a 2 KiB allocation.
-pub const MAX_KERNEL_MAPPINGS: usize = 79;
+pub const MAX_KERNEL_MAPPINGS: usize = 76;
 
 /// The table id of code that has no file. It is walked by frame pointer.
 pub const NO_TABLE: u32 = 0;

@@ -47,7 +47,8 @@ pub mod tag {
 }
 
 /// Followed by `kernel_frames` addresses, `user_frames` addresses and `runtime_frames` frames, each
-/// list leaf first.
+/// list leaf first. A user address in a runtime's generated code is followed by that runtime's frame,
+/// whose two words count in `user_frames`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct SampleHeader {

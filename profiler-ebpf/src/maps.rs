@@ -2,10 +2,11 @@
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 pub use profiler_common::SPREAD;
 use profiler_common::process::KernelProcess;
 use profiler_common::record::{Counters, CountersByTag};
+use profiler_common::runtimes::Attachment;
 use profiler_common::settings::{Control, Settings};
 use profiler_common::unwind::table::{Page, PageKey};
 
@@ -28,6 +29,11 @@ pub static TARGETS: HashMap<u32, u8> = HashMap::with_max_entries(SIZED_AT_LOAD, 
 #[map]
 pub static PROCESSES: HashMap<u32, KernelProcess> =
     HashMap::with_max_entries(SIZED_AT_LOAD, BPF_F_NO_PREALLOC);
+
+/// The runtime of a process that has no entry above yet, by the start of its first stack. That is
+/// random, and a forked child has its parent's.
+#[map]
+pub static FAMILIES: LruHashMap<u64, Attachment> = LruHashMap::with_max_entries(256, 0);
 
 #[map]
 pub static TABLE_PAGES: HashMap<PageKey, Page> =

@@ -22,12 +22,22 @@ impl Record {
         )
     }
 
-    /// These come after all native frames.
     #[inline(always)]
-    pub fn push_runtime_frame(&mut self, frame: RuntimeFrame) -> Option<()> {
+    fn append(&mut self, frame: RuntimeFrame) -> Option<()> {
         let position = Some(self.words()).filter(|position| *position < MAX_FRAMES - 1)?;
         [self.frames[position], self.frames[position + 1]] = bytemuck::cast(frame);
-        self.header.runtime_frames += 1;
         Some(())
+    }
+
+    /// An interpreter's frames come after all native ones.
+    #[inline(always)]
+    pub fn push_runtime_frame(&mut self, frame: RuntimeFrame) -> Option<()> {
+        self.append(frame).map(|()| self.header.runtime_frames += 1)
+    }
+
+    /// Adds what a runtime says about the last user address.
+    #[inline(always)]
+    pub fn describe_user_frame(&mut self, frame: RuntimeFrame) -> Option<()> {
+        self.append(frame).map(|()| self.header.user_frames += 2)
     }
 }

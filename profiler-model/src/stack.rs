@@ -39,7 +39,7 @@ impl FrameKind {
         let name = path.rsplit('/').next().unwrap_or_default();
         match path {
             "[jit]" | "[node]" | "[java]" => Self::Jit,
-            "[python]" => Self::Interpreted,
+            "[python]" | "[php]" | "[ruby]" => Self::Interpreted,
             _ if name.starts_with("perf-") && name.ends_with(".map") => Self::Jit,
             _ if path.starts_with('[')
                 && !IN_USER_SPACE.iter().any(|start| path.starts_with(start)) =>

@@ -93,7 +93,8 @@ impl fmt::Display for Folded {
         let mut stacks = Vec::from_iter(&self.0);
         stacks.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         stacks.iter().take(12).try_for_each(|(stack, count)| {
-            writeln!(formatter, "{count:6} {:.600}", stack.join(";"))
+            let names = Vec::from_iter(stack.iter().map(|name| format!("{name:.40}")));
+            writeln!(formatter, "{count:6} {:.1500}", names.join(";"))
         })
     }
 }

@@ -9,11 +9,13 @@ pub mod growth;
 pub mod guest;
 pub mod held;
 pub mod incidents;
+pub mod languages;
 pub mod pprof;
 pub mod process;
 pub mod query;
 pub mod receiver;
 pub mod redis;
+pub mod runtime_snapshot;
 pub mod scratch;
 pub mod servers;
 

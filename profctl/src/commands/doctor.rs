@@ -26,14 +26,23 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<ExitCode> {
     if !is_blocked(&checks) {
         checks.extend(programs());
     }
-    checks.push(match agent.connect().and_then(|agent| agent.status()) {
+    let limited =
+        |name, text: &str| from_text(text, |finding, remedy| Check::limited(name, finding, remedy));
+    match agent.connect().and_then(|agent| agent.status()) {
         Ok(status) => {
-            Check::works("agent", format!("version {} samples {}", status.version, status.scope))
+            checks.push(Check::works(
+                "agent",
+                format!("version {} samples {}", status.version, status.scope),
+            ));
+            checks.extend(status.runtimes.iter().map(
+                |runtime| match super::status::describe_runtime(runtime) {
+                    text if runtime.problem.is_empty() => Check::works("runtime", text),
+                    text => limited("runtime", &text),
+                },
+            ));
         }
-        Err(error) => {
-            from_error(&error, |finding, remedy| Check::limited("agent", finding, remedy))
-        }
-    });
+        Err(error) => checks.push(limited("agent", &format!("{error:#}"))),
+    }
     let rows = checks.iter().cloned().map(|Check { name, finding, verdict }| match verdict {
         Verdict::Works => [name.into(), "ok".into(), finding, String::new()],
         Verdict::Limited { remedy } => [name.into(), "limited".into(), finding, remedy],
@@ -64,7 +73,7 @@ fn programs() -> Vec<Check> {
     let programs = match loaded {
         Ok(programs) => programs,
         Err(error) => {
-            return vec![from_error(&error, |finding, remedy| {
+            return vec![from_text(&format!("{error:#}"), |finding, remedy| {
                 Check::blocked("programs", finding, remedy)
             })];
         }
@@ -103,9 +112,8 @@ fn programs() -> Vec<Check> {
 }
 
 /// Errors read "cause; remedy".
-fn from_error(error: &anyhow::Error, check: impl FnOnce(&str, &str) -> Check) -> Check {
-    let text = format!("{error:#}");
+fn from_text(text: &str, check: impl FnOnce(&str, &str) -> Check) -> Check {
     let (finding, remedy) =
-        text.split_once("; ").unwrap_or((&text, "run again with --log-level debug"));
+        text.split_once("; ").unwrap_or((text, "run again with --log-level debug"));
     check(finding, remedy)
 }

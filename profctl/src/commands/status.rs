@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use profiler_model::Outcome;
 use profiler_model::time::{UnixNanos, format_duration};
-use profiler_proto::v1::{History, Push, Status, Tier};
+use profiler_proto::v1::{History, Push, Runtime, Status, Tier};
 use serde_json::{Value, json};
 
 use crate::client;
@@ -52,6 +52,13 @@ fn as_json(status: &Status) -> Value {
         "rules": Vec::from_iter(status.rules.iter().map(|rule| json!({"functions": rule.functions, "threshold_ns": rule.threshold_ns, "attached": rule.attached, "error": rule.error}))),
         "listeners": status.listeners,
         "pushes": Vec::from_iter(status.pushes.iter().map(push_as_json)),
+        "runtimes": Vec::from_iter(status.runtimes.iter().map(|runtime| json!({
+            "name": runtime.name,
+            "version": runtime.version,
+            "processes": runtime.processes,
+            "readable": runtime.problem.is_empty(),
+            "problem": runtime.problem,
+        }))),
         "problems": status.problems,
         "reloads": status.reloads,
         "config_error": status.config_error,
@@ -224,6 +231,7 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
     let mut lines = Vec::from_iter(
         problems
             .chain(lines)
+            .chain(status.runtimes.iter().map(|runtime| ("Runtime", describe_runtime(runtime))))
             .chain(rules)
             .chain(status.history.iter().flat_map(history_lines))
             .chain(remote_lines(status)),
@@ -231,4 +239,12 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
     // What is wrong comes first.
     lines.sort_by_key(|(name, _)| *name != "Problem");
     lines
+}
+
+pub fn describe_runtime(Runtime { name, version, processes, problem }: &Runtime) -> String {
+    let now = format!("{processes} {} now", if *processes == 1 { "process" } else { "processes" });
+    match problem.split_once("; ") {
+        None => format!("the frames of {name} {version} are read ({now})"),
+        Some((cause, remedy)) => format!("{cause} ({now}); {remedy}"),
+    }
 }

@@ -71,7 +71,7 @@ pub struct Flags {
     /// The shortest wait to record
     #[arg(long, value_name = "DURATION", default_value = "1ms", requires = "off_cpu", value_parser = parse_duration)]
     min_wait: Duration,
-    /// Do not give Node.js and Java the flags that make them name their code
+    /// Do not give a Node.js or Java of an unknown version the flags that make it name its code
     #[arg(long)]
     no_runtime_flags: bool,
     /// Where stacks are walked

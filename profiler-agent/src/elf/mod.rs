@@ -2,11 +2,12 @@
 
 pub mod eh_frame;
 mod names;
+pub mod parts;
 
 use std::ops::Range;
 
 use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{LittleEndian, Object, ObjectSection, elf};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind, elf};
 
 pub use names::demangle;
 
@@ -42,6 +43,35 @@ pub fn section<'a>(elf: &Elf<'a>, name: &str) -> Option<Placed<'a>> {
         address: section.address(),
         bytes: section.data().ok().filter(|bytes| !bytes.is_empty())?,
     })
+}
+
+fn defined<'a>(
+    mut symbols: impl Iterator<Item = impl ObjectSymbol<'a>>,
+    name: &str,
+) -> Option<Range<u64>> {
+    let found = symbols
+        .find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()) && !symbol.is_undefined())?;
+    Some(found.address()..found.address().checked_add(found.size())?)
+}
+
+/// The addresses of a symbol that the file exports.
+pub fn exported(elf: &Elf, name: &str) -> Option<Range<u64>> {
+    defined(elf.dynamic_symbols(), name)
+}
+
+/// The same for any symbol that the file defines.
+pub fn symbol(elf: &Elf, name: &str) -> Option<Range<u64>> {
+    exported(elf, name).or_else(|| defined(elf.symbols(), name))
+}
+
+/// Searches the file's constants, and returns what the pattern's first group has matched.
+pub fn find_text(elf: &Elf, pattern: &str) -> Option<String> {
+    let pattern = regex::bytes::RegexBuilder::new(pattern).unicode(false).build().ok()?;
+    let is_constant =
+        |kind| matches!(kind, SectionKind::ReadOnlyData | SectionKind::ReadOnlyString);
+    let mut sections = elf.sections().filter(|section| is_constant(section.kind()));
+    let found = sections.find_map(|section| pattern.captures(section.data().ok()?)?.get(1))?;
+    Some(String::from_utf8_lossy(found.as_bytes()).into())
 }
 
 /// The loaded segments, which relate file offsets to virtual addresses.

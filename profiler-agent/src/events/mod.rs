@@ -18,6 +18,7 @@ use profiler_common::unwind::{Registers, Stop};
 use crate::binaries::reach::MappedFile;
 use crate::binaries::{Binaries, Binary, Opening, Origin};
 use crate::ids::{FileOffset, Pid, RuntimeAddress, Tid};
+use crate::runtimes::SampledFrame;
 use crate::sys::Monotonic;
 
 pub struct Event {
@@ -186,7 +187,9 @@ pub struct UserStack {
     /// Leaf first, as in [`Registers::code_address`].
     pub code_addresses: Vec<RuntimeAddress>,
     pub stop: Stop,
-    /// Leaf first.
+    /// What a runtime has said about some of those, each with its position.
+    pub described_frames: Vec<(usize, SampledFrame)>,
+    /// Those of an interpreter, leaf first.
     pub runtime_frames: Vec<RuntimeFrame>,
     /// Whether the thread has more of its runtime's frames than those.
     pub has_more_runtime_frames: bool,
@@ -208,6 +211,14 @@ impl Event {
         matches!(&self.data, EventData::Sample(sample) if sample.user_stack.as_ref().is_some_and(|stack| stack.rest.is_some()))
     }
 
+    pub fn has_runtime_frames(&self) -> bool {
+        let EventData::Sample(sample) = &self.data else { return false };
+        sample
+            .user_stack
+            .iter()
+            .any(|stack| stack.runtime_frames.len() + stack.described_frames.len() > 0)
+    }
+
     /// The walk then ends at the frame at which the kernel left it.
     pub fn drop_stack_copy(&mut self) {
         if let EventData::Sample(sample) = &mut self.data
@@ -223,6 +234,7 @@ impl Event {
         let user = sample.user_stack.iter().map(|stack| {
             8 * stack.code_addresses.len()
                 + size_of_val(&*stack.runtime_frames)
+                + size_of_val(&*stack.described_frames)
                 + stack.rest.as_ref().map_or(0, |rest| {
                     size_of::<StackCopy>() + size_of_val(&*rest.pieces) + rest.own_bytes
                 })

@@ -157,6 +157,7 @@ impl SampleLayout {
             code_addresses: code_addresses.into_iter().map(RuntimeAddress).collect(),
             // perf does not say how its own walk ended.
             stop: if self.has(PERF_SAMPLE_STACK_USER) { Stop::Unsupported } else { Stop::Root },
+            described_frames: Vec::new(),
             runtime_frames: Vec::new(),
             has_more_runtime_frames: false,
             rest,

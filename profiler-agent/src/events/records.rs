@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, pod_read_unaligned};
 use profiler_common::record::{STACK_CHUNK_BYTES, STACK_COPY_BYTES, SampleHeader, StackChunk, tag};
+use profiler_common::runtimes::RuntimeFrame;
 use profiler_common::unwind::Stop;
 
 use rustc_hash::FxHashMap;
 
 use super::{Comm, Event, EventData, Payload, Sample, StackCopy, UserStack};
 use crate::ids::{Pid, RuntimeAddress, Tid};
+use crate::runtimes::SampledFrame;
 use crate::sys::{Monotonic, memory};
 use crate::{blocking, health};
 
@@ -30,6 +32,23 @@ pub struct Decoder {
 fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let (first, rest) = bytes.split_at_checked(size_of::<T>())?;
     Some((pod_read_unaligned(first), rest))
+}
+
+/// Parts the code addresses from what a runtime has said about some of them.
+fn user_frames(
+    mut words: impl Iterator<Item = u64>,
+) -> (Vec<RuntimeAddress>, Vec<(usize, SampledFrame)>) {
+    let (mut addresses, mut described) = (Vec::with_capacity(words.size_hint().0), Vec::new());
+    while let Some(word) = words.next() {
+        match addresses.last().filter(|_| RuntimeFrame::starts_with(word)) {
+            Some(&code_address) => {
+                let frame = bytemuck::cast([word, words.next().unwrap_or(0)]);
+                described.push((addresses.len() - 1, SampledFrame { frame, code_address }));
+            }
+            None => addresses.push(RuntimeAddress(word)),
+        }
+    }
+    (addresses, described)
 }
 
 impl Decoder {
@@ -97,14 +116,13 @@ impl Decoder {
         let kernel_stack =
             frames.by_ref().take(header.kernel_frames.into()).map(RuntimeAddress).collect();
         let stop = Stop::from_byte(header.stop)?;
+        let (code_addresses, described_frames) =
+            user_frames(frames.by_ref().take(header.user_frames.into()));
         let user_stack = (stop != Stop::NoUserStack).then(|| UserStack {
             image: header.image,
             version: header.version,
-            code_addresses: frames
-                .by_ref()
-                .take(header.user_frames.into())
-                .map(RuntimeAddress)
-                .collect(),
+            code_addresses,
+            described_frames,
             runtime_frames: std::iter::from_fn(|| {
                 Some(bytemuck::cast([frames.next()?, frames.next()?]))
             })

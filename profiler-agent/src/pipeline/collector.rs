@@ -75,14 +75,10 @@ impl Prepared {
     pub fn start(self, mut sink: impl FnMut(Block) + Send + 'static) -> Result<Collector> {
         let Self { options, programs, waits, earlier_waits, mut tracer } = self;
         let (binaries, budget) = (Arc::new(Binaries::default()), options.budget);
-        let publisher = Publisher::new(
-            programs.processes.clone(),
-            programs.table_pages.clone(),
-            options.table_pages(),
-        );
+        let publisher = Publisher::new(&programs, options.table_pages());
         let publisher =
             (options.unwind == UnwindMode::Auto).then(|| Arc::new(Mutex::new(publisher)));
-        let setup = Setup { budget, names_late: options.names_late };
+        let setup = Setup { budget, names_late: options.names_late, is_live: true };
         let user_stacks = UserStacks::new(Arc::clone(&binaries), publisher.clone(), setup);
         let (walker_has_ended, frame_namers) = mpsc::sync_channel(1);
         let mut walker =
@@ -100,6 +96,7 @@ impl Prepared {
         }
         if options.has_user_frames() {
             walker.unread = scope.present();
+            walker.prepare_runtimes();
         }
         let open_waits = waits.as_ref().map(|waits| waits.open.clone());
         let drain = Drain::new(

@@ -65,7 +65,9 @@ impl Pace {
 
     pub fn passed_on(&mut self, events: &[Event]) {
         let copies = events.iter().filter(|event| event.has_stack_copy()).count();
-        self.is_urgent = copies > 0 && 4 * copies >= events.len();
+        // A recorded command may end at any time, and the names of its runtime's frames go with it.
+        self.is_urgent = copies > 0 && 4 * copies >= events.len()
+            || !self.is_daemon && events.iter().any(Event::has_runtime_frames);
     }
 }
 

@@ -35,8 +35,11 @@ impl Replay {
         period_ns: u64,
         budget: Budget,
     ) -> Self {
-        let user_stacks =
-            UserStacks::new(Arc::clone(&binaries), None, Setup { budget, names_late: true });
+        let user_stacks = UserStacks::new(
+            Arc::clone(&binaries),
+            None,
+            Setup { budget, names_late: true, is_live: false },
+        );
         let mut namer = Namer::new(binaries, &[], budget);
         namer.fix_epoch(epoch);
         Self { walker: Walker::new(Processes::new(host, budget), user_stacks), namer, period_ns }

@@ -22,6 +22,7 @@ use crate::sys::Monotonic;
 
 /// So many old processes are read after each batch, which spreads the cost over the first seconds.
 const READ_AT_ONCE: usize = 64;
+const PREPARED_AT_START: usize = 16;
 const SWEEP: Duration = Duration::from_secs(1);
 /// A process whose exit was missed is found by one sweep in this many.
 const SWEEPS_PER_THOROUGH: u32 = 60;
@@ -108,6 +109,20 @@ impl Walker {
         }
     }
 
+    /// Call this before sampling starts. With many processes it would delay that, and so does nothing.
+    pub fn prepare_runtimes(&mut self) {
+        if self.unread.len() > PREPARED_AT_START {
+            return;
+        }
+        for pid in self.unread.clone() {
+            self.processes.learn(pid);
+            self.withdraw_outdated();
+            if let Some(process) = self.processes.get(pid) {
+                self.user_stacks.prepare(pid, process);
+            }
+        }
+    }
+
     pub fn feed(&mut self, mut input: DrainedBatch) {
         self.user_stacks.take_due_for_retry().into_iter().for_each(|pid| self.processes.renew(pid));
         self.withdraw_outdated();
@@ -169,7 +184,10 @@ impl Walker {
         match data {
             EventData::Sample(sample) => self.sample(time, &sample),
             EventData::Map { pid, region } => self.processes.map(pid, region.wait()),
-            EventData::Exec { pid, name } => self.processes.exec(pid, name),
+            EventData::Exec { pid, name } => {
+                self.user_stacks.runtimes.readers.forget(pid);
+                self.processes.exec(pid, name)
+            }
             EventData::Rename { pid, name } => self.processes.rename(pid, name),
             EventData::Fork { pid, parent, parent_tid } => {
                 self.processes.fork(pid, parent, parent_tid)

@@ -12,6 +12,11 @@ use crate::binaries::BinaryId;
 use crate::events::Region;
 use crate::ids::RuntimeAddress;
 
+/// See [`AddressSpace::with_room_to_grow`].
+const MIN_CODE_PIECE: u64 = 64 << 10;
+const MAX_CODE_GAP: u64 = 256 << 10;
+const ROOM_TO_GROW: u64 = 32 << 20;
+
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub region: Region,
@@ -63,6 +68,32 @@ impl AddressSpace {
         self.0.len()
     }
 
+    /// A compiler at run time reserves a range, and makes it executable piece by piece. The kernel could not
+    /// walk through a new piece until that was published. So a piece that follows another is joined to it,
+    /// together with the addresses that are likely to come next.
+    pub fn with_room_to_grow(&self, region: Region) -> Region {
+        let Range { start, end } = region.addresses;
+        let before = self.0.range(..=start).next_back().map(|(_, before)| &before.region);
+        let Some(before) = before.filter(|before| {
+            [before, &region].iter().all(|piece| piece.binary.is_none())
+                && end.0.saturating_sub(start.0) >= MIN_CODE_PIECE
+                && start.0.saturating_sub(before.addresses.end.0) <= MAX_CODE_GAP
+                && end > before.addresses.end
+        }) else {
+            return region;
+        };
+        let room = RuntimeAddress(end.0.saturating_add(ROOM_TO_GROW));
+        let in_room = self.0.range(end..room).map(|(_, next)| &next.region);
+        let next_file =
+            in_room.filter(|next| next.binary.is_some()).map(|next| next.addresses.start).next();
+        let end = if self.find(end).is_some_and(|next| next.region.binary.is_some()) {
+            end
+        } else {
+            next_file.unwrap_or(room)
+        };
+        Region { addresses: before.addresses.start..end, ..before.clone() }
+    }
+
     /// Returns whether an address has changed its meaning. If so, that dates from `version`.
     pub fn insert(&mut self, region: Region, version: u64) -> bool {
         let Range { start, end } = region.addresses;
@@ -101,6 +132,22 @@ mod tests {
     use super::*;
     use crate::binaries::Binaries;
     use crate::ids::{FileOffset, address_range};
+
+    #[test]
+    fn pieces_of_generated_code_become_one_range_that_ends_before_the_next_file() {
+        let mut space = AddressSpace::default();
+        let mut map = |start: u64, end: u64, binary| {
+            let addresses = address_range(start << 10, end << 10);
+            let region = Region { addresses, file_offset: FileOffset(0), binary };
+            space.insert(space.with_room_to_grow(region), 1);
+            let ranges = space.iter().map(|mapping| &mapping.region.addresses);
+            Vec::from_iter(ranges.map(|range| (range.start.0 >> 10, range.end.0 >> 10)))
+        };
+        map(9000, 9100, Some(Binaries::default().vdso()));
+        assert_eq!(map(16, 256, None), [(16, 256), (9000, 9100)]);
+        assert_eq!(map(272, 512, None), [(16, 9000), (9000, 9100)]);
+        assert_eq!(map(9200, 9400, None), [(16, 9000), (9000, 9100), (9200, 9400)]);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]

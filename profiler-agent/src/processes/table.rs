@@ -28,7 +28,7 @@ pub struct Process {
     /// Events do not carry it, so it is learnt from the first sample.
     image: Option<Image>,
     /// When `space` was read from `/proc`, this ties it to one program.
-    start_stack: Option<u64>,
+    pub start_stack: Option<u64>,
     /// The first file that it mapped, which is the program itself.
     program: Option<BinaryId>,
     missed_events: bool,
@@ -136,7 +136,7 @@ impl Processes {
         }
         process.program = process.program.or(region.binary.as_ref().map(|binary| binary.id));
         self.mappings -= process.space.count();
-        if process.space.insert(region, self.last_version + 1) {
+        if process.space.insert(process.space.with_room_to_grow(region), self.last_version + 1) {
             self.last_version += 1;
             process.version = self.last_version;
             self.outdated.push(pid);

@@ -15,7 +15,7 @@ use profiler_common::unwind::table::PageKey;
 use rustc_hash::FxHashSet;
 
 use crate::ids::{Pid, RuntimeAddress};
-use crate::sys::{Monotonic, ProcessMap, TablePages};
+use crate::sys::{FamilyMap, Monotonic, ProcessMap, Programs, TablePages};
 use crate::unwind::UnwindTable;
 
 /// 2 KiB each.
@@ -48,6 +48,7 @@ impl Published {
 
 pub struct Publisher {
     process_map: ProcessMap,
+    family_map: FamilyMap,
     page_map: TablePages,
     max_pages: usize,
     processes: LruCache<Pid, Published>,
@@ -56,10 +57,11 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(process_map: ProcessMap, page_map: TablePages, max_pages: u32) -> Self {
+    pub fn new(programs: &Programs, max_pages: u32) -> Self {
         Self {
-            process_map,
-            page_map,
+            process_map: programs.processes.clone(),
+            family_map: programs.families.clone(),
+            page_map: programs.table_pages.clone(),
             max_pages: max_pages as usize,
             processes: LruCache::unbounded(),
             pages: FxHashSet::default(),
@@ -140,8 +142,11 @@ impl Publisher {
         }
         published.image = image;
         let mut changed = missed_at.is_some_and(|time| Some(time) > published.at);
-        changed |= attachment.is_some()
-            && std::mem::replace(&mut published.attachment, attachment) != attachment;
+        if let Some(attachment) = attachment.filter(|_| published.attachment != attachment) {
+            (published.attachment, changed) = (Some(attachment), true);
+            // This is for the first samples of forked children. A failure costs those the runtime's frames.
+            let _ = self.family_map.insert(&image.start_stack, &attachment);
+        }
         for mapping in needed {
             if !published.mappings.contains(mapping) {
                 // Code that was made at run time grows in place.

@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use profiler_model::{Dictionary, Frame, FrameKind, Interned, Line, Module};
 use serde::{Deserialize, Serialize};
 
+use super::interface::Language;
 use crate::processes::Location;
 
 /// A [`Line`] as a worker sends it, with texts that are not yet shared.
@@ -27,6 +28,10 @@ pub struct NamedFrame {
 }
 
 impl NamedFrame {
+    pub(super) fn of(language: &Language, line: Option<Line>) -> Self {
+        Self { kind: language.kind, runtime: language.module, line, address: 0 }
+    }
+
     pub fn into_frame(self, dictionary: &mut Dictionary) -> Interned<Frame> {
         let module =
             dictionary.module(Module { path: self.runtime.into(), build_id: Default::default() });

@@ -2,26 +2,42 @@
 //! name a frame. A runtime leaves out the steps that it does not need.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use profiler_common::process::Image;
 use profiler_common::runtimes::{Attachment, RuntimeFrame};
 use profiler_common::unwind::Rule;
-use profiler_model::{Block, Stack};
+use profiler_model::{Block, FrameKind, Line, Stack};
 
-use super::blocked::ProcessMemory;
 use super::frames::{FrameNames, SourceLine};
-use crate::binaries::BinaryId;
+use super::memory::TargetMemory;
 use crate::budget::Budget;
 use crate::elf::{Elf, Segments};
-use crate::ids::{Pid, Tid};
+use crate::ids::{FileOffset, Pid, RuntimeAddress, Tid};
 use crate::processes::{Location, Process};
 use crate::sys::Monotonic;
 
 pub trait Runtime: Sync {
-    /// For a file that is this runtime, returns what [`FrameNamer::attach`] needs to know, in any
-    /// encoding. It runs in a worker.
+    /// For a runtime whose frames are read from its processes.
+    fn language(&self) -> Option<&'static Language> {
+        None
+    }
+
+    /// For a file that is this runtime, of any version, returns what [`Self::attach`] needs to know, in
+    /// any encoding. It runs in a worker.
     fn recognise(&self, _elf: &Elf, _segments: &Segments) -> Option<Vec<u8>> {
         None
+    }
+
+    /// `load_bias` turns the file's own addresses into the process's.
+    fn attach(&self, _facts: &[u8], _load_bias: u64, _memory: &TargetMemory) -> Attempt {
+        Attempt::NotYet
+    }
+
+    /// Whether the file is a library that runs coroutines of this runtime on a thread's own stack, above
+    /// frames that are not their callers. It runs in a worker.
+    fn starts_coroutines(&self, _elf: &Elf) -> bool {
+        false
     }
 
     /// For a file in which this runtime's compiler has described the functions. It runs in a worker.
@@ -29,19 +45,8 @@ pub trait Runtime: Sync {
         None
     }
 
-    /// For a runtime with frames that only the running process can explain.
+    /// For a runtime that names its generated code in files.
     fn frame_namer(&self, _setup: Setup) -> Option<Box<dyn FrameNamer>> {
-        None
-    }
-
-    /// Does for a blocked thread what BPF does for a running one: it returns the runtime's frames, leaf
-    /// first, and whether there are more. `None` if the attachment is another runtime's.
-    fn read_frames(
-        &self,
-        _attachment: &Attachment,
-        _thread_pointer: u64,
-        _memory: &mut ProcessMemory,
-    ) -> Option<(Vec<RuntimeFrame>, bool)> {
         None
     }
 
@@ -49,10 +54,121 @@ pub trait Runtime: Sync {
     fn waits_for_lock(&self, _stack: &Stack) -> bool {
         false
     }
+}
 
-    /// OpenTelemetry's word for the frames of this module, if those are this runtime's.
-    fn frame_type(&self, _module: &str) -> Option<&'static str> {
+pub struct Language {
+    /// As people know the runtime.
+    pub name: &'static str,
+    /// The module and the kind of its frames, and OpenTelemetry's word for them.
+    pub module: &'static str,
+    pub kind: FrameKind,
+    pub frame_type: &'static str,
+    /// Completes the sentence "The profiler reads ...".
+    pub readable: &'static str,
+}
+
+/// The texts are the version, as people write it.
+pub enum Attempt {
+    Attached(String, Arc<dyn Reader>),
+    UnknownVersion(String),
+    /// The runtime is still starting, or the process has gone.
+    NotYet,
+}
+
+/// Reads the frames of one process. Its memory is untrusted, so each length and each chain of pointers
+/// needs a bound.
+pub trait Reader: Send + Sync {
+    fn attachment(&self) -> Attachment;
+
+    /// What the native code at this place in the runtime's file does.
+    fn role(&self, _offset: FileOffset) -> Role {
+        Role::Runtime
+    }
+
+    /// Does for a blocked thread what BPF does for a running one: it returns an interpreter's frames,
+    /// leaf first, and whether there are more.
+    fn read_frames(
+        &self,
+        _thread_pointer: u64,
+        _memory: &TargetMemory,
+    ) -> Option<(Vec<RuntimeFrame>, bool)> {
         None
+    }
+
+    /// Whether the caller of this innermost frame was guessed, so that only a whole stack confirms it.
+    fn has_guessed_caller(&self, _frame: &RuntimeFrame) -> bool {
+        false
+    }
+
+    /// For a runtime that reuses the memory of code which it has unloaded.
+    fn turnover(&self, _memory: &TargetMemory) -> Option<Turnover> {
+        None
+    }
+
+    /// It is equal for two frames only if [`Self::read`] gives the same for both.
+    fn key(&self, frame: &SampledFrame) -> [u64; 3];
+
+    /// `None` unless the memory still holds what the frame's check value says.
+    fn read(&self, frame: &SampledFrame, memory: &TargetMemory) -> Option<Code>;
+
+    /// The line of the innermost function, if `code` does not fix that.
+    fn line(&self, _code: &Code, _frame: &RuntimeFrame) -> Option<u32> {
+        None
+    }
+}
+
+/// Both are zero when a process starts.
+#[derive(Clone, Copy, Default)]
+pub struct Turnover {
+    /// How often garbage has been collected.
+    pub collections: u32,
+    /// It changes whenever code that can be unloaded is added.
+    pub newest_code: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It runs a group of the interpreter's frames, which take its place.
+    Evaluation,
+    /// It is a part of such a function, with a native frame of its own.
+    Dispatch,
+    /// Any other code in the runtime's file.
+    Runtime,
+    /// See [`Runtime::starts_coroutines`].
+    CoroutineLibrary,
+    Foreign,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SampledFrame {
+    pub frame: RuntimeFrame,
+    /// Where the thread was in generated code. It is zero for a frame that an interpreter runs.
+    pub code_address: RuntimeAddress,
+}
+
+/// For each run of instructions: the position at which it ends, and its line if it has one.
+pub type LineRuns = Vec<(u32, Option<u32>)>;
+
+/// What a frame runs.
+#[derive(Debug, Default)]
+pub struct Code {
+    /// The innermost inlined function comes first.
+    pub functions: Vec<Line>,
+    pub lines: LineRuns,
+}
+
+impl Code {
+    pub fn of(function: Line) -> Self {
+        Self { functions: vec![function], lines: LineRuns::new() }
+    }
+
+    pub fn line_at(&self, position: u32) -> Option<u32> {
+        self.lines.get(self.lines.partition_point(|(end, _)| *end <= position))?.1
+    }
+
+    pub fn bytes(&self) -> usize {
+        let texts = self.functions.iter().map(|line| line.function.len() + line.file.len());
+        size_of_val(&*self.functions) + texts.sum::<usize>() + size_of_val(&*self.lines)
     }
 }
 
@@ -79,6 +195,8 @@ pub struct Setup {
     pub budget: Budget,
     /// Whether [`FrameNamer::name_late`] will be called.
     pub names_late: bool,
+    /// Whether the samples are of processes on this machine, whose memory can be read.
+    pub is_live: bool,
 }
 
 /// A user stack that has been walked.
@@ -88,34 +206,22 @@ pub struct SampledStack<'a> {
     pub tid: Tid,
     pub image: Image,
     pub process: &'a Process,
-    /// Whether the native frames reach the root.
-    pub is_whole: bool,
-    /// What BPF has collected for the runtime that is attached, leaf first.
+    /// What the runtime has said about frames in its generated code, each with its depth.
+    pub described_frames: &'a [(usize, SampledFrame)],
+    /// What BPF has collected from an interpreter, leaf first.
     pub runtime_frames: &'a [RuntimeFrame],
     pub has_more_runtime_frames: bool,
 }
 
 /// It lives on the thread that walks stacks, so it reads a process only through [`crate::blocking`].
 pub trait FrameNamer: Send {
-    /// A walk has passed through a binary that the runtime recognised. `bias` is an address in that
-    /// mapping minus its file offset. The result tells BPF how to collect the runtime's frames.
-    fn attach(&mut self, _binary: BinaryId, _facts: &[u8], _bias: u64) -> Option<Attachment> {
-        None
-    }
-
-    /// `locations[first..]` are the stack's frames, leaf first. It may replace some, and add its own.
+    /// `locations` are the stack's frames, leaf first. It may replace some.
     fn name_frames(
         &mut self,
         stack: &SampledStack,
-        locations: &mut Vec<Location>,
-        first: usize,
+        locations: &mut [Location],
         names: &mut FrameNames,
     );
-
-    fn end_batch(&mut self) {}
-
-    /// See [`crate::ageing`].
-    fn forget_unused(&mut self) {}
 
     fn forget_process(&mut self, _pid: Pid) {}
 

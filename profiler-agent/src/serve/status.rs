@@ -6,6 +6,7 @@ use profiler_proto::v1;
 
 use super::Service;
 use crate::push::Progress;
+use crate::runtimes::census;
 use crate::{health, logging};
 
 impl Service {
@@ -55,6 +56,14 @@ impl Service {
             listeners: running.listeners.clone(),
             pushes: running.pushes.iter().map(Progress::get).collect(),
             problems: health::problems().into_iter().chain(unlogged).collect(),
+            runtimes: Vec::from_iter(census::found().into_iter().map(|(found, processes)| {
+                v1::Runtime {
+                    name: found.name.into(),
+                    version: found.version,
+                    processes: processes as u32,
+                    problem: found.problem.unwrap_or_default(),
+                }
+            })),
             reloads: running.reloads,
             config_error: running.config_error.clone(),
         }

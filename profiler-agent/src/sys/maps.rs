@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use aya_obj::generated::{bpf_cmd, bpf_map_type};
 use bytemuck::Pod;
 use profiler_common::process::KernelProcess;
+use profiler_common::runtimes::Attachment;
 use profiler_common::unwind::table::{Page, PageKey};
 
 use super::bpf;
@@ -20,6 +21,7 @@ const BPF_ANY: u32 = 0;
 const BPF_NOEXIST: u32 = 1;
 
 pub type Targets = Map<Pid, u8>;
+pub type FamilyMap = Map<u64, Attachment>;
 pub type ProcessMap = Map<Pid, KernelProcess>;
 pub type TablePages = Map<PageKey, Page>;
 

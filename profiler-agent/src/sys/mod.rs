@@ -19,5 +19,5 @@ mod version;
 pub use bpf::{Link, iterate};
 pub use clock::{BootTime, Monotonic};
 pub use loader::{Loader, Role, Tracepoint, TracepointLink};
-pub use maps::{Map, ProcessMap, Sums, TablePages, Targets};
+pub use maps::{FamilyMap, Map, ProcessMap, Sums, TablePages, Targets};
 pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, MAX_THREADS, Outputs, Programs, Scope};

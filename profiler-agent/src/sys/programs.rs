@@ -16,7 +16,7 @@ use profiler_common::thread::TIMING_SLOTS;
 
 use super::cgroup::Cgroup;
 use super::loader::{Loader, TracepointLink};
-use super::{Map, ProcessMap, Sums, TablePages, Targets, btf, memory};
+use super::{FamilyMap, Map, ProcessMap, Sums, TablePages, Targets, btf, memory};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BPF_OBJECT"));
 
@@ -95,6 +95,7 @@ pub struct Programs {
     pub counters: Sums<CountersByTag>,
     pub targets: Targets,
     pub processes: ProcessMap,
+    pub families: FamilyMap,
     pub table_pages: TablePages,
     on_fork: Option<TracepointLink>,
 }
@@ -133,6 +134,7 @@ impl Programs {
             counters: Sums::named(&loader, "COUNTERS")?,
             targets: Map::named(&loader, "TARGETS")?,
             processes: Map::named(&loader, "PROCESSES")?,
+            families: Map::named(&loader, "FAMILIES")?,
             table_pages: Map::named(&loader, "TABLE_PAGES")?,
             on_fork: options.has_targets.then(on_fork).transpose()?,
             loader,

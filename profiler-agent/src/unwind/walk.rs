@@ -5,14 +5,17 @@ use std::sync::Arc;
 use profiler_common::process::{KernelMapping, NO_TABLE};
 use profiler_common::record::MAX_USER_FRAMES;
 use profiler_common::unwind::table::PageKey;
-use profiler_common::unwind::{Memory, Rule, Stop, step};
+use profiler_common::unwind::{Rule, Stop, step};
 use profiler_model::Outcome;
 
+use super::copied::Copied;
+use super::generated::GeneratedCode;
 use super::tables::TableCache;
 use crate::binaries::Binary;
-use crate::events::{StackCopy, UserStack};
+use crate::events::{Region, StackCopy, UserStack};
 use crate::ids::RuntimeAddress;
 use crate::processes::{AddressSpace, Location, Mapping};
+use crate::runtimes::SampledFrame;
 
 /// It only reads. What a walk has needed comes back in [`Needs`], and the caller acts on that.
 pub struct Unwinder<'a> {
@@ -27,6 +30,8 @@ pub struct Needs {
     pub pages: Vec<PageKey>,
     /// The first file whose table was not at hand. From there on the walk went by frame pointers.
     pub missing_table: Option<Arc<Binary>>,
+    /// What the runtime has said about the frames of this walk, each with its depth.
+    pub described_frames: Vec<(usize, SampledFrame)>,
 }
 
 impl Unwinder<'_> {
@@ -57,16 +62,18 @@ impl Unwinder<'_> {
         stack.rest.is_none().then(|| outcome(stack.stop))
     }
 
-    /// Goes on from where the kernel stopped, which was after `depth` frames.
+    /// Goes on from where the kernel stopped, which was after `depth` frames. `runtime` steps through
+    /// generated code.
     pub fn finish(
         &self,
         rest: &StackCopy,
         depth: usize,
+        mut runtime: Option<GeneratedCode>,
         into: &mut Vec<Location>,
         enter: &mut impl FnMut(&Mapping),
     ) -> (Outcome, Needs) {
         let (mut registers, mut needs) = (rest.registers, Needs::default());
-        let mut memory = Copied { pieces: &rest.pieces, last: 0, ran_out: false };
+        let mut memory = Copied::new(&rest.pieces);
         let mut guessed = false;
         for depth in depth..MAX_USER_FRAMES {
             let address = RuntimeAddress(registers.code_address);
@@ -80,7 +87,21 @@ impl Unwinder<'_> {
             let rule = self.rule(mapping, address, &mut needs);
             guessed = rule == Rule::GUESS;
             memory.ran_out = false;
-            match step(rule, &mut registers, &mut memory) {
+            let stepped = match runtime
+                .as_mut()
+                .filter(|_| guessed)
+                .and_then(|code| code.describe(registers, rest))
+            {
+                Some(description) => {
+                    let frame = SampledFrame { frame: description.frame, code_address: address };
+                    needs
+                        .described_frames
+                        .extend(description.has_frame().then_some((depth, frame)));
+                    description.step(&mut registers, &mut memory)
+                }
+                None => step(rule, &mut registers, &mut memory),
+            };
+            match stepped {
                 Ok(()) => {}
                 Err(Stop::Unreadable) if memory.ran_out => {
                     return (Outcome::BeyondStackCopy, needs);
@@ -97,9 +118,7 @@ impl Unwinder<'_> {
         address: RuntimeAddress,
         needs: &mut Needs,
     ) -> Rule {
-        let (start, end) = (region.addresses.start.0, region.addresses.end.0);
-        let mut needed =
-            KernelMapping { start, end, file_offset: region.file_offset.0 as u32, table: NO_TABLE };
+        let mut needed = kernel_mapping(region, NO_TABLE);
         let mut rule = Rule::GUESS;
         if let Some(binary) = &region.binary
             && let Ok(offset) = region.file_offset_of(address).0.try_into()
@@ -125,6 +144,11 @@ impl Unwinder<'_> {
     }
 }
 
+pub fn kernel_mapping(region: &Region, table: u32) -> KernelMapping {
+    let (start, end) = (region.addresses.start.0, region.addresses.end.0);
+    KernelMapping { start, end, file_offset: region.file_offset.0 as u32, table }
+}
+
 fn outcome(stop: Stop) -> Outcome {
     match stop {
         Stop::Root => Outcome::Whole,
@@ -137,35 +161,12 @@ fn outcome(stop: Stop) -> Outcome {
     }
 }
 
-struct Copied<'a> {
-    pieces: &'a [(u64, Arc<[u8]>)],
-    /// The piece of the last read. A walk goes up the stack, so the next is in it or soon after it.
-    last: usize,
-    /// Whether a read was above all that was copied.
-    ran_out: bool,
-}
-
-impl Memory for Copied<'_> {
-    fn read(&mut self, address: u64) -> Option<u64> {
-        let word = (self.last..self.pieces.len()).chain((0..self.last).rev()).find_map(|index| {
-            let (start, bytes) = &self.pieces[index];
-            let word = bytes.get(address.checked_sub(*start)? as usize..)?.first_chunk()?;
-            self.last = index;
-            Some(u64::from_le_bytes(*word))
-        });
-        self.ran_out |=
-            word.is_none() && self.pieces.last().is_none_or(|(start, _)| address > *start);
-        word
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use bytemuck::Zeroable;
 
     use super::*;
     use crate::binaries::Binaries;
-    use crate::events::Region;
     use crate::ids::{FileOffset, address_range};
 
     #[test]
@@ -186,6 +187,7 @@ mod tests {
                 code_addresses: [0x1000, 0x2000, 0x3000].map(RuntimeAddress).into(),
                 stop: Stop::Root,
                 rest: None,
+                described_frames: Vec::new(),
                 runtime_frames: Vec::new(),
                 has_more_runtime_frames: false,
             };

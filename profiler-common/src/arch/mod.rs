@@ -5,5 +5,6 @@
 mod x86_64;
 
 pub use x86_64::{
-    RED_ZONE, RETURN_ADDRESS_BYTES, Registers, Rule, RuleKind, Slot, register, signal_frame, step,
+    RED_ZONE, RETURN_ADDRESS_BYTES, Registers, Rule, RuleKind, Slot, THREAD_VECTOR, register,
+    signal_frame, step,
 };

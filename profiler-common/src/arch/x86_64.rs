@@ -10,6 +10,9 @@ pub const RETURN_ADDRESS_BYTES: u64 = 8;
 /// Bytes below the stack pointer that a leaf function may use.
 pub const RED_ZONE: u64 = 128;
 
+/// From a thread's pointer to the address of glibc's vector of its thread-local blocks.
+pub const THREAD_VECTOR: u16 = 8;
+
 /// DWARF register numbers.
 pub mod register {
     pub const BX: u8 = 3;
@@ -49,6 +52,17 @@ impl Registers {
     #[inline(always)]
     pub fn sp(&self) -> u64 {
         self.general[SP]
+    }
+
+    #[inline(always)]
+    pub fn frame_pointer(&self) -> u64 {
+        self.general[BP]
+    }
+
+    /// Whether no step has been taken, so that all registers are as the thread has them.
+    #[inline(always)]
+    pub fn is_innermost(&self) -> bool {
+        self.unwound == 0
     }
 
     #[inline(always)]
@@ -96,6 +110,7 @@ pub struct Slot(u8);
 
 impl Slot {
     pub const UNCHANGED: Self = Self(0);
+    pub const AT_FRAME_POINTER: Self = Self(Self::FROM_BP);
     const FROM_BP: u8 = 0x80;
 
     pub fn from_cfa(offset: i64) -> Option<Self> {
@@ -135,6 +150,8 @@ pub struct Rule {
 impl Rule {
     pub const FRAME_POINTER: Self = Self { bp: Slot(2), ..Self::offset(register::BP, 16) };
     pub const GUESS: Self = Self { kind: RuleKind::GUESS, ..Self::FRAME_POINTER };
+    /// The frame cannot be left.
+    pub const NONE: Self = Self::offset(register::SP, 0);
     pub const ROOT: Self = Self::only(RuleKind::ROOT);
     pub const SIGNAL: Self = Self::only(RuleKind::SIGNAL);
     pub const UNSUPPORTED: Self = Self::only(RuleKind::UNSUPPORTED);

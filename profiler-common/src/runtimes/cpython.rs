@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Attachment, RuntimeFrame, tag};
+use super::{Attached, RuntimeFrame, tag};
 use crate::unwind::Memory;
 
 /// How many thread states are looked at for the sampled thread's.
@@ -59,8 +59,7 @@ pub struct PythonFrame {
 }
 
 impl PythonFrame {
-    /// It is the outermost of the frames that one call of the evaluation function runs.
-    pub const ENTRY: u32 = 1 << 31;
+    pub const ENTRY: u32 = (RuntimeFrame::ENTRY >> 32) as u32;
 
     #[inline(always)]
     pub fn tagged(self) -> RuntimeFrame {
@@ -71,21 +70,14 @@ impl PythonFrame {
         )
     }
 
-    /// `None` for a frame of another runtime.
-    pub fn of(frame: &RuntimeFrame) -> Option<Self> {
+    pub fn of(frame: &RuntimeFrame) -> Self {
         let (fingerprint, position) = (frame.detail as u32, (frame.detail >> 32) as u32);
-        (frame.runtime() == tag::CPYTHON).then(|| Self {
-            code: frame.address(),
-            fingerprint,
-            position,
-        })
+        Self { code: frame.address(), fingerprint, position }
     }
 }
 
-impl From<Interpreter> for Attachment {
-    fn from(interpreter: Interpreter) -> Self {
-        Self { runtime: tag::CPYTHON.into(), data: bytemuck::cast(interpreter) }
-    }
+impl Attached for Interpreter {
+    const TAG: u8 = tag::CPYTHON;
 }
 
 /// Tells a code object from another that later has the same address.

@@ -12,14 +12,16 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use profiler_common::process::KernelProcess;
 use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, tag};
-use profiler_common::unwind::{Stop, step};
+use profiler_common::runtimes::Description;
+use profiler_common::unwind::{Rule, Stop, step};
 
 use super::rules::Rules;
 use super::stack_copy::StackCopy;
 use crate::block_reader::StackReader;
-use crate::maps::{PROCESSES, RECORDS, SIZED_AT_LOAD, count, opaque, setting};
+use crate::maps::{FAMILIES, PROCESSES, RECORDS, SIZED_AT_LOAD, count, opaque, setting};
 use crate::record::Record;
 use crate::repeat::{Body, repeat};
+use crate::runtimes::UserHeap;
 use crate::task::{Ids, Task};
 use crate::{arch, runtimes};
 
@@ -81,8 +83,13 @@ impl Scratch {
     /// The record with this tag that has been begun and not sent.
     #[inline(always)]
     pub fn begun(tag: u8) -> Option<&'static mut Self> {
+        Self::in_space(tag::scratch_space(tag))
+    }
+
+    #[inline(always)]
+    fn in_space(space: u32) -> Option<&'static mut Self> {
         // SAFETY: the entry is this CPU's, and this program's.
-        SCRATCH.get_ptr_mut(tag::scratch_space(tag)).map(|scratch| unsafe { &mut *scratch })
+        SCRATCH.get_ptr_mut(space).map(|scratch| unsafe { &mut *scratch })
     }
 
     #[inline(always)]
@@ -142,18 +149,34 @@ impl Scratch {
             self.record.header.registers.set_sp(sp);
         }
         self.stack.forget();
+        let SampleHeader { pid, image, .. } = &self.record.header;
         // SAFETY: the kernel keeps an entry's memory valid while a program runs.
-        if let Some(process) = unsafe { PROCESSES.get(self.record.header.pid) }
-            && process.image == self.record.header.image
-        {
+        let process = unsafe { PROCESSES.get(pid) }.filter(|process| process.image.covers(image));
+        let attachment = match process {
+            Some(process) => Some(&process.attachment),
+            // SAFETY: the same.
+            None => unsafe { FAMILIES.get(image.start_stack) },
+        };
+        match attachment.filter(|attachment| !attachment.is_none()) {
+            Some(attachment) => self.runtimes.attachment = *attachment,
+            None => self.runtimes.attachment.clear(),
+        }
+        if let Some(process) = process {
             self.record.header.version = process.version;
             self.record.header.stop = Stop::TooDeep as u8;
             repeat(MAX_USER_FRAMES as u32, Walk { scratch: self, process });
-            runtimes::take_frames(&process.attachment, &mut self.runtimes, &mut self.record);
+        }
+        if !self.runtimes.attachment.is_none() {
+            take_runtime_frames(self.space());
         }
         if opaque(&self.record.header.stop) == Stop::Deferred as u8 {
             self.copy.send(&self.record.header, &mut self.stack);
         }
+    }
+
+    #[inline(always)]
+    fn space(&self) -> u32 {
+        tag::scratch_space(self.record.header.tag)
     }
 
     #[inline(always)]
@@ -178,6 +201,30 @@ impl Scratch {
     }
 }
 
+/// The verifier checks an exported function once, and any other once for each state of its callers.
+/// It demands that one returns a value.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn take_runtime_frames(space: u32) -> bool {
+    let scratch = Scratch::in_space(space);
+    scratch
+        .map(|scratch| runtimes::take_frames(&mut scratch.runtimes, &mut scratch.record))
+        .is_some()
+}
+
+/// Has the runtime describe the frame that the walk is in. It is exported for the same reason.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn describe_frame(space: u32) -> bool {
+    let Some(Scratch { runtimes, record, stack, .. }) = Scratch::in_space(space) else {
+        return false;
+    };
+    runtimes.description =
+        Description::of(&runtimes.attachment, &record.header.registers, stack, &UserHeap);
+    !runtimes.description.has_frame()
+        || record.describe_user_frame(runtimes.description.frame).is_some()
+}
+
 struct Walk<'a> {
     scratch: &'a mut Scratch,
     process: &'a KernelProcess,
@@ -192,6 +239,11 @@ impl Walk<'_> {
         let position = scratch.record.words();
         *scratch.record.frames.get_mut(position).ok_or(Stop::TooDeep)? = address;
         scratch.record.header.user_frames += 1;
+        if rule.kind == Rule::GUESS.kind && !scratch.runtimes.attachment.is_none() {
+            describe_frame(scratch.space()).then_some(()).ok_or(Stop::TooDeep)?;
+            let description = &scratch.runtimes.description;
+            return description.step(&mut scratch.record.header.registers, &mut scratch.stack);
+        }
         step(rule, &mut scratch.record.header.registers, &mut scratch.stack)
     }
 }

@@ -56,13 +56,21 @@ pub enum Origin {
     StandardLibrary,
 }
 
+/// Parts of the paths of Python, JavaScript, PHP and Ruby files, and the packages of Java's own classes.
+const PACKAGE_PATHS: [&str; 4] = ["-packages/", "/node_modules/", "/vendor/", "/gems/"];
+const STANDARD_PATHS: [&str; 2] = ["/lib/python", "/lib/ruby/"];
+const STANDARD_PREFIXES: [&str; 8] =
+    ["<frozen", "<internal:", "node:", "java/", "javax/", "jdk/", "sun/", "com/sun/"];
+
 pub fn origin(line: &Line) -> Origin {
-    match &*line.file {
-        file if file.contains("-packages/") => Origin::Package,
-        file if file.contains("/lib/python") || file.starts_with("<frozen") => {
-            Origin::StandardLibrary
-        }
-        _ => Origin::Program,
+    let has = |parts: &[&str]| parts.iter().any(|part| line.file.contains(part));
+    // A built-in function has no file.
+    let is_standard =
+        line.file.is_empty() || STANDARD_PREFIXES.iter().any(|start| line.file.starts_with(start));
+    match () {
+        () if has(&PACKAGE_PATHS) => Origin::Package,
+        () if is_standard || has(&STANDARD_PATHS) => Origin::StandardLibrary,
+        () => Origin::Program,
     }
 }
 
@@ -79,7 +87,10 @@ fn own_functions(stack: &Stack) -> impl Iterator<Item = &str> {
 }
 
 fn interpreted_function(stack: &Stack) -> Option<&str> {
-    let interpreted = lines(stack).filter(|(frame, _)| frame.kind == FrameKind::Interpreted);
+    let interpreted = lines(stack).filter(|(frame, line)| {
+        frame.kind == FrameKind::Interpreted
+            || frame.kind == FrameKind::Jit && !line.file.is_empty()
+    });
     interpreted.min_by_key(|(_, line)| origin(line)).map(|(_, line)| &*line.function)
 }
 

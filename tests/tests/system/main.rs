@@ -20,6 +20,7 @@ mod history_losses;
 mod hosts;
 mod inputs;
 mod kernel_functions;
+mod languages;
 mod listeners;
 mod moments;
 mod names;

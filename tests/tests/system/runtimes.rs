@@ -181,21 +181,29 @@ fn java_that_a_script_starts_has_whole_stacks_with_its_methods() {
 }
 
 #[test]
-fn a_running_runtime_without_names_is_told_which_flag_it_lacks() {
-    for (scratch, line, flag) in [
-        (node_app(), "node app.js 600", "--perf-basic-prof"),
-        (java_app(), "java Work 600", "-XX:+PreserveFramePointer"),
+fn a_node_that_cannot_be_read_is_told_which_flag_it_lacks_or_is_given_it() {
+    let scratch = node_app();
+    let node = std::fs::read(scratch.run("sh -c").arg("command -v node").text().trim()).unwrap();
+    let constant = regex::bytes::Regex::new("v8dbg_TaggedSize\0").unwrap();
+    scratch.write("future/bin/node", constant.replace_all(&node, b"v8dbg_Renamed___\0"));
+    scratch.write("future/include/node/node_version.h", "#define NODE_MAJOR_VERSION 99\n");
+    scratch.shell("chmod +x future/bin/node");
+
+    let program = scratch.run("future/bin/node app.js 600").start();
+    let agent = Agent::start(&scratch, "", &format!("--pid {}", program.pid()));
+    agent.wait_for_samples(150);
+    for said in [
+        scratch.run("profctl top").finish().stderr,
+        scratch.record(&format!("-d 0.5 -p {}", program.pid())).1.stderr,
     ] {
-        let program = scratch.run(line).start();
-        let agent = Agent::start(&scratch, "", &format!("--pid {}", program.pid()));
-        agent.wait_for_samples(150);
-        for said in [
-            scratch.run("profctl top").finish().stderr,
-            scratch.record(&format!("-d 0.5 -p {}", program.pid())).1.stderr,
-        ] {
-            assert!(said.contains(flag), "{said}");
-        }
+        assert!(said.contains("--perf-basic-prof"), "{said}");
     }
+    drop((agent, program));
+
+    let before = files_in(scratch.path(""));
+    let (profile, _) = scratch.record("-- future/bin/node app.js 1");
+    assert!(profile.count("callTheAddon;..;addon::crunch") > 20, "{profile}");
+    assert_eq!(files_in(scratch.path("")), before);
 }
 
 #[test]

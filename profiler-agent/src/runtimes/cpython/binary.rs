@@ -3,105 +3,111 @@
 use std::ops::Range;
 
 use object::{Object, ObjectSymbol};
-use profiler_common::runtimes::cpython::Interpreter;
+use profiler_common::runtimes::cpython::{Interpreter, Layout};
 use serde::{Deserialize, Serialize};
 
-use super::versions;
-use crate::arch;
-use crate::elf::eh_frame::EhFrames;
-use crate::elf::{Elf, Segments};
+use super::versions::{self, Version};
+use crate::elf::{self, Elf, Segments, parts};
 use crate::ids::FileOffset;
+use crate::runtimes::interface::Role;
 
 /// Byte offsets in the `_Py_DebugOffsets` that `_PyRuntime` starts with since 3.13.
 const STATED_INTERPRETERS: u64 = 40;
 const STATED_NEXT: u64 = 64;
 const STATED_THREADS: u64 = 72;
-const MAX_PARTS: usize = 8;
+/// A tail-calling interpreter has a function for each instruction, and some have a cold part.
+const MAX_HANDLERS: usize = 2048;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Build {
-    pub(super) minor: u8,
-    /// From the evaluation function to the pointer to the first interpreter, in memory.
-    to_interpreters: u64,
+    /// Only 3.11 and later state the patch release.
+    minor: u8,
+    patch: Option<u8>,
+    is_free_threaded: bool,
+    /// The file's own address of the pointer to the first interpreter.
+    interpreters: u64,
     /// In an interpreter, of the next one and of its first thread.
     interpreter_offsets: [u32; 2],
-    /// The evaluation function, and then the cold parts that the compiler split off. File offsets.
     evaluation: Vec<Range<FileOffset>>,
+    /// They are sorted.
+    handlers: Vec<Range<FileOffset>>,
 }
 
 impl Build {
     pub fn of(elf: &Elf, segments: &Segments) -> Option<Self> {
-        let symbol = |name| {
-            elf.dynamic_symbols()
-                .chain(elf.symbols())
-                .find(|symbol| symbol.name() == Ok(name) && !symbol.is_undefined())
-        };
-        let word = |address| segments.word(elf.data(), address);
+        let (symbol, word) =
+            (|name| elf::symbol(elf, name), |address| segments.word(elf.data(), address));
         let (runtime, evaluate) =
-            (symbol("_PyRuntime")?.address(), symbol("_PyEval_EvalFrameDefault")?);
-        let minor = match symbol("Py_Version") {
-            // Only free-threaded builds have this, and their objects are laid out differently.
-            _ if symbol("_Py_MergeZeroLocalRefcount").is_some() => return None,
-            Some(version) => (word(version.address())? >> 16) as u8,
+            (symbol("_PyRuntime")?.start, symbol("_PyEval_EvalFrameDefault")?);
+        let stated = symbol("Py_Version").and_then(|version| word(version.start));
+        let minor = match stated {
+            Some(version) => (version >> 16) as u8,
             None if symbol("Py_NewRef").is_some() => 10,
-            None => symbol("PyFrame_GetCode").map(|_| 9)?,
+            None if symbol("PyFrame_GetCode").is_some() => 9,
+            None => 8,
         };
-        let known = versions::of(minor)?;
-        let [interpreters, next, threads] = if minor >= 13 {
-            [STATED_INTERPRETERS, STATED_NEXT, STATED_THREADS]
-                .map(|offset| word(runtime.wrapping_add(offset)).unwrap_or(0))
-        } else {
-            [
-                known.interpreters,
-                known.layout.interpreter_next.into(),
-                known.layout.interpreter_threads.into(),
-            ]
-        };
-        let hot = evaluate.address()..evaluate.address().checked_add(evaluate.size())?;
-        let parts = [hot.clone()].into_iter().chain(cold_parts(elf, segments, hot.clone()));
-        let in_file = |part: Range<u64>| {
-            segments.offset_of(part.start).map(|start| start..start + (part.end - part.start))
+        let [interpreters, next, threads] = match versions::of(minor, false).filter(|_| minor < 13)
+        {
+            Some(Version { interpreters, layout, .. }) => {
+                [*interpreters, layout.interpreter_next.into(), layout.interpreter_threads.into()]
+            }
+            None => [STATED_INTERPRETERS, STATED_NEXT, STATED_THREADS]
+                .map(|offset| word(runtime.wrapping_add(offset)).unwrap_or(0)),
         };
         Some(Self {
             minor,
-            to_interpreters: runtime.wrapping_add(interpreters).wrapping_sub(hot.start),
-            interpreter_offsets: [next.try_into().ok()?, threads.try_into().ok()?],
-            evaluation: parts.take(MAX_PARTS).map(in_file).collect::<Option<_>>()?,
+            patch: stated.map(|version| (version >> 8) as u8),
+            is_free_threaded: symbol("_Py_MergeZeroLocalRefcount").is_some(),
+            interpreters: runtime.wrapping_add(interpreters),
+            interpreter_offsets: [next as u32, threads as u32],
+            evaluation: parts::of_function(elf, segments, evaluate)?,
+            handlers: handlers(elf, segments),
         })
     }
 
-    pub(super) fn evaluates_at(&self, file_offset: FileOffset) -> bool {
-        self.evaluation.iter().take(MAX_PARTS).any(|part| part.contains(&file_offset))
+    pub fn version(&self) -> Option<&'static Version> {
+        versions::of(self.minor, self.is_free_threaded)
     }
 
-    /// `bias` is an address in the file's code minus its file offset.
-    pub fn interpreter(&self, bias: u64) -> Option<Interpreter> {
+    pub fn version_text(&self) -> String {
+        let patch = self.patch.map_or(String::new(), |patch| format!(".{patch}"));
+        let note = match self.minor {
+            _ if self.is_free_threaded => " free-threaded",
+            8 => " or older",
+            _ => "",
+        };
+        format!("3.{}{patch}{note}", self.minor)
+    }
+
+    pub fn role(&self, offset: FileOffset) -> Role {
+        let handler =
+            self.handlers.get(self.handlers.partition_point(|handler| handler.end <= offset));
+        if self.evaluation.iter().any(|part| part.contains(&offset)) {
+            Role::Evaluation
+        } else if handler.is_some_and(|handler| handler.contains(&offset)) {
+            Role::Dispatch
+        } else {
+            Role::Runtime
+        }
+    }
+
+    pub fn interpreter(&self, version: &Version, load_bias: u64) -> Interpreter {
         let [interpreter_next, interpreter_threads] = self.interpreter_offsets;
-        Some(Interpreter {
-            list: bias
-                .wrapping_add(self.evaluation.first()?.start.0)
-                .wrapping_add(self.to_interpreters),
-            layout: profiler_common::runtimes::cpython::Layout {
-                interpreter_next,
-                interpreter_threads,
-                ..versions::of(self.minor)?.layout
-            },
-        })
+        Interpreter {
+            list: load_bias.wrapping_add(self.interpreters),
+            layout: Layout { interpreter_next, interpreter_threads, ..version.layout },
+        }
     }
 }
 
-/// A stripped file has no symbol for these, but conditional jumps lead to them.
-fn cold_parts(elf: &Elf, segments: &Segments, hot: Range<u64>) -> Vec<Range<u64>> {
-    let code = segments.bytes_from(elf.data(), hot.start).and_then(|code| code.slice(hot.clone()));
-    let targets = code
-        .into_iter()
-        .flat_map(arch::conditional_jump_targets)
-        .filter(|target| !hot.contains(target));
-    let targets = std::collections::BTreeSet::from_iter(targets);
-    let frames = EhFrames::of(elf, segments);
-    let functions =
-        frames.functions().map(|function| function.initial_address()..function.end_address());
-    functions
-        .filter(|part| !part.is_empty() && targets.range(part.clone()).next().is_some())
-        .collect()
+fn handlers(elf: &Elf, segments: &Segments) -> Vec<Range<FileOffset>> {
+    let named = elf
+        .symbols()
+        .filter(|symbol| symbol.name().is_ok_and(|name| name.starts_with("_TAIL_CALL_")));
+    let places = named.filter_map(|symbol| {
+        parts::in_file(segments, symbol.address()..symbol.address().checked_add(symbol.size())?)
+    });
+    let mut places = Vec::from_iter(places.take(MAX_HANDLERS));
+    places.sort_by_key(|place| place.start);
+    places
 }

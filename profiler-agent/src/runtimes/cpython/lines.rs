@@ -1,12 +1,12 @@
 //! Decodes a code object's table of lines. `Objects/lnotab_notes.txt` and `InternalDocs/code_objects.md`
 //! in CPython describe the three formats.
 
-/// For each run of instructions: the byte offset at which it ends, and its line if it has one.
-pub type Runs = Vec<(u32, Option<u32>)>;
+use crate::runtimes::interface::LineRuns;
 
-pub fn decode(minor: u8, table: &[u8], first_line: u32) -> Runs {
+/// Positions are byte offsets.
+pub fn decode(minor: u8, table: &[u8], first_line: u32) -> LineRuns {
     let (mut end, mut line) = (0u32, first_line);
-    let mut runs = Runs::new();
+    let mut runs = LineRuns::new();
     let mut push = |bytes: u32, line| {
         end = end.saturating_add(bytes);
         match runs.last_mut() {
@@ -46,15 +46,16 @@ fn signed_varint(bytes: &[u8]) -> i32 {
     if value & 1 == 0 { value >> 1 } else { -(value >> 1) }
 }
 
-pub fn line_at(runs: &Runs, offset: u32) -> Option<u32> {
-    runs.get(runs.partition_point(|(end, _)| *end <= offset))?.1
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::runtimes::interface::Code;
+
+    fn line_at(lines: &LineRuns, offset: u32) -> Option<u32> {
+        Code { lines: lines.clone(), ..Code::default() }.line_at(offset)
+    }
 
     #[test]
     fn each_format_gives_the_line_of_an_instruction() {

@@ -3,6 +3,7 @@
 use profiler_common::runtimes::cpython::{ABSENT, Layout};
 
 pub struct Version {
+    pub minor: u8,
     /// In `_PyRuntime`, of the pointer to the first interpreter.
     pub interpreters: u64,
     pub layout: Layout,
@@ -11,9 +12,14 @@ pub struct Version {
     pub code_instructions: Option<u64>,
     /// Of the characters in an ASCII string, and in any other.
     pub text_data: [u64; 2],
+    /// The size of what each object starts with.
+    pub header_bytes: u64,
+    /// In a string's flags, the first bit of the width of its characters.
+    pub text_width_bit: u32,
 }
 
 const V9: Version = Version {
+    minor: 9,
     interpreters: 32,
     layout: Layout {
         interpreter_next: 0,
@@ -34,11 +40,15 @@ const V9: Version = Version {
     code_lines: 120,
     code_instructions: None,
     text_data: [48, 72],
+    header_bytes: 16,
+    text_width_bit: 2,
 };
 
-const V10: Version = Version { layout: Layout { frame_instruction: 96, ..V9.layout }, ..V9 };
+const V10: Version =
+    Version { minor: 10, layout: Layout { frame_instruction: 96, ..V9.layout }, ..V9 };
 
 const V11: Version = Version {
+    minor: 11,
     interpreters: 40,
     layout: Layout {
         interpreter_threads: 16,
@@ -60,6 +70,7 @@ const V11: Version = Version {
 };
 
 const V12: Version = Version {
+    minor: 12,
     layout: Layout {
         interpreter_threads: 72,
         thread_id: 136,
@@ -78,17 +89,37 @@ const V12: Version = Version {
 
 /// From here on the interpreter's own layout changes between patch releases, and the file states it.
 const V13: Version = Version {
+    minor: 13,
     layout: Layout { thread_id: 152, thread_frame: 72, cframe_frame: ABSENT, ..V12.layout },
     code_instructions: Some(200),
     ..V12
 };
 
 const V14: Version = Version {
+    minor: 14,
     layout: Layout { frame_marker: 74, ..V13.layout },
     code_instructions: Some(208),
     ..V13
 };
 
-pub fn of(minor: u8) -> Option<&'static Version> {
-    [&V9, &V10, &V11, &V12, &V13, &V14].get(usize::from(minor).checked_sub(9)?).copied()
+const V14_FREE_THREADED: Version = Version {
+    layout: Layout {
+        frame_marker: 78,
+        code_file: 128,
+        code_name: 144,
+        code_first_line: 84,
+        ..V14.layout
+    },
+    code_lines: 152,
+    code_instructions: Some(232),
+    text_data: [56, 72],
+    header_bytes: 32,
+    text_width_bit: 8,
+    ..V14
+};
+
+pub fn of(minor: u8, is_free_threaded: bool) -> Option<&'static Version> {
+    let known: &[_] =
+        if is_free_threaded { &[V14_FREE_THREADED] } else { &[V9, V10, V11, V12, V13, V14] };
+    known.iter().find(|version| version.minor == minor)
 }

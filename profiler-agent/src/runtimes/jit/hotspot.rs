@@ -1,18 +1,25 @@
 //! HotSpot, the virtual machine of OpenJDK.
 
+use std::path::Path;
+
 use profiler_model::Line;
 
-use super::engine::Engine;
+use super::engine::{Engine, states_other_version};
+use crate::runtimes::hotspot::{LANGUAGE, VERSIONS};
 
 pub struct HotSpot;
 
 impl Engine for HotSpot {
     fn name(&self) -> &'static str {
-        "[java]"
+        LANGUAGE.module
     }
 
-    fn frame_type(&self) -> &'static str {
-        "jvm"
+    fn program(&self) -> &'static str {
+        "java"
+    }
+
+    fn needs_flags(&self, prefix: &Path) -> bool {
+        states_other_version(&prefix.join("release"), "JAVA_VERSION=", VERSIONS)
     }
 
     fn recognises(&self, file_name: &str) -> bool {

@@ -12,6 +12,7 @@ mod v8;
 
 use std::collections::BTreeSet;
 
+pub use engine::Engine;
 pub use engines::ENGINES;
 pub use perf_map::perf_map_path;
 use profiler_model::{FrameKind, Totals};
@@ -23,10 +24,6 @@ pub struct GeneratedCode;
 impl Runtime for GeneratedCode {
     fn frame_namer(&self, setup: Setup) -> Option<Box<dyn FrameNamer>> {
         Some(Box::new(processes::Jit::new(setup.budget.generated_name_bytes(), setup.names_late)))
-    }
-
-    fn frame_type(&self, module: &str) -> Option<&'static str> {
-        ENGINES.iter().find(|engine| engine.name() == module).map(|engine| engine.frame_type())
     }
 }
 

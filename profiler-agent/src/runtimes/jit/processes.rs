@@ -104,11 +104,10 @@ impl FrameNamer for Jit {
     fn name_frames(
         &mut self,
         stack: &SampledStack,
-        locations: &mut Vec<Location>,
-        first: usize,
+        locations: &mut [Location],
         names: &mut FrameNames,
     ) {
-        for location in &mut locations[first..] {
+        for location in locations {
             if let Location::Anonymous { address } = *location
                 && stack.process.space.find(address).is_some()
             {

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use profiler_model::Line;
 
-use super::engine::Engine;
+use super::engine::{Engine, states_other_version};
+use crate::runtimes::v8::{LANGUAGE, VERSIONS};
 
 /// Without the second, all interpreted functions share one address.
 const FLAGS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
@@ -15,11 +16,19 @@ pub struct V8;
 
 impl Engine for V8 {
     fn name(&self) -> &'static str {
-        "[node]"
+        LANGUAGE.module
     }
 
-    fn frame_type(&self) -> &'static str {
-        "v8js"
+    fn program(&self) -> &'static str {
+        "node"
+    }
+
+    fn needs_flags(&self, prefix: &Path) -> bool {
+        states_other_version(
+            &prefix.join("include/node/node_version.h"),
+            "define NODE_MAJOR_VERSION",
+            VERSIONS,
+        )
     }
 
     fn recognises(&self, file_name: &str) -> bool {

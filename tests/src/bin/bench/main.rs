@@ -5,6 +5,7 @@ mod calls;
 mod cost;
 mod files;
 mod history;
+mod languages;
 mod replay;
 mod series;
 mod soak;
@@ -14,17 +15,23 @@ mod waits;
 mod whole;
 
 use cost::Workload;
+use system_tests::languages::Language;
 
-const BENCHMARKS: [(&str, fn()); 20] = [
+const BENCHMARKS: [(&str, fn()); 25] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
     ("cost-python", || cost::compare(Workload::python())),
+    ("cost-java", || cost::compare(Workload::forty_frames_of(Language::Java))),
+    ("cost-node", || cost::compare(Workload::forty_frames_of(Language::Node))),
     ("cost-c-build", || cost::compare(Workload::c_build(0))),
     ("cost-c-rebuild", || cost::compare(Workload::c_build(1))),
     ("start", start::run),
     ("replay", replay::run),
     ("whole", whole::run),
+    ("languages-named", languages::named),
+    ("languages-peers", languages::peers),
+    ("languages-churn", languages::churn),
     ("waits", waits::run),
     ("pollers", cost::pollers),
     ("stalls-found", stalls::found),

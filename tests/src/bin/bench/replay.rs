@@ -83,6 +83,7 @@ fn sample(pid: Pid, code_addresses: Vec<RuntimeAddress>) -> EventData {
         version: u64::MAX,
         code_addresses,
         stop: Stop::Root,
+        described_frames: Vec::new(),
         runtime_frames: Vec::new(),
         has_more_runtime_frames: false,
         rest: None,

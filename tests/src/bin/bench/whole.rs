@@ -7,7 +7,6 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use profiler_agent::runtimes::jit::ENGINES;
 use system_tests::cgroup::Cgroup;
 use system_tests::folded::Folded;
 use system_tests::process::{Run, Running};
@@ -32,7 +31,7 @@ const ROOTS: [&str; 12] = [
 ];
 
 /// A stripped program's outermost frame has no name, so the root may also be the next one.
-fn is_whole(stack: &[String]) -> bool {
+pub fn is_whole(stack: &[String]) -> bool {
     let is_root = |name: &String| {
         let unversioned = name.split('@').next().unwrap().trim_end_matches(".abi0");
         ROOTS.contains(&unversioned.trim_end_matches("_impl"))
@@ -69,18 +68,13 @@ fn server(name: &str, scratch: &Scratch, server: &Running) {
     report(name, scratch, cgroup.cpu_seconds() - before);
 }
 
-fn command(name: &str, scratch: &Scratch, flags: &str, command: &str) {
-    let line =
-        format!("profctl record -F {HZ} -o out.folded {flags} -- ./timed {command} {SECONDS}");
+fn command(name: &str, scratch: &Scratch, command: &str) {
+    let line = format!("profctl record -F {HZ} -o out.folded -- ./timed {command} {SECONDS}");
     let printed = scratch.run(&line).text();
     report(name, scratch, printed.lines().last().unwrap().parse().unwrap());
 }
 
 pub fn run() {
-    println!("Unless a row says \"no flags\", `profctl record` gives Node.js and Java these:");
-    for (variable, flags) in ENGINES.map(|engine| engine.environment()) {
-        println!("    {variable}={flags}");
-    }
     println!("{:22}     Due  Reported   Whole   of reported    of due", "");
     for (name, start) in [
         ("PostgreSQL, pgbench", servers::postgresql as fn(&Scratch) -> servers::Loaded),
@@ -98,12 +92,10 @@ pub fn run() {
     let (redis, load) = (redis::server(&scratch), redis::load(&scratch));
     server("Redis", &scratch, &redis);
     drop((load, redis));
-    command("Python", &scratch, "", &format!("/usr/bin/python3 {}", workload("work.py").display()));
+    command("Python", &scratch, &format!("/usr/bin/python3 {}", workload("work.py").display()));
     scratch.build("javac -d .", "Work.java");
     scratch.build("rustc -O --edition 2024 -o addon.node", "addon.rs");
     std::fs::copy(workload("app.js"), scratch.path("app.js")).unwrap();
-    for (name, line) in [("Java", "java Work"), ("Node.js", "node app.js")] {
-        command(name, &scratch, "", line);
-        command(&format!("{name}, no flags"), &scratch, "--no-runtime-flags", line);
-    }
+    command("Java", &scratch, "java Work");
+    command("Node.js", &scratch, "node app.js");
 }

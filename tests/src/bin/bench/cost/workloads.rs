@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use system_tests::cgroup::Cgroup;
+use system_tests::languages::Language;
 use system_tests::process::{Run, Running};
 use system_tests::scratch::{Scratch, workload};
 use system_tests::{redis, servers, wait_for};
@@ -38,6 +39,12 @@ impl Workload {
     pub fn forty_frames() -> Self {
         let scratch = Scratch::with("chain");
         let program = scratch.run("./chain").start();
+        Self::new(scratch, vec![program], from_file)
+    }
+
+    pub fn forty_frames_of(language: Language) -> Self {
+        let scratch = language.scratch();
+        let program = language.start(&scratch, language.program().as_ref(), "", "deep");
         Self::new(scratch, vec![program], from_file)
     }
 

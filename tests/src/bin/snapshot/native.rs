@@ -1,4 +1,4 @@
-//! `snapshot PID >FILE`: takes one real sample of a process, and prints what a walk of it needs.
+//! Takes one real sample of a process, and prints what a walk of it needs.
 //!
 //! That is the registers, the words of the stack that are read, and the rule for each frame.
 //! `profiler-common/tests/snapshots.rs` replays such a file with no kernel.
@@ -62,9 +62,7 @@ fn function_name(pid: Pid, region: &Region, offset: u64) -> String {
     printed.stdout.lines().next().unwrap_or("??").into()
 }
 
-fn main() {
-    profiler_agent::become_worker_if_asked();
-    let pid = Pid(std::env::args().nth(1).and_then(|pid| pid.parse().ok()).expect("give a pid"));
+pub fn print(pid: Pid) {
     let (copy, binaries) = (take_sample(pid), Arc::new(Binaries::default()));
     let process = Proc(Arc::clone(&binaries)).snapshot(pid, pid.first_thread()).unwrap();
     let mut tables = TableCache::new(binaries, usize::MAX);

@@ -1,0 +1,97 @@
+//! V8, as Node.js 18 to 24 run it. BPF finds each frame's function, and its name is read from the process.
+
+mod constants;
+mod functions;
+mod inlining;
+mod objects;
+mod source_lines;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use profiler_common::runtimes::v8::{UNCONFIRMED, code_check};
+use profiler_common::runtimes::{Attached, Attachment};
+use profiler_model::FrameKind;
+
+use self::constants::Build;
+use self::objects::{Engine, Objects};
+use super::interface::{Attempt, Code, Language, Reader, Runtime, SampledFrame, Turnover};
+use super::memory::TargetMemory;
+use crate::elf::{Elf, Segments};
+
+pub const LANGUAGE: Language = Language {
+    name: "Node.js",
+    module: "[node]",
+    kind: FrameKind::Jit,
+    frame_type: "v8js",
+    readable: "Node.js 18 to 24, or a perf map",
+};
+/// Of Node.js.
+pub const VERSIONS: std::ops::RangeInclusive<u32> = 18..=24;
+
+pub struct V8;
+
+impl Runtime for V8 {
+    fn language(&self) -> Option<&'static Language> {
+        Some(&LANGUAGE)
+    }
+
+    fn recognise(&self, elf: &Elf, segments: &Segments) -> Option<Vec<u8>> {
+        postcard::to_stdvec(&Build::of(elf, segments)?).ok()
+    }
+
+    fn attach(&self, facts: &[u8], _: u64, _: &TargetMemory) -> Attempt {
+        match postcard::from_bytes(facts) {
+            Ok(Build { version, constants: Some(constants) }) => {
+                Attempt::Attached(version, Arc::new(Engine::new(constants)))
+            }
+            Ok(Build { version, .. }) => Attempt::UnknownVersion(version),
+            Err(_) => Attempt::NotYet,
+        }
+    }
+}
+
+impl Reader for Engine {
+    fn attachment(&self) -> Attachment {
+        self.constants.layout().attachment()
+    }
+
+    /// V8 exports no counts, so what has been found replaced stands for both.
+    fn turnover(&self, _: &TargetMemory) -> Option<Turnover> {
+        let replaced = self.replacements.load(Relaxed);
+        Some(Turnover { collections: replaced, newest_code: replaced.into() })
+    }
+
+    fn key(&self, SampledFrame { frame, code_address }: &SampledFrame) -> [u64; 3] {
+        let checks = if code_address.0 == 0 { frame.detail >> 32 } else { frame.detail };
+        [frame.address(), checks, code_address.0]
+    }
+
+    fn read(
+        &self,
+        SampledFrame { frame, code_address }: &SampledFrame,
+        memory: &TargetMemory,
+    ) -> Option<Code> {
+        let (objects, shared) = (Objects { engine: self, memory }, frame.address() & !UNCONFIRMED);
+        let own = objects.function(shared, None);
+        let script = objects.script_number(shared);
+        let is_sampled = || {
+            self.constants.layout().function_check(shared, memory) == (frame.detail >> 32) as u32
+        };
+        if is_sampled() {
+            self.newest_script.fetch_max(script, Relaxed);
+        }
+        // The collector moves and frees objects at any time, so each check follows its reads.
+        let inlined = Some(code_address.0)
+            .filter(|address| *address != 0 && own.is_some())
+            .and_then(|address| objects.inlined_functions(shared, address))
+            .filter(|_| code_check(code_address.0, memory) == frame.detail as u32);
+        if !is_sampled() {
+            self.replacements.fetch_add(1, Relaxed);
+            return None;
+        }
+        let functions =
+            inlined.or(own.filter(|_| frame.address() == shared).map(|own| vec![own]))?;
+        Some(Code { functions, ..Code::default() })
+    }
+}

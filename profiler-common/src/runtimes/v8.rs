@@ -1,0 +1,102 @@
+//! Finds the JavaScript function of a frame of V8. It runs in BPF.
+//!
+//! All of V8's code keeps frame pointers, in each tier, and a JavaScript frame holds its function.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Attached, Description, Heap, RuntimeFrame, digest, tag};
+use crate::unwind::{Memory, Registers, Rule};
+
+/// Bytes below the frame pointer. Any other frame has a small integer in place of the context.
+const CONTEXT_SLOT: u64 = 8;
+const FUNCTION_SLOT: u64 = 16;
+/// Only interpreted and baseline frames have this.
+const BYTECODE_SLOT: u64 = 32;
+/// Where a `SharedFunctionInfo` points to its bytecode, or to its baseline code.
+const SHARED_DATA: u16 = 8;
+/// This bit in a frame's address says that the function counts only if the frame runs its optimised code.
+pub const UNCONFIRMED: u64 = 1;
+
+/// Byte offsets in a `JSFunction`, a `SharedFunctionInfo` and a `Script`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Layout {
+    pub function_shared: u16,
+    pub shared_name: u16,
+    pub shared_script: u16,
+    /// Of the function's number within its script.
+    pub shared_literal_id: u16,
+    pub script_id: u16,
+    /// Of the bytecode in baseline code.
+    pub code_bytecode: u16,
+    pub padding: [u16; 2],
+}
+
+impl Attached for Layout {
+    const TAG: u8 = tag::V8;
+}
+
+/// The address of the object that a tagged value points to. `None` for a small integer.
+#[inline(always)]
+pub fn object(value: u64) -> Option<u64> {
+    (value & 3 == 1).then_some(value & !3)
+}
+
+/// Tells the code at an address from other code that is there later.
+#[inline(always)]
+pub fn code_check(code_address: u64, heap: &impl Heap) -> u32 {
+    (digest([heap.read(code_address)]) >> 32) as u32
+}
+
+impl Layout {
+    /// Tells a `SharedFunctionInfo` from another that the collector has since put at its address.
+    #[inline(always)]
+    pub fn function_check(&self, shared: u64, heap: &impl Heap) -> u32 {
+        let literal_id: i32 = heap.field(shared, self.shared_literal_id);
+        let owner = if literal_id < 0 {
+            // A built-in or native function has no script.
+            heap.field(shared, self.shared_name)
+        } else {
+            heap.field(heap.field::<u64>(shared, self.shared_script) & !3, self.script_id)
+        };
+        (digest([owner, literal_id as u64]) >> 32) as u32
+    }
+
+    fn has_bytecode(&self, shared: u64, bytecode: u64, heap: &impl Heap) -> bool {
+        let data: u64 = heap.field(shared, SHARED_DATA);
+        object(bytecode).is_some()
+            && [data, heap.field(data & !3, self.code_bytecode)].contains(&bytecode)
+    }
+
+    /// The frame's address is its `SharedFunctionInfo`, and its detail holds the two check values.
+    #[inline(always)]
+    pub(super) fn describe<H: Heap>(
+        &self,
+        registers: &Registers,
+        stack: &mut impl Memory,
+        heap: &H,
+    ) -> Option<Description> {
+        let base = registers.frame_pointer();
+        // A prologue has not pushed the two slots yet.
+        let slot = base.checked_sub(FUNCTION_SLOT).filter(|slot| *slot >= registers.sp())?;
+        object(stack.read(base - CONTEXT_SLOT)?)?;
+        let function = object(stack.read(slot)?)?;
+        let shared = object(heap.field(function, self.function_shared))?;
+        // The collector moves and frees functions all the time, so another may be there by now.
+        let is_in_doubt = H::IS_LATE
+            && heap.field::<i32>(shared, self.shared_literal_id) >= 0
+            && !stack
+                .read(base.wrapping_sub(BYTECODE_SLOT))
+                .is_some_and(|bytecode| self.has_bytecode(shared, bytecode, heap));
+        let detail = u64::from(self.function_check(shared, heap)) << 32
+            | u64::from(code_check(registers.code_address, heap));
+        Some(Description::new(
+            RuntimeFrame::new(
+                tag::V8,
+                if is_in_doubt { shared | UNCONFIRMED } else { shared },
+                detail,
+            ),
+            Rule::GUESS,
+        ))
+    }
+}

@@ -1,0 +1,7 @@
+/* The native method of Chain.java, which calls back into Java. */
+#include <jni.h>
+
+JNIEXPORT void JNICALL Java_Chain_throughC(JNIEnv *java, jclass chain) {
+    jmethodID outer = (*java)->GetStaticMethodID(java, chain, "outer", "(I)I");
+    for (jint seed = 0;;) seed = (*java)->CallStaticIntMethod(java, chain, outer, seed);
+}
