@@ -40,6 +40,9 @@
 # Run on a kernel whose version has the bug by which sampling freezes the host.
 #allow_unsafe_kernel: false
 
+# Keep each process's command line, to tell namesakes apart. Command lines can hold secrets. They are never pushed.
+#process_titles: false
+
 # TCP listeners: gRPC for profctl, and HTTP for pprof scrapes and /metrics. There are none by default.
 # Beyond loopback they take TLS, and a token or client certificates. For example:
 #   grpc: 0.0.0.0:9443

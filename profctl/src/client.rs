@@ -4,13 +4,13 @@ use std::error::Error;
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use profiler_agent::config::DEFAULT_SOCKET;
 use profiler_agent::credentials::{client_tls, read_token};
 use profiler_model::formats::wire::{self, Decoder};
-use profiler_model::views::top::{Order, Ranking};
+use profiler_model::views::top::{Question, Ranking};
 use profiler_model::{Detail, Selection, Sink, Source};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_client::ProfilerClient;
@@ -23,9 +23,12 @@ use tonic::transport::{Channel, Endpoint};
 use crate::Usage;
 
 const PATIENCE: Duration = Duration::from_secs(60);
+const AT_ONCE: Duration = Duration::from_secs(1);
+/// For a view that someone is watching: a query may take long, but the agent must answer a ping this soon.
+const PING_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[group(id = "connection")]
 pub struct Flags {
     /// The agent to ask: unix:PATH or https://HOST:PORT [default: unix:/run/profiler/agent.sock]
@@ -43,11 +46,15 @@ pub struct Flags {
     /// The file that holds the agent's token
     #[arg(long, global = true, env = "PROFCTL_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+    #[arg(skip)]
+    is_watched: bool,
 }
+
+type Client = ProfilerClient<InterceptedService<Channel, Bearer>>;
 
 pub struct Agent {
     runtime: Runtime,
-    client: ProfilerClient<InterceptedService<Channel, Bearer>>,
+    client: Client,
     /// If so, its pids are those of this host.
     pub is_local: bool,
 }
@@ -65,10 +72,20 @@ impl Interceptor for Bearer {
 }
 
 impl Flags {
+    /// Such a connection soon notices an agent that hangs.
+    pub fn watched(&self) -> Self {
+        Self { is_watched: true, ..self.clone() }
+    }
+
     pub fn connect(&self) -> Result<Agent> {
         let address = self.agent.as_deref().unwrap_or(DEFAULT_SOCKET);
         let is_local = !address.starts_with("https://") && !address.starts_with("http://");
         let endpoint = if is_local { socket(address)? } else { self.remote(address)? };
+        let endpoint = if self.is_watched {
+            endpoint.http2_keep_alive_interval(AT_ONCE).keep_alive_timeout(PING_PATIENCE)
+        } else {
+            endpoint
+        };
         let token = self.token_file.as_deref().filter(|_| !is_local).map(read_token).transpose()?;
         let bearer = Bearer(token.map(|token| format!("Bearer {token}").parse()).transpose()?);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -146,41 +163,44 @@ fn failed(status: tonic::Status) -> anyhow::Error {
 }
 
 impl Agent {
-    pub fn functions(&self, selection: &Selection, order: Order, most: usize) -> Result<Ranking> {
-        let request = v1::ListFunctionsRequest {
-            selection: Some(selection.clone().into()),
-            by_total: order == Order::Total,
-            max_rows: most.try_into().unwrap_or(0),
-        };
-        let mut stream = self
-            .runtime
-            .block_on(self.client.clone().list_functions(request))
-            .map_err(failed)?
-            .into_inner();
+    /// A connection that has broken while it was idle, as by a restart, fails once and at once.
+    fn call<T, F: Future<Output = tonic::Result<tonic::Response<T>>>>(
+        &self,
+        ask: impl Fn(Client) -> F,
+    ) -> Result<T> {
+        let started = Instant::now();
+        let answer = self.runtime.block_on(ask(self.client.clone())).or_else(|status| {
+            let is_broken = status.source().is_some() && started.elapsed() < AT_ONCE;
+            if is_broken { self.runtime.block_on(ask(self.client.clone())) } else { Err(status) }
+        });
+        Ok(answer.map_err(failed)?.into_inner())
+    }
+
+    /// `None` if the agent is too old for the question.
+    pub fn rank(&self, selection: &Selection, question: Question) -> Result<Option<Ranking>> {
+        let request = &wire::functions::request(selection, question);
+        let mut stream =
+            self.call(|mut client| async move { client.list_functions(request.clone()).await })?;
         let mut table = Ranking::default();
         while let Some(message) = self.runtime.block_on(stream.message()).map_err(failed)? {
+            if message.by.is_empty() {
+                return Ok(None);
+            }
             wire::functions::decode(message, &mut table);
         }
-        Ok(table)
+        Ok(Some(table))
     }
 
     pub fn status(&self) -> Result<v1::Status> {
-        Ok(self
-            .runtime
-            .block_on(self.client.clone().get_status(v1::GetStatusRequest {}))
-            .map_err(failed)?
-            .into_inner())
+        self.call(|mut client| async move { client.get_status(v1::GetStatusRequest {}).await })
     }
 }
 
 impl Source for Agent {
     fn read(&self, selection: &Selection, detail: Detail, sink: Sink) -> Result<()> {
-        let request = wire::request(selection, detail);
-        let mut stream = self
-            .runtime
-            .block_on(self.client.clone().stream_samples(request))
-            .map_err(failed)?
-            .into_inner();
+        let request = &wire::request(selection, detail);
+        let mut stream =
+            self.call(|mut client| async move { client.stream_samples(request.clone()).await })?;
         let mut decoder = Decoder::default();
         while let Some(message) = self.runtime.block_on(stream.message()).map_err(failed)? {
             sink(decoder.decode(message)?)?;

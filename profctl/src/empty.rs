@@ -1,35 +1,38 @@
 //! Finds out why a selection has no samples, by asking its source for a little more.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use profiler_agent::ids::{Pid, Tid};
 use profiler_agent::processes::host;
 use profiler_model::time::{UnixNanos, format_duration};
-use profiler_model::{Coverage, Detail, Interned, Kind, Labels, Selection, Source, Totals};
+use profiler_model::views::top::{Grouping, Order, Question};
+use profiler_model::{
+    Coverage, Detail, Interned, Kind, Labels, Presentation, Presented, Selection, Source, Totals,
+};
 
 use crate::input::Input;
-
-const MAX_SUGGESTIONS: usize = 3;
-/// On Jaro and Winkler's scale, where 1 is equal. A slip of one or two letters is above this.
-const NEAR: f64 = 0.85;
+use crate::near::{near_names, suggest_functions};
 
 /// `coverage` is that of the empty result.
 pub fn why(input: &Input, selection: &Selection, coverage: &Coverage) -> anyhow::Error {
     cause(input, selection, coverage).map_or_else(|error| error, anyhow::Error::msg)
 }
 
-/// What the samples prove comes before what can only be guessed.
 /// The totals of the selection. An empty result is an error that gives the cause.
-pub fn some_totals(input: &Input, selection: &Selection, detail: Detail) -> Result<Totals> {
-    let totals = input.totals(selection, detail)?;
+pub fn some_totals(
+    input: &Input,
+    selection: &Selection,
+    detail: Detail,
+    presentation: Presentation,
+) -> Result<Totals> {
+    let totals = Presented(input, presentation).totals(selection, detail)?;
     if totals.is_empty() { Err(why(input, selection, &totals.coverage)) } else { Ok(totals) }
 }
 
+/// What the samples prove comes before what can only be guessed.
 fn cause(input: &Input, selection: &Selection, coverage: &Coverage) -> Result<String> {
     let any_stack = Selection { focus: Vec::new(), ignore: Vec::new(), ..selection.clone() };
     if selection.looks_at_stacks() && count(input, &any_stack)? > 0 {
-        return Ok("no stack that was chosen passes --focus and --ignore; loosen them".into());
+        return filtered_out(input, selection, &any_stack);
     }
     input.require_recorded(selection.kind)?;
     if coverage.range.is_none()
@@ -58,6 +61,22 @@ fn cause(input: &Input, selection: &Selection, coverage: &Coverage) -> Result<St
         _ => "nothing that was chosen has samples in this range".into(),
     };
     Ok(format!("{cause} (the agent samples {}); put it under load, or widen --since", status.scope))
+}
+
+fn filtered_out(input: &Input, selection: &Selection, any_stack: &Selection) -> Result<String> {
+    let cause = "no stack that was chosen passes --focus and --ignore";
+    let only_focus = Selection { ignore: Vec::new(), ..selection.clone() };
+    let question = Question {
+        grouping: Grouping::Function,
+        presentation: Presentation::default(),
+        order: Order::Total,
+        most: usize::MAX,
+    };
+    let near = match count(input, &only_focus)? {
+        0 => suggest_functions(&selection.focus, &input.rank(any_stack, question)?.rows),
+        _ => None,
+    };
+    Ok(format!("{cause}; {}", near.unwrap_or("loosen them".into())))
 }
 
 /// For a view in which an empty result is no failure, but may still come from a slip.
@@ -180,23 +199,4 @@ fn misspelled_name(input: &Input, selection: &Selection) -> Result<Option<String
         }
     }
     Ok(None)
-}
-
-/// The nearest first. The kernel cuts a comm short, so a name may also be the start of what is wanted.
-fn near_names<'a>(wanted: &[String], names: BTreeSet<&'a str>) -> Vec<&'a str> {
-    const COMM_BYTES: usize = 15;
-    let plain = |name: &str| name.trim_matches('*').trim_end_matches(".service").to_lowercase();
-    let likeness = |name: &str, wanted: &str| {
-        let is_part =
-            name.contains(wanted) || (name.len() == COMM_BYTES && wanted.starts_with(name));
-        strsim::jaro_winkler(name, wanted) + f64::from(u8::from(is_part))
-    };
-    let best = |name| {
-        wanted.iter().map(|wanted| likeness(&plain(name), &plain(wanted))).fold(0.0, f64::max)
-    };
-    let named = names.into_iter().filter(|name| !name.is_empty());
-    let mut near =
-        Vec::from_iter(named.map(|name| (best(name), name)).filter(|(score, _)| *score >= NEAR));
-    near.sort_by(|a, b| b.0.total_cmp(&a.0));
-    near.into_iter().take(MAX_SUGGESTIONS).map(|(_, name)| name).collect()
 }

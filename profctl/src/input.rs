@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail};
 use profiler_model::time::UnixNanos;
-use profiler_model::{Detail, Kind, Selection, Sink, Source};
+use profiler_model::views::top::{Question, Ranking};
+use profiler_model::{Detail, Kind, Presented, Selection, Sink, Source, Totals};
 
 use crate::client::{self, Agent};
 use crate::file::{self, ProfileFile};
@@ -30,6 +31,31 @@ impl Input {
             }
             None => agent.connect().map(|agent| Self::Agent(agent.into())),
         }
+    }
+
+    /// The agent works it out if it can, since that is far quicker.
+    pub fn rank(&self, selection: &Selection, question: Question) -> Result<Ranking> {
+        /// Stacks are added to the table in batches, so that not all of them are held at once.
+        const STACKS_IN_A_BATCH: usize = 100_000;
+        if let Self::Agent(agent) = self
+            && let Some(table) = agent.rank(selection, question)?
+        {
+            return Ok(table);
+        }
+        let (mut table, mut batch) = (Ranking::default(), Totals::default());
+        Presented(self, question.presentation).read(
+            selection,
+            question.grouping.needs(),
+            &mut |block| {
+                batch.add(block);
+                if batch.len() >= STACKS_IN_A_BATCH {
+                    table.add(Ranking::new(&std::mem::take(&mut batch), question.grouping));
+                }
+                Ok(())
+            },
+        )?;
+        table.add(Ranking::new(&batch, question.grouping));
+        Ok(table.ranked(question.order, question.most))
     }
 
     /// From which a time like `+12.5s` counts.

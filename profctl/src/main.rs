@@ -7,12 +7,16 @@ mod empty;
 mod file;
 mod func;
 mod input;
+mod list;
+mod near;
 mod notes;
 mod output;
 mod record;
 mod replace;
 mod selection;
+mod shown;
 mod signals;
+mod source_files;
 mod stalls;
 mod sudo;
 mod table;
@@ -50,6 +54,8 @@ enum Command {
     Threads(commands::threads::Flags),
     /// Show the functions that take the most time
     Top(top::Flags),
+    /// Show one function's time by source line, with its callers and callees
+    List(list::Flags),
     /// Profile a command or a process, with no agent
     Record(record::Flags),
     /// Write samples to a file
@@ -58,7 +64,7 @@ enum Command {
     Heatmap(commands::heatmap::Flags),
     /// Compare two files or two ranges
     Diff(commands::diff::Flags),
-    /// Serve a page with a heat map and flame graphs
+    /// Serve a page with the whole history, its stalls and flame graphs
     Web(web::Flags),
     /// Rank the edges between functions in a recording with branch stacks
     Branches(commands::branches::Flags),
@@ -145,6 +151,7 @@ fn run(Cli { command, agent, .. }: Cli) -> Result<ExitCode> {
         Command::Diff(flags) => commands::diff::run(&flags, &agent),
         Command::Web(flags) => web::run(&flags, &agent),
         Command::Top(flags) => top::run(&flags, &agent),
+        Command::List(flags) => list::run(&flags, &agent),
         Command::Export(flags) => commands::export::run(&flags, &agent),
         Command::Status(flags) => commands::status::run(&flags, &agent),
     }?;

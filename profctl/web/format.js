@@ -2,16 +2,18 @@
 
 /** What weights count in place of nanoseconds, as in `cycles`. */
 let event = '';
+/** perf's times mostly count from boot, and are then no time of day. */
+let countsFromBoot = false;
 
-/** @param {string} name */
-export function weighBy(name) {
-  event = name;
+/** @param {{event: string, counts_from_boot: boolean}} data */
+export function formatFor(data) {
+  [event, countsFromBoot] = [data.event, data.counts_from_boot];
 }
 
 /** @param {number} ns */
 export function duration(ns) {
   if (event) return `${Math.round(ns).toLocaleString()} ${event}`;
-  const [size, unit] = ns >= 1e9 ? [1e9, 's'] : ns >= 1e6 ? [1e6, 'ms'] : [1e3, 'µs'];
+  const [size, unit] = ns >= 36e11 ? [36e11, 'h'] : ns >= 1e9 ? [1e9, 's'] : ns >= 1e6 ? [1e6, 'ms'] : [1e3, 'µs'];
   return ns === 0 ? '0' : `${Number((ns / size).toPrecision(3))} ${unit}`;
 }
 
@@ -19,6 +21,15 @@ export function duration(ns) {
 export function change(ns) {
   return `${ns < 0 ? '−' : '+'}${duration(Math.abs(ns))}`;
 }
+
+/** @type {(part: number, whole: number) => string} */
+export const percent = (part, whole) => `${((100 * part) / Math.max(whole, 1)).toFixed(1)}%`;
+
+/**
+ * How many CPUs were busy, or how many threads were waiting.
+ * @type {(ns: number, during_ns: number) => string}
+ */
+export const load = (ns, during_ns) => (event ? `${duration((1e9 * ns) / during_ns)}/s` : `${Number((ns / during_ns).toPrecision(2))}`);
 
 /**
  * In the browser's time zone, as in 2030-01-31T03:12:07.250.
@@ -28,7 +39,17 @@ export function localTime(ms) {
   return new Date(ms - new Date(ms).getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
 }
 
-/** @param {number} ms */
+/**
+ * It has the day unless that is today.
+ * @param {number} ms
+ */
 export function clock(ms) {
-  return localTime(ms).slice(11);
+  if (countsFromBoot) return `${(ms / 1000).toFixed(3)}s`;
+  const [day, time] = localTime(ms).split('T');
+  return localTime(Date.now()).startsWith(day) ? time : `${day.slice(5)} ${time}`;
+}
+
+/** @type {(ms: number, step_ms: number) => string} */
+export function tick(ms, step_ms) {
+  return countsFromBoot || step_ms < 1000 ? clock(ms) : clock(ms).slice(0, step_ms < 60_000 ? -4 : -7);
 }

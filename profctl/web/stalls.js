@@ -1,5 +1,6 @@
-// The list of stalls, and the story of one. Names are only ever set as text.
+// The lists of stalls and of slow calls, and the story of one. Names are only ever set as text.
 import { clock, duration } from './format.js';
+import { element, fillTable, state } from './page.js';
 
 /**
  * @typedef {{function: string | null, stack: string[], kernel_stack: string[]}} Place
@@ -7,6 +8,8 @@ import { clock, duration } from './format.js';
  * @typedef {{tid: number, comm: string, from: number, until: number, waker: {tid: number, comm: string} | null}} Part
  * @typedef {Place & {from: number, until: number, duration_ns: number, pid: number, tid: number, comm: string, process: string,
  *   tids: number[], cause: string, why: string, culprit: Culprit | null, parts: Part[]}} Stall
+ * @typedef {Place & {from: number, until: number, duration_ns: number, on_cpu_ns: number | null, pid: number, tid: number, comm: string}} Call
+ * @typedef {{notes: string[], stall_count: number, stalls: Stall[], call_count: number, calls: Call[]}} Events
  */
 
 const LANE_HEIGHT = 16;
@@ -15,22 +18,36 @@ const LABEL_WIDTH = 170;
 const WAKE_UPS_WIDTH = 150;
 const MAX_LANES = 40;
 
-/** @param {Stall} stall */
-export const keyOf = (stall) => `${stall.tid}@${Math.floor(stall.from)}`;
+/** @param {Stall | Call} event */
+export const keyOf = (event) => `${'why' in event ? 'stall' : 'call'}${event.tid}@${event.until}`;
+
+/** @type {(count: number, shown: number, noun: string) => string} */
+const counted = (count, shown, noun) => (count === 1 ? `1 ${noun}` : `${count} ${noun}s, the worst ${shown < count ? `${shown} ` : ''}first`);
 
 /**
- * @param {HTMLElement} into
- * @param {Stall[]} stalls
- * @param {Stall | undefined} chosen
- * @param {(stall: Stall) => void} onChoose
+ * @param {Events} events
+ * @param {(event: Stall | Call) => void} onChoose
  */
-export function listStalls(into, stalls, chosen, onChoose) {
-  into.replaceChildren(...stalls.map((stall) => {
-    const line = document.createElement('tr');
-    const cells = [clock(stall.from), duration(stall.duration_ns), stall.tids.length, `${stall.process} (${stall.pid})`, stall.function, stall.why];
-    for (const text of cells) line.insertCell().textContent = String(text);
-    return Object.assign(line, { title: stall.why, ariaSelected: String(stall === chosen), onclick: () => onChoose(stall) });
-  }));
+export function showEvents({ notes, stall_count, stalls, call_count, calls }, onChoose) {
+  const isChosen = (/** @type {Stall | Call} */ event) => keyOf(event) === state().get('event');
+  element('stalls').hidden = stall_count === 0 && notes.length === 0;
+  element('stall-count').textContent = stall_count === 0 ? 'No stall is listed' : counted(stall_count, stalls.length, 'stall');
+  element('stall-notes').textContent = notes.join(' · ');
+  fillTable('stall-rows', stalls, (stall) => ({
+    cells: [clock(stall.from), duration(stall.duration_ns), stall.tids.length, `${stall.process} (${stall.pid})`, stall.function, stall.why],
+    isChosen: isChosen(stall),
+  }), onChoose);
+  const stall = stalls.find(isChosen);
+  element('story').hidden = !stall;
+  if (stall) tellStory(element('lanes'), element('stacks'), stall);
+
+  element('calls').hidden = call_count === 0;
+  element('call-count').textContent = counted(call_count, calls.length, 'slow call');
+  fillTable('call-rows', calls, (call) => ({
+    cells: [clock(call.from), duration(call.duration_ns), call.on_cpu_ns === null ? '' : duration(call.on_cpu_ns), `${call.comm} (${call.tid})`, call.function],
+    isChosen: isChosen(call),
+  }), onChoose);
+  element('call-stack').replaceChildren(...calls.filter(isChosen).map((call) => stackOf(`${call.function} took ${duration(call.duration_ns)} in ${call.comm}`, call)));
 }
 
 /**
@@ -105,7 +122,7 @@ function stackOf(title, { stack, kernel_stack, function: own }) {
  * @param {HTMLElement} stacks
  * @param {Stall} stall
  */
-export function tellStory(lanes, stacks, stall) {
+function tellStory(lanes, stacks, stall) {
   drawLanes(lanes, stall);
   const { culprit } = stall;
   stacks.replaceChildren(stackOf(`${stall.comm} was held up in`, stall));

@@ -11,7 +11,13 @@ pub fn stack(dictionary: &mut Dictionary, names: &[&str]) -> Interned<Stack> {
             None => (*name, FrameKind::Native),
         };
         let line = Line { function: dictionary.text(function), ..Line::default() };
-        dictionary.frame(Frame { kind, module: None, address: 0, lines: [line].into() })
+        dictionary.frame(Frame {
+            kind,
+            module: None,
+            address: 0,
+            into_function: 0,
+            lines: [line].into(),
+        })
     };
     let frames = names.iter().rev().map(frame).collect();
     dictionary.stack(Stack { frames, outcome: Outcome::Whole })
@@ -38,4 +44,22 @@ pub fn totals(samples: &[(&str, &[&str], u64)]) -> Totals {
     let mut totals = Totals::default();
     totals.add(block(samples));
     totals
+}
+
+/// Each frame is `function`, `function module` or, for one of Python, `function @file`.
+pub fn placed_stack(leaf_first: &[&str]) -> Stack {
+    let frame = |text: &&str| {
+        let (function, place) = text.split_once(' ').unwrap_or((text, "program"));
+        let (path, file) = place.strip_prefix('@').map_or((place, ""), |file| ("[python]", file));
+        let line = Line { function: function.into(), file: file.into(), ..Line::default() };
+        let module = Some(Interned::alone(Module { path: path.into(), build_id: "".into() }));
+        Interned::alone(Frame {
+            kind: FrameKind::of_module(path),
+            module,
+            address: 0,
+            into_function: 0,
+            lines: [line].into(),
+        })
+    };
+    Stack { frames: leaf_first.iter().map(frame).collect(), outcome: Outcome::Whole }
 }

@@ -20,11 +20,28 @@ pub struct Labels {
     pub unit: Text,
     pub container_id: Text,
     pub pod_uid: Text,
+    /// The process's command line, if that is collected.
+    pub title: Text,
 }
 
 impl Labels {
     pub fn process_name(&self) -> &str {
         if self.process.is_empty() { &self.comm } else { &self.process }
+    }
+
+    /// Tells a person which process this is.
+    pub fn describe_process(&self) -> String {
+        format!(
+            "{} ({})",
+            if self.title.is_empty() { self.process_name() } else { &self.title },
+            self.pid
+        )
+    }
+
+    /// What a flame graph has below its stacks, from the root on.
+    pub fn roots(&self, by_thread: bool) -> impl Iterator<Item = &str> {
+        let names = [self.process_name(), if by_thread { &self.comm } else { "" }];
+        names.into_iter().filter(|name| !name.is_empty())
     }
 }
 

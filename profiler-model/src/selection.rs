@@ -167,24 +167,32 @@ impl Filter<'_> {
         })
     }
 
+    /// Whether the frame is in focus, and whether it is ignored.
+    pub fn judge_frame(&self, frame: &Frame) -> (bool, bool) {
+        let matches =
+            |set: &RegexSet| !set.is_empty() && frame.names().any(|name| set.is_match(&name));
+        (matches(&self.focus), matches(&self.ignore))
+    }
+
     pub fn keeps_stack(&mut self, stack: &Interned<Stack>) -> bool {
-        let Self { focus, ignore, frames, stacks, .. } = self;
-        if focus.is_empty() && ignore.is_empty() {
+        if !self.selection.looks_at_stacks() {
             return true;
         }
-        remembered(stacks, stack, || {
-            let mut in_focus = focus.is_empty();
+        let (mut stacks, mut frames) =
+            (std::mem::take(&mut self.stacks), std::mem::take(&mut self.frames));
+        let is_kept = remembered(&mut stacks, stack, || {
+            let mut in_focus = self.focus.is_empty();
             for frame in &stack.frames {
-                let matches = |set: &RegexSet| frame.names().any(|name| set.is_match(&name));
-                let (focused, ignored) =
-                    remembered(frames, frame, || (matches(focus), matches(ignore)));
+                let (focused, ignored) = remembered(&mut frames, frame, || self.judge_frame(frame));
                 if ignored {
                     return false;
                 }
                 in_focus |= focused;
             }
             in_focus
-        })
+        });
+        (self.stacks, self.frames) = (stacks, frames);
+        is_kept
     }
 }
 

@@ -14,10 +14,13 @@ pub enum Detail {
     Lines,
     /// Stacks of functions.
     Functions,
-    /// Stacks of functions, and the thread's name.
+    /// Stacks of functions, and the names of the thread and the process.
     Folded,
     /// Label sets, and how each stack ended.
     Labels,
+    /// Label sets over time. A sample with no time of its own has that of its block. Only slow calls and
+    /// stalls need stacks.
+    Timeline,
 }
 
 pub type Sink<'a> = &'a mut dyn FnMut(Block) -> Result<()>;

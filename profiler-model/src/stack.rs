@@ -71,6 +71,8 @@ pub struct Frame {
     pub module: Option<Interned<Module>>,
     /// The ELF virtual address.
     pub address: u64,
+    /// For an address with no name: how far it is from the start of its function. 0 when unknown.
+    pub into_function: u32,
     /// The innermost inlined function first. Empty when the address has no name.
     pub lines: Box<[Line]>,
 }
@@ -85,14 +87,25 @@ impl Frame {
         self.lines.iter().map(|line| Cow::Borrowed(&*line.function)).chain(unnamed)
     }
 
-    /// What stands for the frame when it has no name.
+    pub fn function_start(&self) -> u64 {
+        self.address.wrapping_sub(self.into_function.into())
+    }
+
+    /// Whether it is the leaf that says in which state a thread waited.
+    pub fn is_wait_state(&self) -> bool {
+        self.lines
+            .first()
+            .is_some_and(|line| [Stack::ASLEEP, Stack::RUNNABLE].contains(&&*line.function))
+    }
+
+    /// What stands for the frame when it has no name. It is the same for all of one function.
     pub fn placeholder(&self) -> Cow<'static, str> {
         match self
             .module
             .as_ref()
             .filter(|_| matches!(self.kind, FrameKind::Native | FrameKind::Kernel))
         {
-            Some(module) => format!("{}+{:#x}", module.file_name(), self.address).into(),
+            Some(module) => format!("{}+{:#x}", module.file_name(), self.function_start()).into(),
             None => Self::UNKNOWN.into(),
         }
     }

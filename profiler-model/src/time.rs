@@ -32,11 +32,16 @@ impl UnixNanos {
         Timestamp::from_nanosecond(self.0.into()).expect("jiff's range is wider than 64 bits")
     }
 
+    /// perf's times mostly do, and are then no time of day.
+    pub fn counts_from_boot(self) -> bool {
+        const LONGEST_UPTIME: UnixNanos = UnixNanos(20 * 365 * 86_400 * 1_000_000_000);
+        (Self(0)..LONGEST_UPTIME).contains(&self)
+    }
+
     /// In the local time zone, by a `strftime` format. perf's times count from its machine's boot,
     /// and are shown as perf shows them.
     pub fn local(self, format: &str) -> String {
-        const LONGEST_UPTIME: UnixNanos = UnixNanos(20 * 365 * 86_400 * 1_000_000_000);
-        if (Self(0)..LONGEST_UPTIME).contains(&self) {
+        if self.counts_from_boot() {
             let decimals = if format.contains("%.6f") { 6 } else { 3 };
             return format!("{:.decimals$}s", self.0 as f64 / 1e9);
         }

@@ -50,6 +50,7 @@ fn stacks(random: &mut Random, dictionary: &mut Dictionary) -> Vec<Interned<Stac
             kind: FrameKind::Native,
             module: Some(module.clone()),
             address: function * 256 + place * 24,
+            into_function: 0,
             lines: [line].into(),
         })
     };

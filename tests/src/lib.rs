@@ -1,6 +1,7 @@
 //! What the system tests and the benchmarks share. They run the built programs, as users do.
 
 pub mod agent;
+pub mod browser;
 pub mod certificates;
 pub mod cgroup;
 pub mod folded;

@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 use profiler_model::formats::folded::marked;
 use profiler_model::formats::svg;
 use profiler_model::time::format_duration;
-use profiler_model::views::diff::{Change, Normalization, changes};
+use profiler_model::views::diff::{Change, Difference, Normalization, changes};
 use profiler_model::views::top::{Grouping, Order};
-use profiler_model::{Coverage, Detail, Totals};
+use profiler_model::{Coverage, Detail, Presentation, Presenter, Totals};
 use serde_json::json;
 
 use crate::table::{self, Align, Format};
-use crate::{client, notes, one_of, output, selection};
+use crate::{client, notes, one_of, output, selection, shown};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -43,6 +43,8 @@ pub struct Flags {
     #[arg(long, default_value = "self", ignore_case = true, value_parser = one_of(&Order::ALL, Order::name))]
     sort: Order,
     #[command(flatten)]
+    shown: shown::Flags,
+    #[command(flatten)]
     table: table::Flags,
     #[command(flatten)]
     selection: selection::Flags,
@@ -67,7 +69,8 @@ impl Flags {
         };
         let (input, mut selection) = flags.open(agent)?;
         selection.pids = pid.map_or(selection.pids, |pid| vec![pid]);
-        let totals = crate::empty::some_totals(&input, &selection, Detail::Folded)?;
+        let totals =
+            crate::empty::some_totals(&input, &selection, Detail::Folded, Presentation::default())?;
         notes::gaps(&input, &selection, &totals.coverage);
         Ok((totals, selection.names_a_time()))
     }
@@ -105,21 +108,27 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         Normalization::None
     });
     let scale = normalization.scale(&before, &after)?;
+    let shown = |is_for_people| {
+        let mut presenter = Presenter::new(flags.shown.presentation(is_for_people));
+        [&before, &after]
+            .map(|side| Totals::from_iter([presenter.block(side.clone().into_block())]))
+    };
     if let Some(output) = output {
+        let ([before, after], title) =
+            (shown(true), format!("{} to {}", flags.before, flags.after));
         output.write(|out| {
-            svg::write_difference(
-                &before,
-                scale,
-                &after,
-                &format!("{} to {}", flags.before, flags.after),
-                out,
-            )
+            svg::write_difference(&before, scale, &after, flags.shown.layout(&title), out)
         })?;
     }
     if flags.output.as_deref().is_some_and(output::is_standard) {
         return Ok(());
     }
+    let is_table = flags.table.format == Format::Table;
+    let [before, after] = shown(is_table && flags.grouping() != Grouping::Site);
     let mut rows = changes([&before, &after], scale, flags.grouping(), flags.sort);
+    if is_table {
+        rows.sort_by_key(|row| (!row.by(flags.sort).is_real, !row.total.is_real));
+    }
     rows.truncate(flags.table.row_limit(flags.rows));
     print([&before, &after], (normalization, scale), &rows, flags)
 }
@@ -133,15 +142,20 @@ fn print(
     match flags.table.format {
         Format::Json => {
             let [before, after] = sides.map(|side| json!({"samples": side.sum().count, "total_ns": side.sum().nanos, "covered_ns": side.coverage.covered_ns, "resolution_ns": side.coverage.resolution_ns}));
-            let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "before_self_ns": row.own[0], "after_self_ns": row.own[1], "before_total_ns": row.total[0], "after_total_ns": row.total[1]});
+            let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "before_self_ns": row.own.amounts[0], "after_self_ns": row.own.amounts[1], "before_total_ns": row.total.amounts[0], "after_total_ns": row.total.amounts[1], "self_is_significant": row.own.is_real, "total_is_significant": row.total.is_real});
             table::print_json(
-                &json!({"before": before, "after": after, "scale": scale, "event": sides[1].coverage.event_name(), "rows": Vec::from_iter(rows.iter().map(row))}),
+                &json!({"before": before, "after": after, "scale": scale, "is_significant": Difference::of_sums(sides, scale).is_real, "event": sides[1].coverage.event_name(), "rows": Vec::from_iter(rows.iter().map(row))}),
             )
         }
         Format::Csv => {
             let cells = |row: &Change| {
-                let [a, b, c, d] = [row.own[0], row.own[1], row.total[0], row.total[1]]
-                    .map(|nanos| nanos.to_string());
+                let [a, b, c, d] = [
+                    row.own.amounts[0],
+                    row.own.amounts[1],
+                    row.total.amounts[0],
+                    row.total.amounts[1],
+                ]
+                .map(|nanos| nanos.to_string());
                 [row.name.clone(), row.in_kernel.to_string(), a, b, c, d]
             };
             table::print_csv(
@@ -161,13 +175,14 @@ fn print(
                 0 => side.describe(),
                 covered => format!("{} in {}", side.describe(), format_duration(covered)),
             });
+            let change = describe(Difference::of_sums(sides, scale), &sides[1].coverage);
             let (how, measure) = (normalization.name(), flags.sort.name());
             writeln!(
                 std::io::stdout(),
-                "Before: {before}\nAfter:  {after}\nBelow is {measure} time, with BEFORE scaled by {scale:.3} (--normalize {how}).\n"
+                "Before: {before}\nAfter:  {after}\nChange: {change}\nBelow is {measure} time, with BEFORE scaled by {scale:.3} (--normalize {how}). A change marked ~ is within sampling noise.\n"
             )?;
-            let header =
-                ["BEFORE", "AFTER", "CHANGE", "", flags.grouping().name()].map(str::to_uppercase);
+            let header = ["BEFORE", "AFTER", "CHANGE", "WITH CALLEES", "", flags.grouping().name()]
+                .map(str::to_uppercase);
             table::print_columns(
                 Align::Right,
                 [header]
@@ -178,23 +193,41 @@ fn print(
     }
 }
 
-fn cells(row: &Change, order: Order, coverage: &Coverage) -> [String; 5] {
-    let [before, after] = if order == Order::Own { row.own } else { row.total };
-    let change = format!(
-        "{}{}",
+fn signed(difference: Difference, coverage: &Coverage) -> String {
+    let [before, after] = difference.amounts;
+    let noise = if difference.is_real || before == after { "" } else { "~" };
+    format!(
+        "{noise}{}{}",
         if after < before { "-" } else { "+" },
-        coverage.amount(before.abs_diff(after))
-    );
+        coverage.amount(difference.size())
+    )
+}
+
+fn describe(sums: Difference, coverage: &Coverage) -> String {
+    let [before, after] = sums.amounts.map(|amount| amount as f64);
+    let verdict = if sums.is_real { "" } else { ", which is within sampling noise" };
+    format!(
+        "{} ({:+.1}%) in all{verdict}",
+        signed(sums, coverage),
+        100.0 * (after - before) / before.max(1.0)
+    )
+}
+
+fn cells(row: &Change, order: Order, coverage: &Coverage) -> [String; 6] {
+    let [before, after] = row.by(order).amounts;
     let ratio = match (before, after) {
         (0, 0) => String::new(),
         (0, _) => "new".into(),
         (_, 0) => "gone".into(),
         _ => format!("x{:.2}", after as f64 / before as f64),
     };
+    let [change, with_callees] =
+        [row.by(order), row.total].map(|difference| signed(difference, coverage));
     [
         coverage.amount(before),
         coverage.amount(after),
         change,
+        with_callees,
         ratio,
         marked(&row.name, row.in_kernel),
     ]

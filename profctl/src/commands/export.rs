@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use profiler_model::formats::{Format, TimedFormat};
 use profiler_model::views::top::{Grouping, Order, rows};
-use profiler_model::{Coverage, Detail, Kind, Selection, Sink, Source};
+use profiler_model::{Coverage, Detail, Kind, Presenter, Selection, Sink, Source};
 
 use crate::input::Input;
 use crate::notes;
 use crate::output;
-use crate::{client, empty, one_of, selection};
+use crate::{client, empty, one_of, selection, shown};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -21,6 +21,8 @@ pub struct Flags {
     #[arg(long, ignore_case = true, value_parser = one_of(&Format::ALL, Format::name))]
     format: Option<Format>,
     #[command(flatten)]
+    shown: shown::Flags,
+    #[command(flatten)]
     selection: selection::Flags,
 }
 
@@ -28,16 +30,20 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let format = output::format_of(&flags.output, flags.format)?;
     let output = flags.selection.output(&flags.output)?;
     let (input, selection) = flags.selection.open(agent)?;
+    let presentation = flags.shown.for_file(format);
     let totals_format = match format {
         Format::Totals(format) => format,
         Format::Timed(timed) => {
             let one_kind = flags.selection.names_a_kind() || timed != TimedFormat::Capture;
             return output.write_as(format, |out| {
-                timed.write("Profile", out, |sink| copy(&input, &selection, one_kind, sink))
+                timed.write("Profile", out, |sink| {
+                    let mut presenter = Presenter::new(presentation);
+                    copy(&input, &selection, one_kind, &mut |block| sink(presenter.block(block)))
+                })
             });
         }
     };
-    let totals = empty::some_totals(&input, &selection, totals_format.needs())?;
+    let totals = empty::some_totals(&input, &selection, totals_format.needs(), presentation)?;
     let title = match &rows(&totals, Grouping::Process, Order::Own)[..] {
         _ if selection.is_long() => "Profile".into(),
         [only] => only.name.clone(),
@@ -45,11 +51,11 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     };
     notes::gaps(&input, &selection, &totals.coverage);
     notes::advice(&totals);
-    output.write_as(format, |out| totals_format.write(&totals, &title, out))
+    output.write_as(format, |out| totals_format.write(&totals, flags.shown.layout(&title), out))
 }
 
 /// A capture holds every kind of sample, unless one was asked for.
-fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Result<()> {
+pub fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Result<()> {
     let kinds = match input {
         _ if one_kind => vec![selection.kind],
         // The first release knows no stalls, and refuses a query for them.

@@ -19,14 +19,14 @@ use profiler_agent::sources::waits::WaitOptions;
 use profiler_agent::sys::Scope;
 use profiler_model::formats::{Format, TimedFormat};
 use profiler_model::time::parse_duration;
-use profiler_model::{Block, Kind, Totals};
+use profiler_model::{Block, Kind, Presenter, Totals};
 
 use self::command::Ended;
 use self::runtime_flags::RuntimeFlags;
 use crate::output::{self, Output};
 use crate::signals::{STOPPING, Signals};
 use crate::table::percent;
-use crate::{Usage, one_of};
+use crate::{Usage, one_of, shown};
 
 /// As `env` and `timeout` do, this tells the wrapper's own failure from the command's.
 const PROFILER_FAILED: u8 = 125;
@@ -80,6 +80,11 @@ pub struct Flags {
     /// Run on a kernel whose version has the bug by which sampling freezes the host
     #[arg(long)]
     allow_unsafe_kernel: bool,
+    /// Keep the command line of each process in a capture, to tell namesakes apart. Command lines can hold secrets
+    #[arg(long)]
+    titles: bool,
+    #[command(flatten)]
+    shown: shown::Flags,
     /// Run and profile this command, with its descendants
     #[arg(trailing_var_arg = true, group = "target", conflicts_with_all = ["pids", "cgroups", "all"])]
     command: Vec<OsString>,
@@ -103,6 +108,7 @@ impl Flags {
             unwind: self.unwind,
             branches: self.branches,
             names_late: true,
+            titles: self.titles,
             budget: Budget::RECORDING,
             waits: self.off_cpu.then_some(WaitOptions {
                 threshold: self.min_wait,
@@ -189,13 +195,17 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let written: Vec<_> = outputs
         .into_iter()
         .map(|(format, output)| {
+            let mut presenter = Presenter::new(flags.shown.for_file(format));
             output.write_as(format, |out| match format {
-                Format::Totals(format) => format.write(&totals, &flags.title(), out),
+                Format::Totals(format) => {
+                    let shown = Totals::from_iter([presenter.block(totals.clone().into_block())]);
+                    format.write(&shown, flags.shown.layout(&flags.title()), out)
+                }
                 Format::Timed(timed) => timed.write(&flags.title(), out, |sink| {
                     blocks
                         .iter()
                         .map(if format == CAPTURE { Block::clone } else { without_stalls })
-                        .try_for_each(sink)
+                        .try_for_each(|block| sink(presenter.block(block)))
                 }),
             })
         })

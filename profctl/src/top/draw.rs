@@ -1,7 +1,7 @@
 //! Draws the live view of `top`.
 
 use profiler_model::text::printable;
-use profiler_model::views::top::Order;
+use profiler_model::views::top::{self, Order};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
@@ -12,7 +12,8 @@ use super::live::View;
 
 const BAR_CELLS: u64 = 10;
 const KEYS: &str =
-    " q quit  s self  t total  b group by  / search  enter callers and callees  space pause";
+    " q quit  w CPU or waits  s self  t total  b group by  / search  enter callers  space pause";
+const KEYS_WHEN_OPEN: &str = " esc back  enter this caller's callers  q quit  space pause";
 
 impl View {
     pub(super) fn draw(&mut self, frame: &mut Frame) {
@@ -35,34 +36,36 @@ impl View {
             .wrap(Wrap { trim: true }),
             top,
         );
-        let share = if self.relatives.is_some() { 40 } else { 0 };
-        let [table, relatives] =
-            Layout::vertical([Constraint::Fill(1), Constraint::Percentage(share)]).areas(middle);
-        self.draw_table(frame, table);
-        self.draw_relatives(frame, relatives);
+        if self.opened.is_empty() {
+            self.draw_table(frame, middle);
+        } else {
+            self.draw_relatives(frame, middle);
+        }
         let footer = match (self.is_typing, &*self.search) {
             (true, search) => format!(" Search: {search}▏ enter keep  esc clear"),
+            _ if !self.opened.is_empty() => KEYS_WHEN_OPEN.into(),
             (false, "") => KEYS.into(),
             (false, search) => format!(" Only names with {search:?}  esc clear {KEYS}"),
         };
         frame.render_widget(Line::from(footer).reversed(), bottom);
     }
 
-    fn draw_relatives(&self, frame: &mut Frame, area: Rect) {
-        let halves: [Rect; 2] = Layout::horizontal([Constraint::Fill(1); 2]).spacing(2).areas(area);
-        for ((rows, title), area) in
-            self.relatives.iter().flatten().zip(["Callers ", "Callees "]).zip(halves)
-        {
-            let lines = rows.iter().take(area.height.into()).map(|row| {
+    fn draw_relatives(&mut self, frame: &mut Frame, area: Rect) {
+        let [above, below] =
+            Layout::vertical([Constraint::Fill(3), Constraint::Fill(2)]).areas(area);
+        let names = Vec::from_iter(self.opened.iter().map(|row| printable(&row.name)));
+        let list = |title: String, rows: &[top::Row]| {
+            let lines = rows.iter().map(|row| {
                 let [_, _, share, time, name] = self.report.cells(row);
-                Line::from(format!("{share:>7} {time:>9}  {}", printable(&name)))
+                Row::new([format!("{share:>7} {time:>9}  {}", printable(&name))])
             });
-            frame.render_widget(
-                Paragraph::new(Vec::from_iter(lines))
-                    .block(Block::new().borders(Borders::TOP).title(title)),
-                area,
-            );
-        }
+            Table::new(lines, [Constraint::Fill(1)])
+                .block(Block::new().borders(Borders::TOP).title(title))
+                .row_highlight_style(Style::new().reversed())
+        };
+        let callers = list(format!("Callers of {} ", names.join(" ← ")), &self.report.table.rows);
+        frame.render_widget(list(format!("Callees of {} ", names[0]), &self.callees), below);
+        frame.render_stateful_widget(callers, above, &mut self.table);
     }
 
     fn draw_table(&mut self, frame: &mut Frame, area: Rect) {

@@ -4,11 +4,11 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use profiler_model::views::relatives::callers_and_callees;
-use profiler_model::views::top::{Grouping, Order, Ranking, Row};
+use profiler_model::views::relatives::{callers_and_callees, callers_of_chain};
+use profiler_model::views::top::{Grouping, Order, Question, Ranking, Row};
 use profiler_model::{Detail, Kind, Totals};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::{self, Event};
 use ratatui::widgets::TableState;
 
 use super::report::Report;
@@ -17,13 +17,15 @@ use crate::signals::{STOPPING, Signals};
 const REFRESH: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(100);
 
+/// A long range comes with only what one grouping needs, so another grouping asks again, as another kind does.
+type Wanted = (Kind, Detail);
+
 pub struct View {
-    kind: Kind,
-    grouping: Grouping,
+    pub(super) kind: Kind,
+    pub(super) grouping: Grouping,
     max_rows: usize,
     totals: Totals,
-    /// A long range comes with only what one grouping needs, so another asks again.
-    regrouped: Option<mpsc::Sender<Grouping>>,
+    wanted: Option<mpsc::Sender<Wanted>>,
     pub(super) order: Order,
     pub(super) report: Report,
     /// Why there is nothing new to show.
@@ -32,30 +34,31 @@ pub struct View {
     pub(super) paused: bool,
     pub(super) search: String,
     pub(super) is_typing: bool,
-    /// The callers and the callees of the selected row, while they are shown.
-    pub(super) relatives: Option<[Vec<Row>; 2]>,
+    /// The row that has been opened, and then each caller that has. The table holds the callers of the last.
+    pub(super) opened: Vec<Row>,
+    /// Of the first of those.
+    pub(super) callees: Vec<Row>,
     pub(super) table: TableState,
     pub(super) page: u16,
 }
 
 impl View {
-    pub fn new(kind: Kind, grouping: Grouping, order: Order, max_rows: usize) -> Self {
-        let totals = Totals::default();
-        let report = Report { table: Ranking::default(), kind, grouping };
+    pub fn new(kind: Kind, Question { grouping, order, most, .. }: Question) -> Self {
         Self {
             kind,
             grouping,
             order,
-            max_rows,
-            totals,
-            report,
-            regrouped: None,
+            max_rows: most,
+            totals: Totals::default(),
+            report: Report { table: Ranking::default(), kind, grouping },
+            wanted: None,
             problem: None,
             advice: None,
             paused: false,
             search: String::new(),
             is_typing: false,
-            relatives: None,
+            opened: Vec::new(),
+            callees: Vec::new(),
             table: TableState::new(),
             page: 1,
         }
@@ -64,54 +67,45 @@ impl View {
     pub fn run(
         mut self,
         is_live: bool,
-        query: impl Fn(Detail) -> Result<Totals> + Send + 'static,
+        query: impl Fn(Wanted) -> Result<Totals> + Send + 'static,
     ) -> Result<()> {
+        let mut wanted = (self.kind, self.grouping.needs());
         // A file is read before the screen is taken, so that its progress and warnings are seen.
         if !is_live {
-            self.show(Ok(query(self.grouping.needs())?));
+            self.show(Ok(query(wanted)?));
         }
         let signals = Signals::catch(STOPPING)?;
-        let (sender, results) = mpsc::sync_channel(0);
-        if is_live {
-            self.keep_asking(query, sender);
-        }
+        let ((sender, results), (asker, asked)) = (mpsc::sync_channel(0), mpsc::channel());
+        self.wanted = Some(asker);
+        // It asks on another thread, so that keys work while the agent is slow.
+        std::thread::spawn(move || {
+            let mut pause = Duration::ZERO;
+            loop {
+                let next = asked.recv_timeout(if is_live { pause } else { Duration::MAX });
+                wanted = asked.try_iter().last().or(next.ok()).unwrap_or(wanted);
+                let (started, result) = (Instant::now(), query(wanted));
+                // A view of a whole day must not keep the agent busy.
+                pause = REFRESH.max(10 * started.elapsed());
+                if sender.send((wanted, result)).is_err() {
+                    break;
+                }
+            }
+        });
         let result = self.interact(&mut ratatui::try_init()?, &results, &signals);
         ratatui::restore();
         result
     }
 
-    /// On another thread, so that keys work while the agent is slow.
-    fn keep_asking(
-        &mut self,
-        query: impl Fn(Detail) -> Result<Totals> + Send + 'static,
-        sender: mpsc::SyncSender<Result<Totals>>,
-    ) {
-        let (regrouped, groupings) = mpsc::channel();
-        let mut grouping = self.grouping;
-        self.regrouped = Some(regrouped);
-        std::thread::spawn(move || {
-            loop {
-                let started = Instant::now();
-                let result = query(grouping.needs());
-                // A view of a whole day must not keep the agent busy.
-                let pause = REFRESH.max(10 * started.elapsed());
-                if sender.send(result).is_err() {
-                    break;
-                }
-                grouping = groupings.recv_timeout(pause).unwrap_or(grouping);
-            }
-        });
-    }
-
     fn interact(
         &mut self,
         terminal: &mut DefaultTerminal,
-        results: &mpsc::Receiver<Result<Totals>>,
+        results: &mpsc::Receiver<(Wanted, Result<Totals>)>,
         signals: &Signals,
     ) -> Result<()> {
         while signals.wait(Duration::ZERO)?.is_none() {
             if !self.paused
-                && let Ok(result) = results.try_recv()
+                && let Ok(((kind, _), result)) = results.try_recv()
+                && kind == self.kind
             {
                 self.show(result);
             }
@@ -133,89 +127,50 @@ impl View {
         self.rebuild();
     }
 
+    /// Starts again at the top of the table, and asks for what that needs.
+    pub(super) fn arrange(&mut self, kind: Kind, grouping: Grouping, order: Order) {
+        if kind != self.kind {
+            (self.totals, self.problem, self.paused) =
+                (Totals::default(), Some("Asking…".into()), false);
+        }
+        if (kind, grouping) != (self.kind, self.grouping) {
+            self.wanted.take_if(|query| query.send((kind, grouping.needs())).is_err());
+        }
+        (self.kind, self.grouping, self.order) = (kind, grouping, order);
+        (self.table, self.opened) = Default::default();
+        self.rebuild();
+    }
+
+    pub(super) fn selected(&self) -> Option<Row> {
+        let rows = &self.report.table.rows;
+        rows.get(self.table.selected()?).or(rows.last()).cloned()
+    }
+
+    pub(super) fn rebuild(&mut self) {
+        self.rebuild_at(self.selected());
+    }
+
     /// The cursor stays on its row as the ranks change.
-    fn rebuild(&mut self) {
-        let selected =
-            self.table.selected().and_then(|index| self.report.table.rows.get(index)).cloned();
-        let mut table = Ranking::new(&self.totals, self.grouping);
-        let search = self.search.to_lowercase();
-        table.rows.retain(|row| row.name.to_lowercase().contains(&search));
-        self.report = Report {
-            table: table.ranked(self.order, self.max_rows),
-            kind: self.kind,
-            grouping: self.grouping,
-        };
-        let same = |old: Row| {
-            self.report
-                .table
+    pub(super) fn rebuild_at(&mut self, cursor: Option<Row>) {
+        // A site is a function, and has the callers of that.
+        let is_of_site = self.grouping == Grouping::Site && !self.opened.is_empty();
+        let grouping = if is_of_site { Grouping::Function } else { self.grouping };
+        let mut table = Ranking::new(&self.totals, grouping);
+        if let Some(first) = self.opened.first() {
+            [_, self.callees] = callers_and_callees(&self.totals, grouping, first);
+            table.rows = callers_of_chain(&self.totals, grouping, &self.opened);
+        } else {
+            let search = self.search.to_lowercase();
+            table.rows.retain(|row| row.name.to_lowercase().contains(&search));
+            table = table.ranked(self.order, self.max_rows);
+        }
+        let is_same = |old: Row| {
+            table
                 .rows
                 .iter()
                 .position(|row| (&row.name, row.in_kernel) == (&old.name, old.in_kernel))
         };
-        self.table.select(selected.and_then(same));
-        self.find_relatives();
-    }
-
-    fn find_relatives(&mut self) {
-        let Some(relatives) = &mut self.relatives else { return };
-        let index =
-            self.table.selected().unwrap_or(0).min(self.report.table.rows.len().saturating_sub(1));
-        self.table.select(Some(index));
-        *relatives = self
-            .report
-            .table
-            .rows
-            .get(index)
-            .map(|row| callers_and_callees(&self.totals, self.grouping, row))
-            .unwrap_or_default();
-    }
-
-    fn on_search_key(&mut self, code: KeyCode) {
-        match code {
-            KeyCode::Char(letter) => self.search.push(letter),
-            KeyCode::Backspace => drop(self.search.pop()),
-            KeyCode::Esc => (self.search, self.is_typing) = (String::new(), false),
-            _ => self.is_typing = false,
-        }
-        self.rebuild();
-    }
-
-    /// Returns whether to go on.
-    fn on_key(&mut self, key: KeyEvent) -> bool {
-        match key.code {
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
-            code if self.is_typing || (code == KeyCode::Esc && !self.search.is_empty()) => {
-                self.on_search_key(code)
-            }
-            KeyCode::Char('q') | KeyCode::Esc => return false,
-            KeyCode::Char('/') => self.is_typing = true,
-            KeyCode::Enter => self.relatives = self.relatives.is_none().then(Default::default),
-            KeyCode::Char('s') => self.arrange(self.grouping, Order::Own),
-            KeyCode::Char('t') => self.arrange(self.grouping, Order::Total),
-            KeyCode::Char('b') => {
-                let next = Grouping::ALL
-                    .into_iter()
-                    .cycle()
-                    .skip_while(|grouping| *grouping != self.grouping)
-                    .nth(1);
-                self.arrange(next.unwrap_or(self.grouping), self.order);
-                self.regrouped.take_if(|query| query.send(self.grouping).is_err());
-            }
-            KeyCode::Char(' ') => self.paused = !self.paused,
-            KeyCode::Down | KeyCode::Char('j') => self.table.select_next(),
-            KeyCode::Up | KeyCode::Char('k') => self.table.scroll_up_by(1),
-            KeyCode::PageDown => self.table.scroll_down_by(self.page),
-            KeyCode::PageUp => self.table.scroll_up_by(self.page),
-            KeyCode::Home => self.table.select_first(),
-            KeyCode::End => self.table.select_last(),
-            _ => {}
-        }
-        self.find_relatives();
-        true
-    }
-
-    fn arrange(&mut self, grouping: Grouping, order: Order) {
-        (self.grouping, self.order, self.table) = (grouping, order, TableState::new());
-        self.rebuild();
+        self.table.select(cursor.and_then(is_same).or((!self.opened.is_empty()).then_some(0)));
+        self.report = Report { table, kind: self.kind, grouping };
     }
 }

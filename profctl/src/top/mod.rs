@@ -1,6 +1,7 @@
 //! `profctl top`.
 
 mod draw;
+mod keys;
 mod live;
 mod report;
 mod sites;
@@ -8,12 +9,12 @@ mod sites;
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use profiler_model::views::top::{Grouping, Order, Ranking};
-use profiler_model::{Detail, FrameKind, Kind, Selection, Source, Totals};
+use profiler_model::views::top::{Grouping, Order, Question, Ranking};
+use profiler_model::{Detail, Frame, FrameKind, Kind, Presentation, Selection, Source, Totals};
 
 use crate::input::Input;
 use crate::table::{self, Format};
-use crate::{client, empty, notes, one_of, selection};
+use crate::{client, empty, notes, one_of, selection, shown};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -30,90 +31,77 @@ pub struct Flags {
     #[arg(long, ignore_case = true, value_parser = one_of(&Order::ALL, Order::name))]
     sort: Option<Order>,
     #[command(flatten)]
+    shown: shown::Flags,
+    #[command(flatten)]
     table: table::Flags,
     #[command(flatten)]
     selection: selection::Flags,
 }
 
+impl Flags {
+    fn question(&self, kind: Kind) -> Question {
+        let usual =
+            if self.shown.threads { Grouping::Thread } else { self.table.default_grouping(kind) };
+        let grouping = self.by.unwrap_or(usual);
+        // Every wait ends in the same few frames of the scheduler.
+        let order = self.sort.unwrap_or(if kind == Kind::Cpu { Order::Own } else { Order::Total });
+        // A site has the name that `profctl stalls` gives it.
+        let presentation = match grouping {
+            Grouping::Site => Presentation::default(),
+            _ => self.shown.presentation(self.table.format == Format::Table),
+        };
+        Question { grouping, presentation, order, most: self.table.row_limit(self.rows) }
+    }
+}
+
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let (input, selection) = flags.selection.open(agent)?;
-    let format = flags.table.format;
-    let by = flags.by.unwrap_or(flags.table.default_grouping(selection.kind));
-    // Every wait ends in the same few frames of the scheduler.
-    let order =
-        flags.sort.unwrap_or(if selection.kind == Kind::Cpu { Order::Own } else { Order::Total });
+    let (format, question) = (flags.table.format, flags.question(selection.kind));
     if flags.once || format != Format::Table || !std::io::stdout().is_terminal() {
-        if (by, selection.kind) == (Grouping::Site, Kind::OffCpu) {
-            return sites::print(&input, &selection, format, flags.table.row_limit(flags.rows));
+        if (question.grouping, selection.kind) == (Grouping::Site, Kind::OffCpu) {
+            return sites::print(&input, &selection, format, question.most);
         }
-        let table = ranked(&input, &selection, by, order, flags.table.row_limit(flags.rows))?;
+        let table = ranked(&input, &selection, question)?;
         notes::gaps(&input, &selection, &table.coverage);
-        return report::Report { table, kind: selection.kind, grouping: by }.print(format);
+        return report::Report { table, kind: selection.kind, grouping: question.grouping }
+            .print(format);
     }
     // An idle process may get busy while the view is open. One that does not exist will not.
     let is_live = matches!(input, Input::Agent(_));
     if empty::missing_process(&input, &selection).is_some() {
-        empty::some_totals(&input, &selection, Detail::Labels)?;
+        empty::some_totals(&input, &selection, Detail::Labels, Presentation::default())?;
     }
-    let selection_flags = flags.selection.clone();
-    let view =
-        live::View::new(selection.kind, by, order, flags.table.row_limit(flags.rows.or(Some(0))));
-    view.run(is_live, move |detail| {
-        empty::some_totals(&input, &selection_flags.selection(&input)?, detail)
-    })
+    let (chosen, presentation) = (flags.selection.clone(), flags.shown.presentation(true));
+    let most = flags.table.row_limit(flags.rows.or(Some(0)));
+    live::View::new(selection.kind, Question { most, ..question }).run(
+        is_live,
+        move |(kind, detail)| {
+            empty::some_totals(
+                &input,
+                &Selection { kind, ..chosen.selection(&input)? },
+                detail,
+                presentation,
+            )
+        },
+    )
 }
 
-fn ranked(
-    input: &Input,
-    selection: &Selection,
-    grouping: Grouping,
-    order: Order,
-    most: usize,
-) -> Result<Ranking> {
-    if let Input::Agent(agent) = input
-        && grouping == Grouping::Function
-        && !selection.looks_at_stacks()
-    {
-        let table = agent.functions(selection, order, most)?;
-        if table.rows.is_empty() {
-            return Err(empty::why(input, selection, &table.coverage));
-        }
-        // Only the stacks tell whose code has no names.
-        if !selection.is_long()
-            && table.rows.iter().any(|row| row.name == profiler_model::Frame::UNKNOWN)
-        {
-            notes::advice(&input.totals(selection, Detail::Totals)?);
-        }
-        return Ok(table);
-    }
-    Ok(tabulated(input, selection, grouping)?.ranked(order, most))
-}
-
-/// The stacks are added to the table in batches, so that not all of them are held at once.
-fn tabulated(input: &Input, selection: &Selection, grouping: Grouping) -> Result<Ranking> {
-    const STACKS_IN_A_BATCH: usize = 100_000;
-    let (mut table, mut batch) = (Ranking::default(), Totals::default());
-    // The advice is about generated code, and weighs all of its stacks together.
-    let mut with_jit = Totals::default();
-    let mut add = |batch: Totals| {
-        table.add(Ranking::new(&batch, grouping));
-        let mut block = batch.into_block();
-        block
-            .samples
-            .retain(|sample| sample.stack.frames.iter().any(|frame| frame.kind == FrameKind::Jit));
-        with_jit.add(block);
-    };
-    input.read(selection, grouping.needs(), &mut |block| {
-        batch.add(block);
-        if batch.len() >= STACKS_IN_A_BATCH {
-            add(std::mem::take(&mut batch));
-        }
-        Ok(())
-    })?;
-    add(batch);
+fn ranked(input: &Input, selection: &Selection, question: Question) -> Result<Ranking> {
+    let table = input.rank(selection, question)?;
     if table.rows.is_empty() {
         return Err(empty::why(input, selection, &table.coverage));
     }
-    notes::advice(&with_jit);
+    // Only the stacks tell whose code has no names.
+    if !selection.is_long() && table.rows.iter().any(|row| row.name == Frame::UNKNOWN) {
+        let mut with_jit = Totals::default();
+        input.read(selection, Detail::Totals, &mut |mut block| {
+            block.samples.retain(|sample| {
+                sample.stack.frames.iter().any(|frame| frame.kind == FrameKind::Jit)
+            });
+            with_jit.add(block);
+            Ok(())
+        })?;
+        notes::advice(&with_jit);
+    }
     Ok(table)
 }

@@ -1,11 +1,13 @@
 //! `profctl web`: a page on loopback, over the agent or over a file.
 
 mod api;
+mod events;
 mod guard;
-mod stalls;
+mod parameters;
+mod profile;
+mod timeline;
 
 use std::net::{SocketAddr, TcpListener};
-
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
@@ -16,22 +18,34 @@ use axum::routing::get;
 
 use self::guard::Guard;
 use crate::input::Input;
-use crate::{Usage, client, file};
+use crate::{Usage, client, file, source_files};
 
-const ASSETS: [(&str, &str, &str); 7] = [
-    ("/", "text/html; charset=utf-8", include_str!("../../web/index.html")),
-    ("/style.css", "text/css", include_str!("../../web/style.css")),
-    ("/app.js", "text/javascript", include_str!("../../web/app.js")),
-    ("/flame.js", "text/javascript", include_str!("../../web/flame.js")),
-    ("/format.js", "text/javascript", include_str!("../../web/format.js")),
-    ("/stalls.js", "text/javascript", include_str!("../../web/stalls.js")),
-    ("/heatmap.js", "text/javascript", include_str!("../../web/heatmap.js")),
+macro_rules! assets {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../web/", $name)))),*] };
+}
+
+const ASSETS: &[(&str, &str)] = &assets![
+    "index.html",
+    "style.css",
+    "app.js",
+    "controls.js",
+    "flame.js",
+    "format.js",
+    "functions.js",
+    "heatmap.js",
+    "marks.js",
+    "overview.js",
+    "page.js",
+    "server.js",
+    "stalls.js"
 ];
 
 #[derive(clap::Args)]
 pub struct Flags {
     #[command(flatten)]
     file: file::Flags,
+    #[command(flatten)]
+    sources: source_files::Flags,
     /// A loopback address. Port 0 takes any that is free
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
@@ -46,10 +60,10 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         ))
     );
     // The page asks again with each click.
-    let input = Arc::new(match Input::open(&flags.file, agent)? {
+    let input = match Input::open(&flags.file, &agent.watched())? {
         Input::File(file) => Input::File(file.into_capture()?.into()),
         agent => agent,
-    });
+    };
     let listener = TcpListener::bind(address).map_err(|error| {
         anyhow!("cannot listen on {address}: {error}; choose another with --listen")
     })?;
@@ -60,11 +74,19 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
 
     let mut routes = Router::new().nest(
         "/api",
-        api::routes(Arc::clone(&input))
+        api::routes(api::Server::new(input, flags.sources.clone()))
             .route_layer(from_fn_with_state(guard, guard::require_token)),
     );
-    for (path, kind, content) in ASSETS {
-        routes = routes.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], content) }));
+    for &(name, content) in ASSETS {
+        let (path, kind) = match name {
+            "index.html" => ("", "text/html; charset=utf-8"),
+            "style.css" => (name, "text/css"),
+            _ => (name, "text/javascript"),
+        };
+        routes = routes.route(
+            &format!("/{path}"),
+            get(move || async move { ([(CONTENT_TYPE, kind)], content) }),
+        );
     }
     let routes = routes.layer(axum::middleware::from_fn(guard::confine));
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -50,6 +50,8 @@ pub struct Config {
     pub kernel_table_memory: ByteSize,
     #[serde(deserialize_with = "scalars::one")]
     pub allow_unsafe_kernel: bool,
+    #[serde(deserialize_with = "scalars::one")]
+    pub process_titles: bool,
     pub off_cpu: OffCpu,
     pub slow_calls: Vec<SlowCalls>,
     pub grpc: Option<Address>,
@@ -133,6 +135,7 @@ impl Default for Config {
             max_memory: ByteSize(options.budget.0),
             kernel_table_memory: ByteSize(options.kernel_table_bytes),
             allow_unsafe_kernel: false,
+            process_titles: false,
             off_cpu: OffCpu::default(),
             slow_calls: Vec::new(),
             grpc: None,
@@ -303,6 +306,7 @@ impl Config {
             kernel_table_bytes: self.kernel_table_memory.as_u64(),
             budget: Budget(self.max_memory.as_u64()),
             is_daemon: true,
+            titles: self.process_titles,
             allow_unsafe_kernel: self.allow_unsafe_kernel,
         }
     }

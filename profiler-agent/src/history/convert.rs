@@ -142,10 +142,11 @@ fn remembered<T>(
 }
 
 pub fn store_labels(labels: &Labels, into: &mut FileDictionary) -> u32 {
-    let Labels { pid, tid, comm, process, cgroup, unit, container_id, pod_uid } = labels;
+    let Labels { pid, tid, comm, process, cgroup, unit, container_id, pod_uid, title } = labels;
     let texts = [comm, process, cgroup, unit, container_id, pod_uid]
         .map(|text| into.texts.add(text.as_bytes()));
-    into.labels.encode(&StoredLabels { pid: *pid, tid: *tid, texts })
+    let title = (!title.is_empty()).then(|| into.texts.add(title.as_bytes()));
+    into.add_labels(&StoredLabels { pid: *pid, tid: *tid, texts, title })
 }
 
 fn store_frame(frame: &Frame, into: &mut FileDictionary) -> u32 {
@@ -159,6 +160,7 @@ fn store_frame(frame: &Frame, into: &mut FileDictionary) -> u32 {
             .iter()
             .map(|line| [text(&line.function), text(&line.file), line.line])
             .collect(),
+        into_function: frame.into_function,
         start_lines: frame.lines.iter().map(|line| line.start_line).collect(),
     };
     into.add_frame(&stored)
@@ -216,7 +218,7 @@ impl<'a> Exporter<'a> {
         if let Some(known) = self.labels.get(&number) {
             return Ok(known.clone());
         }
-        let StoredLabels { pid, tid, texts } = self.dictionary.labels.decode(number)?;
+        let StoredLabels { pid, tid, texts, title } = self.dictionary.label_set(number)?;
         let [comm, process, cgroup, unit, container_id, pod_uid] =
             texts.map(|text| self.text(text));
         let labels = Labels {
@@ -228,6 +230,7 @@ impl<'a> Exporter<'a> {
             unit: unit?,
             container_id: container_id?,
             pod_uid: pod_uid?,
+            title: title.map(|title| self.text(title)).transpose()?.unwrap_or_default(),
         };
         if self.labels.len() > MAX_CACHED_STACKS {
             self.labels.clear();
@@ -246,16 +249,20 @@ impl<'a> Exporter<'a> {
         if let Some(known) = self.stacks.get(&number) {
             return Ok(known.clone());
         }
-        let mut rest = number;
-        while let Some([caller, leaf]) = self.dictionary.stack(rest)? {
-            let frame = self.frame(leaf)?;
-            self.leaf_first.push(frame);
-            rest = caller;
-        }
-        let outcome = *Outcome::ALL.get(rest as usize).context("a stack in it has no outcome")?;
-        let stack = Interned::alone(Stack { frames: self.leaf_first.drain(..).collect(), outcome });
+        let stack = Interned::alone(self.whole_stack(number)?);
         self.stacks.insert(number, stack.clone(), stack.frames.len());
         Ok(stack)
+    }
+
+    /// For a stack that is needed only once.
+    pub fn whole_stack(&mut self, mut number: u32) -> Result<Stack> {
+        while let Some([caller, leaf]) = self.dictionary.stack(number)? {
+            let frame = self.frame(leaf)?;
+            self.leaf_first.push(frame);
+            number = caller;
+        }
+        let outcome = *Outcome::ALL.get(number as usize).context("a stack in it has no outcome")?;
+        Ok(Stack { frames: self.leaf_first.drain(..).collect(), outcome })
     }
 
     #[inline]
@@ -267,7 +274,7 @@ impl<'a> Exporter<'a> {
     }
 
     fn new_frame(&mut self, number: u32) -> Result<Interned<Frame>> {
-        let StoredFrame { kind, module, address, lines, start_lines } =
+        let StoredFrame { kind, module, address, lines, start_lines, into_function } =
             self.dictionary.frame(number)?;
         let mut start_lines = start_lines.into_iter();
         let line = |[function, file, line]: [u32; 3]| {
@@ -281,6 +288,7 @@ impl<'a> Exporter<'a> {
                 .context("a frame in it is of no known kind")?,
             module: module.map(|texts| self.module(texts)).transpose()?,
             address,
+            into_function,
         };
         Ok(self.frames[number as usize].insert(Interned::alone(frame)).clone())
     }
@@ -300,7 +308,13 @@ mod tests {
 
     fn frame(address: u64, start_line: u32) -> Interned<Frame> {
         let lines = [Line { function: "f".into(), line: 9, start_line, ..Line::default() }].into();
-        Interned::alone(Frame { kind: FrameKind::Native, module: None, address, lines })
+        Interned::alone(Frame {
+            kind: FrameKind::Native,
+            module: None,
+            address,
+            into_function: 0,
+            lines,
+        })
     }
 
     #[test]

@@ -32,6 +32,11 @@ const MIGRATIONS: [&str; 1] = ["
 const FIXED_COLUMNS: u32 = 9;
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
 
+/// A file of totals repeats its CPU time here with no stacks, for questions about processes. The table is
+/// made with its first row, and a block that it lacks is read whole.
+const BY_LABELS: &str =
+    "CREATE TABLE IF NOT EXISTS cpu_by_labels (number INTEGER PRIMARY KEY, sums BLOB NOT NULL)";
+
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 const ZSTD_LEVEL: i32 = 3;
 /// A reader holds its lock for one block, and the writer for one span.
@@ -92,10 +97,19 @@ fn column(kind: Kind) -> &'static str {
     }
 }
 
+/// What a reader needs of each row. The other part may then be wrong, apart from how a stack ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Needed {
+    Both,
+    Stacks,
+    Labels,
+}
+
 pub struct Database {
     connection: Connection,
     /// The columns of kinds that the file had when it was opened.
     kinds: Vec<String>,
+    has_cpu_by_labels: bool,
     packer: Option<Compressor<'static>>,
     unpacker: Decompressor<'static>,
 }
@@ -109,12 +123,19 @@ impl Database {
         connection.execute_batch(
             "PRAGMA cache_size = 32; PRAGMA page_size = 2048; PRAGMA synchronous = NORMAL",
         )?;
-        Ok(Self { connection, kinds: Vec::new(), packer: None, unpacker: Decompressor::new()? })
+        Ok(Self {
+            connection,
+            kinds: Vec::new(),
+            has_cpu_by_labels: false,
+            packer: None,
+            unpacker: Decompressor::new()?,
+        })
     }
 
     pub fn for_reading(path: &Path) -> Result<Self> {
         let database = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        Ok(Self { kinds: database.kind_columns()?, ..database })
+        let has_cpu_by_labels = database.connection.table_exists(None, "cpu_by_labels")?;
+        Ok(Self { kinds: database.kind_columns()?, has_cpu_by_labels, ..database })
     }
 
     /// It can finish what a crash has left, and does not migrate the file. So a file that is only
@@ -225,6 +246,15 @@ impl Database {
         Ok(())
     }
 
+    pub fn add_cpu_by_labels(&mut self, header: &Header, sums: Rows) -> Result<()> {
+        let packed = self.pack(&sums.encode()?)?;
+        self.connection.execute_batch(BY_LABELS)?;
+        self.connection
+            .prepare_cached("REPLACE INTO cpu_by_labels VALUES (?, ?)")?
+            .execute(params![header.span.last as i64, packed])?;
+        Ok(())
+    }
+
     pub fn spans(&self) -> Result<Vec<Span>> {
         if self.kind_columns()?.is_empty() {
             return Ok(Vec::new());
@@ -272,10 +302,13 @@ impl Database {
         &mut self,
         Header { span, .. }: &Header,
         kind: Kind,
-        needs_labels: bool,
+        needed: Needed,
     ) -> Result<Rows> {
         let column = match column(kind) {
-            _ if kind == Kind::Cpu && !needs_labels => {
+            _ if (kind, needed) == (Kind::Cpu, Needed::Labels) && self.has_cpu_by_labels => {
+                "coalesce((SELECT sums FROM cpu_by_labels AS other WHERE other.number = blocks.number), cpu)".into()
+            }
+            _ if (kind, needed) == (Kind::Cpu, Needed::Stacks) => {
                 "iif(length(cpu_by_stack) > 0, cpu_by_stack, cpu)".into()
             }
             name if self.kinds.iter().any(|present| present == name) => format!("`{name}`"),

@@ -26,6 +26,9 @@ pub struct StoredFrame {
     /// and a reader may ignore them.
     #[serde(skip)]
     pub start_lines: Vec<u32>,
+    /// It follows those in the same way.
+    #[serde(skip)]
+    pub into_function: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +37,9 @@ pub struct StoredLabels {
     pub tid: u32,
     /// The positions of the texts, in the order of [`profiler_model::Labels`].
     pub texts: [u32; 6],
+    /// It is stored after the rest, and only if there is one.
+    #[serde(skip)]
+    pub title: Option<u32>,
 }
 
 /// Finds an entry's number. It is built only once something is added.
@@ -157,6 +163,9 @@ impl FileDictionary {
     }
 
     pub fn add_frame(&mut self, frame: &StoredFrame) -> u32 {
+        if frame.into_function != 0 {
+            return self.frames.encode(&(frame, &frame.start_lines, frame.into_function));
+        }
         if frame.start_lines.iter().all(|line| *line == 0) {
             return self.frames.encode(frame);
         }
@@ -164,11 +173,35 @@ impl FileDictionary {
     }
 
     pub fn frame(&self, number: u32) -> Result<StoredFrame> {
-        let (mut frame, rest) = postcard::take_from_bytes::<StoredFrame>(self.frames.get(number)?)?;
+        let (mut frame, mut rest) =
+            postcard::take_from_bytes::<StoredFrame>(self.frames.get(number)?)?;
         if !rest.is_empty() {
-            frame.start_lines = postcard::from_bytes(rest)?;
+            (frame.start_lines, rest) = postcard::take_from_bytes(rest)?;
+        }
+        if !rest.is_empty() {
+            frame.into_function = postcard::from_bytes(rest)?;
         }
         Ok(frame)
+    }
+
+    pub fn add_labels(&mut self, labels: &StoredLabels) -> u32 {
+        match labels.title {
+            Some(title) => self.labels.encode(&(labels, title)),
+            None => self.labels.encode(labels),
+        }
+    }
+
+    pub fn label_set(&self, number: u32) -> Result<StoredLabels> {
+        let (labels, rest) = postcard::take_from_bytes(self.labels.get(number)?)?;
+        let title = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?;
+        Ok(StoredLabels { title, ..labels })
+    }
+
+    /// For each stack, the root that it leads to.
+    pub fn roots(&self) -> Vec<u8> {
+        let mut roots = Vec::from_iter(0..ROOTS as u8);
+        self.stacks.iter().for_each(|[caller, _]| roots.push(roots[*caller as usize]));
+        roots
     }
 
     pub fn add_stack(&mut self, caller: u32, leaf: u32) -> u32 {

@@ -9,17 +9,19 @@ mod database;
 mod dictionary;
 mod directory;
 mod files;
-mod functions;
 mod loaded;
 mod plan;
 mod query;
+mod ranking;
 mod recent;
 mod rollup;
 mod rows;
 mod scan;
 mod stalls;
+mod tallies;
 #[cfg(test)]
 mod tests;
+mod traits;
 mod translate;
 mod writer;
 
@@ -33,12 +35,12 @@ use anyhow::{Result, anyhow};
 use catalog::Catalog;
 pub use catalog::{Retention, Tier};
 use cursors::Cursors;
-use functions::Functions;
 use loaded::Loaded;
 use profiler_model::time::UnixNanos;
-use profiler_model::views::top::Ranking;
+use profiler_model::views::top::{Question, Ranking};
 use profiler_model::{Block, ByKind, Detail, Selection, Sink, Source};
 use query::Query;
+use ranking::Ranker;
 use recent::Recent;
 pub use writer::Writer;
 
@@ -265,15 +267,15 @@ impl History {
     }
 
     /// The time in each function, in no order. The selection must not look at stacks.
-    pub fn functions(&self, selection: &Selection) -> Result<Ranking> {
-        let (steps, recent) = self.plan(selection, Detail::Functions);
-        let mut functions = Functions::new(selection)?;
+    pub fn rank(&self, selection: &Selection, question: Question) -> Result<Ranking> {
+        let (steps, recent) = self.plan(selection, question.grouping.needs());
+        let mut ranker = Ranker::new(selection, question)?;
         for step in &steps {
-            functions
+            ranker
                 .read_file(step, &self.loaded)
                 .map_err(|error| anyhow!(self.failed(&step.path, &error)))?;
         }
-        functions.finish(&recent)
+        ranker.finish(&recent)
     }
 
     /// A slow reader must not hold the lock, so it gets all that it needs at once.

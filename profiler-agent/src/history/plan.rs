@@ -10,6 +10,9 @@ use profiler_model::{Detail, Extent, Selection};
 use super::catalog::{Catalog, Tier};
 use super::database::Span;
 
+/// A timeline of more than this has no use for minutes.
+const BY_THE_HOUR_FROM_NS: u64 = 3 * 86_400_000_000_000;
+
 pub struct Step {
     pub path: PathBuf,
     pub tier: Tier,
@@ -39,7 +42,13 @@ pub fn steps(catalog: &Catalog, selection: &Selection, detail: Detail) -> Vec<St
         for (path, span) in catalog.spans(tier).filter(|(_, span)| concerns(span, selection)) {
             let is_inside = range.start <= span.range.start && span.range.end <= range.end;
             let is_cut = overlap(&span.range, &range) && !is_inside;
-            if (totals_will_do && !is_cut) || !chosen.contains_key(&span.first) {
+            let is_better = match detail {
+                Detail::Timeline => {
+                    tier != Tier::Hours || range.end.since(range.start) > BY_THE_HOUR_FROM_NS
+                }
+                _ => !is_cut,
+            };
+            if (totals_will_do && is_better) || !chosen.contains_key(&span.first) {
                 chosen.insert(span.first, (path, tier, span));
             }
         }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use profiler_model::{Block, Coverage, Detail, Filter, Selection, Sink};
+use profiler_model::{Block, Coverage, Detail, Filter, Kind, Selection, Sink, Totalling};
 
 use super::convert::{Exporter, Importer};
+use super::database::Needed;
 use super::dictionary::FileDictionary;
 use super::loaded::Loaded;
 use super::plan::Step;
@@ -22,6 +23,7 @@ pub struct Query<'a> {
     filter: Filter<'a>,
     /// `None` when each sample is wanted by itself.
     keep: Option<(KeepFrames, KeepLabels)>,
+    needed: Needed,
     sink: Sink<'a>,
     /// An error of the sink says nothing about the file.
     pub sink_has_failed: bool,
@@ -34,19 +36,28 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn new(selection: &'a Selection, detail: Detail, sink: Sink<'a>) -> Result<Self> {
         let keep = match detail {
-            Detail::Times => None,
+            Detail::Times | Detail::Timeline => None,
             _ if !selection.is_long() => Some((KeepFrames::Whole, KeepLabels::All)),
             Detail::Totals => Some((KeepFrames::Whole, KeepLabels::All)),
             Detail::Lines => Some((KeepFrames::Whole, KeepLabels::None)),
             Detail::Functions => Some((KeepFrames::Functions, KeepLabels::None)),
-            Detail::Folded => Some((KeepFrames::Functions, KeepLabels::Comm)),
+            Detail::Folded => Some((KeepFrames::Functions, KeepLabels::Names)),
             Detail::Labels if selection.looks_at_stacks() => {
                 Some((KeepFrames::Functions, KeepLabels::All))
             }
             Detail::Labels => Some((KeepFrames::None, KeepLabels::All)),
         };
+        let is_bare =
+            !selection.looks_at_stacks() && selection.kind.totalling() != Totalling::KeptApart;
+        let needed = match keep {
+            None if detail == Detail::Timeline && is_bare => Needed::Labels,
+            Some((KeepFrames::None, _)) => Needed::Labels,
+            Some((_, KeepLabels::None)) => Needed::Stacks,
+            _ => Needed::Both,
+        };
         Ok(Self {
             selection,
+            needed,
             filter: selection.compile()?,
             keep,
             sink,
@@ -60,12 +71,22 @@ impl<'a> Query<'a> {
     pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
         let (mut scan, source) = Scan::open(step, loaded, self.selection, &mut self.filter)?;
         let (mut exporter, mut translator) = (Exporter::new(&source), None);
-        while let Some(block) = scan.next_block(
-            &self.filter,
-            self.keep.is_none_or(|(_, labels)| labels != KeepLabels::None),
-        )? {
+        while let Some(block) = scan.next_block(&self.filter, self.needed)? {
             let Some(keep) = self.keep else {
-                self.send(block.rows(), &mut exporter, block.coverage.clone())?;
+                let coverage = block.coverage.clone();
+                if self.needed == Needed::Both {
+                    self.send(block.rows(), &mut exporter, coverage)?;
+                } else if self.selection.is_long() && self.selection.kind == Kind::Cpu {
+                    block.rows().for_each(|row| self.sums.add(row.labels, 0, row.weight));
+                    let sums = self.sums.take();
+                    self.send(sums, &mut exporter, coverage)?;
+                } else {
+                    self.send(
+                        block.rows().map(|row| Row { stack: 0, ..row }),
+                        &mut exporter,
+                        coverage,
+                    )?;
+                }
                 continue;
             };
             let translating = translator.get_or_insert_with(|| Translator::new(&source, keep));

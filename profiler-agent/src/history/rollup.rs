@@ -4,7 +4,7 @@ use anyhow::Result;
 use profiler_model::{ByKind, Extent, Kind, Totalling, Weight};
 
 use super::catalog::Tier;
-use super::database::{Database, Header, Span};
+use super::database::{Database, Header, Needed, Span};
 use super::dictionary::FileDictionary;
 use super::rows::{Event, Row, Rows, Sums};
 use super::translate::{KeepFrames, KeepLabels, Translator};
@@ -22,6 +22,8 @@ struct Bucket {
     /// There is one for each kind of sample.
     rows: ByKind<Rows>,
     sums: ByKind<Sums>,
+    /// By label set and root.
+    cpu_by_labels: Sums,
 }
 
 impl Samples {
@@ -42,7 +44,7 @@ impl Samples {
             Translator::new(&self.dictionary, (KeepFrames::Functions, KeepLabels::All));
         let period =
             |header: &Header| header.span.range.start.0.div_euclid(tier.resolution_ns() as i64);
-        let mut open: Option<Bucket> = None;
+        let (mut open, roots) = (None::<Bucket>, self.dictionary.roots());
         for header in &self.headers {
             crate::health::progress();
             let is_done = |bucket: &mut Bucket| {
@@ -58,10 +60,21 @@ impl Samples {
                 header: header.clone(),
                 rows: Kind::ALL.map(|kind| Rows::new(kind, &header.coverage)),
                 sums: Default::default(),
+                cpu_by_labels: Sums::default(),
             });
             let mut add = |kind| {
-                let rows = self.database.rows(header, kind, true)?;
-                rows.events().try_for_each(|row| bucket.add(kind, row, &mut translator, dictionary))
+                let rows = self.database.rows(header, kind, Needed::Both)?;
+                rows.events().try_for_each(|row| {
+                    if let Some(root) = roots.get(row.stack as usize).filter(|_| kind == Kind::Cpu)
+                    {
+                        bucket.cpu_by_labels.add(
+                            translator.labels(row.labels, dictionary)?,
+                            (*root).into(),
+                            row.weight,
+                        );
+                    }
+                    bucket.add(kind, row, &mut translator, dictionary)
+                })
             };
             Kind::ALL.into_iter().try_for_each(&mut add).map_err(Unreadable)?;
         }
@@ -134,6 +147,9 @@ impl Bucket {
         }
         last.into_iter().for_each(|last| by_stack.push(last));
         target.add(&self.header, dictionary, self.rows, by_stack)?;
+        let mut by_labels = Rows::new(Kind::Cpu, &self.header.coverage);
+        self.cpu_by_labels.take().for_each(|row| by_labels.push(row));
+        target.add_cpu_by_labels(&self.header, by_labels)?;
         dictionary.mark_stored();
         Ok(())
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use profiler_model::{Coverage, Filter, Selection, Totalling};
 
 use super::convert::Exporter;
-use super::database::{Database, Header};
+use super::database::{Database, Header, Needed};
 use super::dictionary::FileDictionary;
 use super::loaded::Loaded;
 use super::plan::{self, Step};
@@ -60,18 +60,14 @@ impl<'a> Scan<'a> {
         ))
     }
 
-    /// Unless labels are needed, those of the rows may be wrong.
-    pub fn next_block(
-        &mut self,
-        filter: &Filter,
-        needs_labels: bool,
-    ) -> Result<Option<Scanned<'_>>> {
+    pub fn next_block(&mut self, filter: &Filter, needed: Needed) -> Result<Option<Scanned<'_>>> {
         let Some(header) = self.headers.next() else { return Ok(None) };
-        let rows = self.database.rows(
-            &header,
-            self.selection.kind,
-            needs_labels || self.selection.looks_at_labels(),
-        )?;
+        let needed = match needed {
+            Needed::Stacks if self.selection.looks_at_labels() => Needed::Both,
+            Needed::Labels if self.selection.looks_at_stacks() => Needed::Both,
+            needed => needed,
+        };
+        let rows = self.database.rows(&header, self.selection.kind, needed)?;
         let coverage =
             filter.coverage(&Coverage { resolution_ns: self.resolution_ns, ..header.coverage });
         Ok(Some(Scanned {

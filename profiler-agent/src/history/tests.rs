@@ -5,7 +5,7 @@ use std::fs;
 
 use profiler_model::formats::folded::fold;
 use profiler_model::views::stalls::Stalls;
-use profiler_model::views::top::{Grouping, Order};
+use profiler_model::views::top::{Grouping, Order, Question};
 use profiler_model::*;
 use proptest::prelude::*;
 use tempfile::TempDir;
@@ -31,15 +31,18 @@ fn block(start: UnixNanos, dictionary: &mut Dictionary) -> Block {
         let mixed = (seed * 7 + index).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 20;
         let frames = [mixed % 11, mixed % 3, 99].map(|name| {
             let line = Line {
-                function: format!("f{name}").into(),
+                function: format!("f{name}{}", if mixed.is_multiple_of(7) { ".cold" } else { "" })
+                    .into(),
                 file: "a.c".into(),
                 line: 1 + (mixed % 5) as u32,
                 start_line: (name % 2) as u32,
             };
             dictionary.frame(Frame {
-                kind: FrameKind::Native,
+                // Some stacks have source, and so lose their other frames in some views.
+                kind: if name == 1 { FrameKind::Interpreted } else { FrameKind::Native },
                 module: None,
                 address: mixed % 7,
+                into_function: 0,
                 lines: [line].into(),
             })
         });
@@ -138,12 +141,28 @@ impl Filled {
             (self.history.totals(selection, detail).unwrap(), self.expected(selection));
         assert_eq!(fold(&found), fold(&expected));
         assert_eq!(found.coverage.covered_ns, expected.coverage.covered_ns);
-        let functions = self.history.functions(selection).unwrap().ranked(Order::Own, usize::MAX);
-        let view = Ranking::new(&expected, Grouping::Function).ranked(Order::Own, usize::MAX);
-        assert_eq!(
-            (functions.rows, functions.sum, functions.incomplete),
-            (view.rows, view.sum, view.incomplete)
-        );
+        let presentations = [
+            Presentation::default(),
+            Presentation::FOR_PEOPLE,
+            Presentation { frames: Frames::Source, has_short_names: false },
+        ];
+        for (grouping, presentation) in [Grouping::Function, Grouping::File, Grouping::Thread]
+            .into_iter()
+            .zip(presentations)
+            .chain([(Grouping::Function, presentations[2]), (Grouping::Site, presentations[0])])
+        {
+            let question = Question { grouping, presentation, order: Order::Own, most: usize::MAX };
+            let ranked = self.history.rank(selection, question).unwrap();
+            let shown = Totals::from_iter([
+                Presenter::new(presentation).block(expected.clone().into_block())
+            ]);
+            let view = Ranking::new(&shown, grouping).ranked(Order::Own, usize::MAX);
+            assert_eq!(
+                (ranked.rows, ranked.sum, ranked.incomplete),
+                (view.rows, view.sum, view.incomplete),
+                "{grouping:?}"
+            );
+        }
         found.coverage
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use profiler_model::Labels;
 
 use super::convert::store_labels;
-use super::dictionary::{FileDictionary, ROOTS, StoredLabels};
+use super::dictionary::{FileDictionary, ROOTS};
 use super::stalls::StoredStall;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,7 +18,8 @@ pub enum KeepFrames {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeepLabels {
     All,
-    Comm,
+    /// Those of the thread and of the process.
+    Names,
     None,
 }
 
@@ -85,18 +86,25 @@ impl<'a> Translator<'a> {
     }
 
     fn copy_labels(&mut self, number: u32, into: &mut FileDictionary) -> Result<u32> {
-        let mut labels: StoredLabels = self.source.labels.decode(number)?;
+        let mut labels = self.source.label_set(number)?;
         let copied = match self.keep.1 {
             KeepLabels::None => *self.no_labels.insert(store_labels(&Labels::default(), into)),
-            KeepLabels::Comm => {
-                let comm = String::from_utf8_lossy(self.source.texts.get(labels.texts[0])?).into();
-                store_labels(&Labels { comm, ..Labels::default() }, into)
+            KeepLabels::Names => {
+                let name = |index: usize| {
+                    anyhow::Ok(
+                        String::from_utf8_lossy(self.source.texts.get(labels.texts[index])?).into(),
+                    )
+                };
+                store_labels(
+                    &Labels { comm: name(0)?, process: name(1)?, ..Labels::default() },
+                    into,
+                )
             }
             KeepLabels::All => {
-                for text in &mut labels.texts {
+                for text in labels.texts.iter_mut().chain(&mut labels.title) {
                     *text = self.text(*text, into)?;
                 }
-                into.labels.encode(&labels)
+                into.add_labels(&labels)
             }
         };
         self.labels.set(number, copied)
@@ -127,9 +135,10 @@ impl<'a> Translator<'a> {
 
     fn copy_frame(&mut self, number: u32, into: &mut FileDictionary) -> Result<u32> {
         let mut frame = self.source.frame(number)?;
-        // A frame with no name is known by its address alone.
-        if self.keep.0 == KeepFrames::Functions && !frame.lines.is_empty() {
-            frame.address = 0;
+        if self.keep.0 == KeepFrames::Functions {
+            // A function with no name is known by its start alone.
+            let start = frame.address.wrapping_sub(std::mem::take(&mut frame.into_function).into());
+            frame.address = if frame.lines.is_empty() { start } else { 0 };
             frame.lines.iter_mut().for_each(|[.., line]| *line = 0);
             frame.start_lines.clear();
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use profiler_model::time::UnixNanos;
 use profiler_model::{
     Block, Branch, Coverage, Dictionary, Extent, Frame, Interned, Labels, Outcome, Sample, Stack,
-    Weight,
+    Text, Weight,
 };
 use rustc_hash::FxHashMap;
 
@@ -141,9 +141,11 @@ impl Namer {
         let mut samples = Vec::with_capacity(batch.samples.len());
         for (walked, stack) in batch.samples.iter().zip(stacks) {
             let thread = walked.thread;
-            let labels = labels
-                .entry(thread)
-                .or_insert_with(|| label(thread, &batch.placements[&thread.cgroup_id], dictionary));
+            let labels = labels.entry(thread).or_insert_with(|| {
+                let title =
+                    batch.titles.get(&(thread.pid, thread.process)).cloned().unwrap_or_default();
+                label(thread, &batch.placements[&thread.cgroup_id], title, dictionary)
+            });
             let ends = batch.locations[walked.stack.end..].as_chunks::<2>().0;
             let branch = |(branch, ends): (&crate::events::Branch, &[_; 2])| {
                 let [from, to] = ends.map(|location| frames.frame(location, dictionary));
@@ -204,7 +206,12 @@ impl Namer {
     }
 }
 
-fn label(thread: Thread, placement: &Placement, dictionary: &mut Dictionary) -> Interned<Labels> {
+fn label(
+    thread: Thread,
+    placement: &Placement,
+    title: Text,
+    dictionary: &mut Dictionary,
+) -> Interned<Labels> {
     let labels = Labels {
         pid: thread.pid.0,
         tid: thread.tid.0,
@@ -214,6 +221,7 @@ fn label(thread: Thread, placement: &Placement, dictionary: &mut Dictionary) -> 
         unit: dictionary.text(&placement.unit),
         container_id: dictionary.text(&placement.container_id),
         pod_uid: dictionary.text(&placement.pod_uid),
+        title,
     };
     dictionary.labels(labels)
 }

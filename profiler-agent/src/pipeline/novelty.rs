@@ -92,6 +92,7 @@ mod tests {
                 kind: FrameKind::Native,
                 module: None,
                 address,
+                into_function: 0,
                 lines: [].into(),
             })
         };

@@ -36,6 +36,8 @@ pub struct Options {
     /// The daemon puts low cost first: samples may take a second to come through, and deep stacks
     /// that never repeat are cut.
     pub is_daemon: bool,
+    /// Whether samples carry the command lines of their processes.
+    pub titles: bool,
     pub allow_unsafe_kernel: bool,
 }
 
@@ -52,6 +54,7 @@ impl Default for Options {
             kernel_table_bytes: 8 << 20,
             budget: Budget::DEFAULT,
             is_daemon: false,
+            titles: false,
             allow_unsafe_kernel: false,
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use profiler_model::Outcome;
+use profiler_model::{Outcome, Text};
 use rustc_hash::FxHashMap;
 
 use super::drain::DrainedBatch;
@@ -16,6 +16,7 @@ use crate::events::{Branch, Comm, Event, EventData, KernelCode, Payload, Sample}
 use crate::ids::{Pid, RuntimeAddress, Tid};
 use crate::lock;
 use crate::processes::labels::{Placement, Placements};
+use crate::processes::titles::Titles;
 use crate::processes::{Location, Processes};
 use crate::runtimes::{FrameNamers, NamedFrame};
 use crate::sys::Monotonic;
@@ -54,6 +55,8 @@ pub struct WalkedBatch {
     pub binaries: FxHashMap<BinaryId, Arc<Binary>>,
     /// The unit and container of each cgroup, by its id.
     pub placements: FxHashMap<u64, Arc<Placement>>,
+    /// It is empty unless titles are collected.
+    pub titles: FxHashMap<(Pid, Comm), Text>,
     pub kernel_code: Vec<KernelCode>,
     pub named: Vec<NamedFrame>,
     pub range: Range<Monotonic>,
@@ -94,6 +97,7 @@ pub struct Walker {
     sweeps: u32,
     /// Processes that are older than the pipeline, and have not been read yet.
     pub unread: Vec<Pid>,
+    pub titles: Option<Titles>,
 }
 
 impl Walker {
@@ -106,6 +110,7 @@ impl Walker {
             swept: Monotonic(0),
             sweeps: 0,
             unread: Vec::new(),
+            titles: None,
         }
     }
 
@@ -244,6 +249,12 @@ impl Walker {
         let process =
             process.filter(|_| pid.first_thread() != tid).map_or(comm, |process| process.name);
         batch.placements.entry(cgroup_id).or_insert_with(|| self.placements.of(cgroup_id, pid));
+        if let Some((titles, stack)) = self.titles.as_mut().zip(sample.user_stack.as_ref()) {
+            batch
+                .titles
+                .entry((pid, process))
+                .or_insert_with(|| titles.of(pid, process, stack.image.start_time_ns));
+        }
         let thread = Thread { pid, tid, comm, process, cgroup_id };
         batch.samples.push(Walked {
             time,

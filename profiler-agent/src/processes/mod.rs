@@ -6,6 +6,7 @@ pub mod labels;
 mod location;
 mod maps;
 mod table;
+pub mod titles;
 
 pub use address_space::{AddressSpace, Mapping};
 pub use location::Location;

@@ -135,7 +135,13 @@ impl DictionaryBuilder {
         if stack.outcome.is_incomplete() {
             let lines = [Line { function: Stack::INCOMPLETE.into(), ..Line::default() }].into();
             let index = self.incomplete.unwrap_or_else(|| {
-                self.location(&Frame { kind: FrameKind::Native, module: None, address: 0, lines })
+                self.location(&Frame {
+                    kind: FrameKind::Native,
+                    module: None,
+                    address: 0,
+                    into_function: 0,
+                    lines,
+                })
             });
             location_indices.push(*self.incomplete.insert(index));
         }

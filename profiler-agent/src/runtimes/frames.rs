@@ -39,6 +39,7 @@ impl NamedFrame {
             kind: self.kind,
             module: Some(module),
             address: self.address,
+            into_function: 0,
             lines: self.line.into_iter().collect(),
         })
     }

@@ -6,7 +6,6 @@ use anyhow::Result;
 use profiler_model::formats::{pprof, wire};
 use profiler_model::time::UnixNanos;
 use profiler_model::views::stalls::{self, Stalls};
-use profiler_model::views::top::{Grouping, Order, Ranking};
 use profiler_model::{Detail, Selection, Source};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_server::{Profiler, ProfilerServer};
@@ -83,20 +82,12 @@ impl Profiler for Service {
         &self,
         request: Request<v1::ListFunctionsRequest>,
     ) -> Result<Response<Self::ListFunctionsStream>, Status> {
-        let v1::ListFunctionsRequest { selection, by_total, max_rows } = request.into_inner();
-        let selection = self::selection(selection)?;
+        let question = wire::functions::question(request.get_ref())
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let selection = selection(request.into_inner().selection)?;
         let stream = self.stream(move |history, send| {
-            let table = if selection.looks_at_stacks() {
-                Ranking::new(
-                    &bounded_totals(|sink| history.read(&selection, Detail::Functions, sink))?,
-                    Grouping::Function,
-                )
-            } else {
-                history.functions(&selection)?
-            };
-            let order = if by_total { Order::Total } else { Order::Own };
-            let most = if max_rows == 0 { usize::MAX } else { max_rows as usize };
-            wire::functions::encode(&table.ranked(order, most)).try_for_each(send)
+            wire::functions::encode(&history.rank(&selection, question)?, question.grouping)
+                .try_for_each(send)
         });
         stream.await.map(Response::new)
     }

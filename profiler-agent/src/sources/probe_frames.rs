@@ -21,7 +21,13 @@ const PROBE_FRAMES: [&str; 13] = [
 
 fn made_up(name: &str, kind: FrameKind, dictionary: &mut Dictionary) -> Interned<Frame> {
     let line = Line { function: dictionary.text(name), ..Line::default() };
-    dictionary.frame(Frame { kind, module: None, address: 0, lines: [line].into() })
+    dictionary.frame(Frame {
+        kind,
+        module: None,
+        address: 0,
+        into_function: 0,
+        lines: [line].into(),
+    })
 }
 
 pub fn without_probe(frames: &[Interned<Frame>]) -> &[Interned<Frame>] {

@@ -106,7 +106,11 @@ impl FrameCache {
                 Vec::new(),
                 offsets
                     .iter()
-                    .map(|&FileOffset(address)| Resolved { address, lines: Vec::new() })
+                    .map(|&FileOffset(address)| Resolved {
+                        address,
+                        into_function: 0,
+                        lines: Vec::new(),
+                    })
                     .collect(),
             )
         });
@@ -115,7 +119,7 @@ impl FrameCache {
             build_id: dictionary.text(&hex::encode(build_id)),
         };
         let module = dictionary.module(module);
-        for (location, Resolved { address, lines }) in locations.zip(resolved) {
+        for (location, Resolved { address, into_function, lines }) in locations.zip(resolved) {
             let line = |SourceLine { function, file, line, start_line }| Line {
                 function: dictionary.text(&function),
                 file: dictionary.text(&file),
@@ -126,6 +130,7 @@ impl FrameCache {
                 kind: FrameKind::Native,
                 module: Some(module.clone()),
                 address,
+                into_function,
                 lines: lines.into_iter().map(line).collect(),
             };
             self.cache.insert(location, dictionary.frame(frame).into());
@@ -137,7 +142,8 @@ impl FrameCache {
         if let Some(frame) = self.known(&location) {
             return frame.clone();
         }
-        let unknown = |kind| Frame { kind, module: None, address: 0, lines: [].into() };
+        let unknown =
+            |kind| Frame { kind, module: None, address: 0, into_function: 0, lines: [].into() };
         let (frame, is_fixed) = match location {
             Location::Kernel { address } => match self.kernel.find(address.0) {
                 Some(symbol) => {
@@ -155,6 +161,7 @@ impl FrameCache {
                             kind: FrameKind::Kernel,
                             module,
                             address,
+                            into_function: 0,
                             lines: line.into_iter().collect(),
                         },
                         symbol.is_fixed,
@@ -182,7 +189,13 @@ mod tests {
     /// Starts with eight frames, of which one stays in use.
     fn left_after_two_rounds(max_cached: usize) -> usize {
         let mut frames = FrameCache::new(Arc::default(), max_cached);
-        let frame = Frame { kind: FrameKind::Native, module: None, address: 0, lines: [].into() };
+        let frame = Frame {
+            kind: FrameKind::Native,
+            module: None,
+            address: 0,
+            into_function: 0,
+            lines: [].into(),
+        };
         let frame = Interned::alone(frame);
         frames.cache.extend((0..8).map(|offset| (at(offset), frame.clone().into())));
         for _ in 0..2 {

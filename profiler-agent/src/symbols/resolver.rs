@@ -1,5 +1,6 @@
 //! Reads names from ELF files, through blazesym. It runs in a worker.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
@@ -17,6 +18,7 @@ use super::limits;
 use crate::arch::stub_names::Stubs;
 use crate::binaries::worker::{Job, Worker};
 use crate::binaries::{BinaryId, Handle};
+use crate::elf::eh_frame::EhFrames;
 use crate::elf::{Elf, NOT_NATIVE_ELF, Segments};
 use crate::ids::FileOffset;
 use crate::runtimes::{self, FunctionTable, SourceLine};
@@ -65,6 +67,8 @@ pub struct Links {
 pub struct Resolved {
     /// The ELF virtual address.
     pub address: u64,
+    /// See [`profiler_model::Frame::into_function`].
+    pub into_function: u32,
     /// Innermost first.
     pub lines: Vec<SourceLine>,
 }
@@ -76,6 +80,8 @@ struct Opened {
     segments: Segments,
     code_sections: Vec<Range<u64>>,
     stubs: Stubs,
+    /// They are read for the first address that has no name.
+    functions: OnceCell<Vec<Range<u64>>>,
     /// The binary, with the table of functions that its compiler has left in it.
     function_table: Option<(Mmap, Box<dyn FunctionTable>)>,
     /// The file with the best names first, and the binary itself last.
@@ -174,6 +180,7 @@ impl Opened {
             function_table: runtimes::function_table(elf, &segments)
                 .and_then(|table| Some((memory::map_in_worker(&file).ok()?, table))),
             stubs: Stubs::of(elf, &segments),
+            functions: OnceCell::new(),
             segments,
             code_sections: code
                 .map(|section| section.address()..section.address().saturating_add(section.size()))
@@ -208,7 +215,7 @@ impl Opened {
 
     fn resolve(&self, offset: FileOffset) -> Resolved {
         let Some(address) = self.segments.address_of(offset) else {
-            return Resolved { address: offset.0, lines: Vec::new() };
+            return Resolved { address: offset.0, into_function: 0, lines: Vec::new() };
         };
         let stub = self
             .stubs
@@ -222,7 +229,28 @@ impl Opened {
         if lines.len() > MAX_LINES {
             lines.drain(MAX_LINES - 1..lines.len() - 1);
         }
-        Resolved { address, lines }
+        let start = lines.is_empty().then(|| self.function_start(address)).flatten();
+        Resolved {
+            address,
+            into_function: start.map_or(0, |start| (address - start) as u32),
+            lines,
+        }
+    }
+
+    /// A stripped file still tells where its functions are, in `.eh_frame`.
+    fn function_start(&self, address: u64) -> Option<u64> {
+        let read = || {
+            let bytes = memory::map_in_worker(&self.files.last()?.0).ok()?;
+            let frames = EhFrames::of(&Elf::parse(&*bytes).ok()?, &self.segments);
+            let mut functions = Vec::from_iter(
+                frames.functions().map(|found| found.initial_address()..found.end_address()),
+            );
+            functions.sort_unstable_by_key(|function| function.start);
+            Some(functions)
+        };
+        let functions = self.functions.get_or_init(|| read().unwrap_or_default());
+        let before = &functions[..functions.partition_point(|function| function.start <= address)];
+        before.last().filter(|function| function.contains(&address)).map(|function| function.start)
     }
 
     /// A compiler's own table is cheaper than DWARF, and gives the same names whether or not that is there.

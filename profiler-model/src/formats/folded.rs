@@ -68,7 +68,7 @@ fn frame(field: &str, dictionary: &mut Dictionary) -> Interned<Frame> {
         .strip_suffix(KERNEL_SUFFIX)
         .map_or((field, FrameKind::Native), |name| (name, FrameKind::Kernel));
     let lines = [Line { function: dictionary.text(name), ..Line::default() }].into();
-    dictionary.frame(Frame { kind, module: None, address: 0, lines })
+    dictionary.frame(Frame { kind, module: None, address: 0, into_function: 0, lines })
 }
 
 /// Whether counts are microseconds. Waits differ in length, so their number would say little, and
@@ -78,14 +78,19 @@ pub fn counts_time(totals: &Totals) -> bool {
 }
 
 pub fn fold(totals: &Totals) -> BTreeMap<String, u64> {
-    fold_as(totals, counts_time(totals))
+    fold_as(totals, counts_time(totals), |labels| field(&labels.comm))
 }
 
-pub(super) fn fold_as(totals: &Totals, counts_time: bool) -> BTreeMap<String, u64> {
+/// `root` gives the first fields of a line, which may be none.
+pub(super) fn fold_as(
+    totals: &Totals,
+    counts_time: bool,
+    root: impl Fn(&Labels) -> String,
+) -> BTreeMap<String, u64> {
     let mut frames = FxHashMap::default();
     let mut counts = BTreeMap::new();
     for ((_, labels, stack), weight) in totals.iter() {
-        let mut line = field(&labels.comm);
+        let mut line = root(labels);
         // Readers take a line that starts like this for a comment.
         if line.starts_with("# ") {
             line.replace_range(1..2, "_");
@@ -95,6 +100,9 @@ pub(super) fn fold_as(totals: &Totals, counts_time: bool) -> BTreeMap<String, u6
         }
         for frame in stack.frames.iter().rev() {
             line += frames.entry(frame).or_insert_with(|| fields(frame)).as_str();
+        }
+        if line.starts_with(';') {
+            line.remove(0);
         }
         let count: &mut u64 = counts.entry(line).or_default();
         *count = count.saturating_add(if counts_time { weight.nanos } else { weight.count });

@@ -5,6 +5,7 @@ pub mod detect;
 mod firefox;
 pub mod folded;
 pub mod heatmap_svg;
+pub mod heatmap_text;
 pub mod intake;
 mod lines;
 pub mod perf_script;
@@ -89,10 +90,10 @@ impl TotalsFormat {
         if self == Self::Pprof { Detail::Totals } else { Detail::Folded }
     }
 
-    pub fn write(self, totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
+    pub fn write(self, totals: &Totals, layout: svg::Layout, out: &mut dyn Write) -> Result<()> {
         match self {
             Self::Pprof => pprof::write(totals, out),
-            Self::Svg => svg::write(totals, title, out),
+            Self::Svg => svg::write(totals, layout, out),
             Self::Folded => folded::write(totals, out),
         }
     }

@@ -48,7 +48,7 @@ fn any_block() -> impl Strategy<Value = Block> {
                         .into_iter()
                         .map(|name| Line { function: name.into(), ..Line::default() })
                         .collect();
-                    dictionary.frame(Frame { kind, module, address, lines })
+                    dictionary.frame(Frame { kind, module, address, into_function: 0, lines })
                 };
                 let stack = Stack {
                     frames: frames.into_iter().map(frame).collect(),

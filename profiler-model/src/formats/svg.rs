@@ -1,5 +1,6 @@
 //! Interactive flame graphs.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::io::Write;
 
@@ -11,11 +12,30 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::folded;
 use crate::text::printable;
 use crate::time::format_duration;
-use crate::{FrameKind, Stack, Totals};
+use crate::views::diff::changes;
+use crate::views::top::{Grouping, Order};
+use crate::{FrameKind, Labels, Stack, Totals};
 
-pub fn write(totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
+/// What a flame graph has besides its stacks.
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    pub title: &'a str,
+    /// Whether a process is split by the names of its threads.
+    pub by_thread: bool,
+}
+
+impl Layout<'_> {
+    fn fold(self, totals: &Totals, counts_time: bool) -> BTreeMap<String, u64> {
+        let root = |labels: &Labels| {
+            Vec::from_iter(labels.roots(self.by_thread).map(folded::field)).join(";")
+        };
+        folded::fold_as(totals, counts_time, root)
+    }
+}
+
+pub fn write(totals: &Totals, layout: Layout, out: &mut dyn Write) -> Result<()> {
     ensure!(!totals.is_empty(), "there are no samples to draw");
-    let stacks = folded::fold(totals);
+    let stacks = layout.fold(totals, folded::counts_time(totals));
     let mut palette = PaletteMap::default();
     // The frame at the bottom, for all samples, has no name.
     for name in stacks.keys().flat_map(|stack| stack.split(';')).chain([""]) {
@@ -30,32 +50,49 @@ pub fn write(totals: &Totals, title: &str, out: &mut dyn Write) -> Result<()> {
     {
         palette.insert(&name, Color { r: 120 + shade(&name), g: 205, b: 110 + shade(&name) / 2 });
     }
-    let mut options = options(title, subtitle(totals));
+    let mut options = options(layout.title, subtitle(totals));
     options.palette_map = Some(&mut palette);
     if folded::counts_time(totals) {
         options.count_name = "us".into();
     }
-    let lines: Vec<_> = stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
-    Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
+    draw(&stacks, options, out)
 }
 
-/// The shape of `after`, red where a function's own time grew and blue where it shrank.
+/// The shape of `after`. A function is red if its time with its callees grew, and blue if that shrank.
 pub fn write_difference(
     before: &Totals,
     scale: f64,
     after: &Totals,
-    title: &str,
+    layout: Layout,
     out: &mut dyn Write,
 ) -> Result<()> {
+    const UNCHANGED: Color = Color { r: 225, g: 225, b: 225 };
     let is_time = after.coverage.event.is_empty();
-    let before = folded::fold_as(before, is_time);
-    let line = |(stack, micros): (String, u64)| {
-        format!("{stack} {:.0} {micros}", before.get(&stack).map_or(0.0, |was| *was as f64 * scale))
-    };
-    let lines = Vec::from_iter(folded::fold_as(after, is_time).into_iter().map(line));
-    let mut options =
-        options(title, format!("{}. Red has grown, and blue has shrunk.", after.describe()));
+    let (stacks, mut palette) = (layout.fold(after, is_time), PaletteMap::default());
+    for name in stacks.keys().flat_map(|stack| stack.split(';')).chain([""]) {
+        palette.insert(name, UNCHANGED);
+    }
+    for change in changes([before, after], scale, Grouping::Function, Order::Total) {
+        let [was, is] = change.total.amounts.map(|nanos| nanos as f64);
+        let pale = (215.0 - 115.0 * (is - was).abs() / is.max(was)) as u8;
+        let colour = if is > was {
+            Color { r: 255, g: pale, b: pale }
+        } else {
+            Color { r: pale, g: pale, b: 255 }
+        };
+        if change.total.is_real {
+            palette.insert(folded::marked(&folded::field(&change.name), change.in_kernel), colour);
+        }
+    }
+    let legend = "With their callees, red functions have grown and blue ones have shrunk.";
+    let mut options = options(layout.title, format!("{}. {legend}", after.describe()));
+    options.palette_map = Some(&mut palette);
     options.count_name = if is_time { "us" } else { "samples" }.into();
+    draw(&stacks, options, out)
+}
+
+fn draw(stacks: &BTreeMap<String, u64>, mut options: Options, out: &mut dyn Write) -> Result<()> {
+    let lines: Vec<_> = stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
     Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::top::{Grouping, Order, rows};
-use crate::Totals;
+use super::top::{Grouping, Order, Ranking};
+use crate::{Extent, Totals, Weight};
 
 /// How the earlier profile is scaled to be comparable with the later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,35 +44,71 @@ impl Normalization {
     }
 }
 
-/// Nanoseconds: before, scaled, and after.
+/// A table has hundreds of rows, so a smaller deviation would pass some noise for a change.
+const REAL_FROM_DEVIATIONS: f64 = 3.0;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Difference {
+    /// Nanoseconds: before, scaled, and after.
+    pub amounts: [u64; 2],
+    /// Whether it is more than sampling alone would give.
+    pub is_real: bool,
+}
+
+impl Difference {
+    /// A count of samples varies by its square root. Waits are measured and not sampled.
+    fn new([before, after]: [Weight; 2], scale: f64, is_sampled: bool) -> Self {
+        let sides = [(before, scale), (after, 1.0)]
+            .map(|(weight, factor)| (weight.nanos as f64 * factor, weight.count.max(1) as f64));
+        let variance: f64 = sides.iter().map(|(amount, count)| amount * amount / count).sum();
+        let amounts = sides.map(|(amount, _)| amount.round() as u64);
+        let noise = if is_sampled { REAL_FROM_DEVIATIONS * variance.sqrt() } else { 0.0 };
+        Self { amounts, is_real: amounts[0].abs_diff(amounts[1]) as f64 > noise }
+    }
+
+    pub fn of_sums(sides: [&Totals; 2], scale: f64) -> Self {
+        Self::new(sides.map(Totals::sum), scale, is_sampled(sides[1]))
+    }
+
+    pub fn size(self) -> u64 {
+        self.amounts[0].abs_diff(self.amounts[1])
+    }
+}
+
+fn is_sampled(totals: &Totals) -> bool {
+    totals.iter().all(|((kind, ..), _)| kind.extent() == Extent::Periodic)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub name: String,
     pub in_kernel: bool,
-    pub own: [u64; 2],
-    pub total: [u64; 2],
+    pub own: Difference,
+    pub total: Difference,
+}
+
+impl Change {
+    pub fn by(&self, order: Order) -> Difference {
+        if order == Order::Own { self.own } else { self.total }
+    }
 }
 
 /// The largest change first, in either direction.
 pub fn changes(sides: [&Totals; 2], scale: f64, grouping: Grouping, order: Order) -> Vec<Change> {
-    let mut by_name = BTreeMap::<_, [[u64; 2]; 2]>::new();
-    for (side, factor) in [scale, 1.0].into_iter().enumerate() {
-        for row in rows(sides[side], grouping, order) {
+    let mut by_name = BTreeMap::<_, [[Weight; 2]; 2]>::new();
+    for (side, totals) in sides.into_iter().enumerate() {
+        for row in Ranking::new(totals, grouping).rows {
             let [own, total] = by_name.entry((row.name, row.in_kernel)).or_default();
-            [own[side], total[side]] =
-                [row.own, row.total].map(|weight| (weight.nanos as f64 * factor).round() as u64);
+            [own[side], total[side]] = [row.own, row.total];
         }
     }
-    let mut changes =
-        Vec::from_iter(by_name.into_iter().map(|((name, in_kernel), [own, total])| Change {
-            name,
-            in_kernel,
-            own,
-            total,
-        }));
+    let is_sampled = is_sampled(sides[1]);
+    let mut changes = Vec::from_iter(by_name.into_iter().map(|((name, in_kernel), weights)| {
+        let [own, total] = weights.map(|sides| Difference::new(sides, scale, is_sampled));
+        Change { name, in_kernel, own, total }
+    }));
     changes.sort_by_key(|change| {
-        let [own, total] = [change.own, change.total].map(|[before, after]| before.abs_diff(after));
-        std::cmp::Reverse(if order == Order::Own { (own, total) } else { (total, own) })
+        std::cmp::Reverse((change.by(order).size(), change.own.size() + change.total.size()))
     });
     changes
 }
@@ -99,9 +135,19 @@ mod tests {
             .remove(0)
         };
         assert_eq!(
-            (&*first(Normalization::Time).name, first(Normalization::Time).own),
+            (&*first(Normalization::Time).name, first(Normalization::Time).own.amounts),
             ("g", [10_000, 20_000])
         );
-        assert_eq!(first(Normalization::Share).own, [10_000, 10_000]);
+        assert_eq!(first(Normalization::Share).own.amounts, [10_000, 10_000]);
+    }
+
+    #[test]
+    fn the_same_ratio_is_noise_among_few_samples_and_real_among_many() {
+        let before = totals(&[("a", &["main", "few"], 10), ("a", &["main", "many"], 1000)]);
+        let after = totals(&[("a", &["main", "few"], 15), ("a", &["main", "many"], 1500)]);
+        let rows = changes([&before, &after], 1.0, Grouping::Function, Order::Own);
+        let verdicts =
+            Vec::from_iter(rows.iter().map(|row| (&*row.name, row.own.is_real, row.total.is_real)));
+        assert_eq!(verdicts, [("many", true, true), ("few", false, false), ("main", false, true)]);
     }
 }

@@ -55,19 +55,19 @@ impl Grouping {
     }
 
     /// `None` for a grouping that goes by frames.
-    pub(super) fn of_labels(self, labels: &Labels) -> Option<String> {
+    pub fn of_labels(self, labels: &Labels) -> Option<String> {
         let or_none = |text: &str| if text.is_empty() { "[none]".into() } else { text.to_string() };
         match self {
             Self::Function | Self::Site | Self::Line | Self::File => None,
             Self::Thread => Some(format!("{} ({}/{})", labels.comm, labels.pid, labels.tid)),
-            Self::Process => Some(format!("{} ({})", labels.process_name(), labels.pid)),
+            Self::Process => Some(labels.describe_process()),
             Self::Unit => Some(or_none(&labels.unit)),
             Self::Container => Some(or_none(&labels.container_id)),
         }
     }
 
     /// Innermost first.
-    pub(super) fn of_frame(self, frame: &Frame) -> Vec<String> {
+    pub fn of_frame(self, frame: &Frame) -> Vec<String> {
         let named = frame.names().enumerate().map(|(depth, name)| {
             let source = frame.lines.get(depth).filter(|line| !line.file.is_empty());
             match (self, source, &frame.module) {

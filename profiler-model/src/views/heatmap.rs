@@ -1,6 +1,6 @@
 //! Time as a picture: a column for each second, and a row for each part of the second.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +18,8 @@ pub struct Heatmap {
     /// Nanoseconds in each cell, by the second since 1970.
     columns: BTreeMap<i64, [u64; ROWS]>,
     pub coverage: Coverage,
+    /// The seconds for which there is any data.
+    covered: BTreeSet<i64>,
 }
 
 impl Heatmap {
@@ -43,7 +45,12 @@ impl Heatmap {
             )?;
         }
         let seconds = self.seconds();
-        self.require_room(seconds.end.abs_diff(seconds.start))
+        self.require_room(seconds.end.abs_diff(seconds.start))?;
+        if let Some(range) = &block.coverage.range {
+            self.covered
+                .extend(range.start.0.div_euclid(SECOND)..=range.end.minus(1).0.div_euclid(SECOND));
+        }
+        Ok(())
     }
 
     fn spread(&mut self, range: Range<UnixNanos>, nanos: u64) -> Result<()> {
@@ -91,6 +98,11 @@ impl Heatmap {
 
     pub fn column(&self, second: i64) -> [u64; ROWS] {
         self.columns.get(&second).copied().unwrap_or([0; ROWS])
+    }
+
+    /// If not, nothing was recorded then, which is not the same as idle.
+    pub fn has_data(&self, second: i64) -> bool {
+        self.covered.contains(&second) || self.columns.contains_key(&second)
     }
 
     pub fn most(&self) -> u64 {

@@ -23,15 +23,32 @@ pub fn callers_and_callees(totals: &Totals, grouping: Grouping, of: &Row) -> [Ve
             others.into_iter().for_each(|other| *sums.entry(other).or_default() += weight);
         }
     });
-    sums.map(|sums| {
-        let row = |(position, total): (usize, Weight)| {
-            let (name, in_kernel) = names[position].clone();
-            Row { name, in_kernel, own: Weight::default(), total }
-        };
-        let mut rows = Vec::from_iter(sums.into_iter().map(row));
-        rows.sort_by_key(|row| Reverse(row.total.nanos));
-        rows
-    })
+    sums.map(|sums| ranked(sums, &names))
+}
+
+/// `chain` is a function, and then its callers as far as they have been chosen. Returns the next ones, ranked.
+pub fn callers_of_chain(totals: &Totals, grouping: Grouping, chain: &[Row]) -> Vec<Row> {
+    let (mut names, mut sums) = (Names::default(), BTreeMap::new());
+    let chain = Vec::from_iter(
+        chain.iter().map(|row| names.insert_full((row.name.clone(), row.in_kernel)).0),
+    );
+    paths::for_each(totals, grouping, &mut names, |path, _, _, weight| {
+        let calls = path.windows(chain.len() + 1).filter_map(|part| part.strip_prefix(&chain[..]));
+        for caller in BTreeSet::from_iter(calls.flatten()) {
+            *sums.entry(*caller).or_default() += weight;
+        }
+    });
+    ranked(sums, &names)
+}
+
+fn ranked(sums: BTreeMap<usize, Weight>, names: &Names) -> Vec<Row> {
+    let row = |(position, total): (usize, Weight)| {
+        let (name, in_kernel) = names[position].clone();
+        Row { name, in_kernel, own: Weight::default(), total }
+    };
+    let mut rows = Vec::from_iter(sums.into_iter().map(row));
+    rows.sort_by_key(|row| Reverse(row.total.nanos));
+    rows
 }
 
 #[cfg(test)]
@@ -58,5 +75,11 @@ mod tests {
                 .join(", ")
         });
         assert_eq!(text, ["other 5, f 3, main 3", "f 3, g 3"]);
+        let chain = ["g", "f"].map(|name| Row { name: name.into(), ..Row::default() });
+        let above = callers_of_chain(&totals, Grouping::Function, &chain);
+        assert_eq!(
+            Vec::from_iter(above.iter().map(|row| (&*row.name, row.total.count))),
+            [("f", 3)]
+        );
     }
 }

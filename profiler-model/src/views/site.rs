@@ -99,7 +99,7 @@ pub fn site(stack: &Stack) -> Cow<'_, str> {
     if let Some(name) = interpreted_function(stack).or_else(|| own_functions(stack).next()) {
         return name.into();
     }
-    let frames = || stack.frames.iter().filter(|frame| !is_mark(frame));
+    let frames = || stack.frames.iter().filter(|frame| !frame.is_wait_state());
     let in_user_code = || frames().filter(|frame| frame.kind != FrameKind::Kernel);
     let is_scheduler = |frame: &Frame| frame.names().any(|name| name.contains("schedule"));
     let nearest = in_user_code()
@@ -141,19 +141,11 @@ fn words(name: &str) -> impl Iterator<Item = String> {
     Vec::from_iter(spaced.split_whitespace().map(String::from)).into_iter()
 }
 
-/// Whether it is the leaf that says in which state a thread waited.
-fn is_mark(frame: &Frame) -> bool {
-    frame
-        .lines
-        .first()
-        .is_some_and(|line| [Stack::ASLEEP, Stack::RUNNABLE].contains(&&*line.function))
-}
-
 /// The names of the user frames, and of the kernel's, each from the root to the leaf.
 pub fn user_and_kernel_names(stack: &Stack) -> [Vec<String>; 2] {
     let mut names = [Vec::new(), Vec::new()];
     names[0].extend(stack.outcome.is_incomplete().then(|| Stack::INCOMPLETE.into()));
-    for frame in stack.frames.iter().rev().filter(|frame| !is_mark(frame)) {
+    for frame in stack.frames.iter().rev().filter(|frame| !frame.is_wait_state()) {
         names[usize::from(frame.kind == FrameKind::Kernel)]
             .extend(frame.names().rev().map(Cow::into_owned));
     }
@@ -163,25 +155,7 @@ pub fn user_and_kernel_names(stack: &Stack) -> [Vec<String>; 2] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Interned, Module, Outcome};
-
-    /// Each frame is `function`, `function module` or, for an interpreted one, `function @file`.
-    fn stack(leaf_first: &[&str]) -> Stack {
-        let frame = |text: &&str| {
-            let (function, place) = text.split_once(' ').unwrap_or((text, "program"));
-            let file = place.strip_prefix('@');
-            let kind =
-                if file.is_some() { FrameKind::Interpreted } else { FrameKind::of_module(place) };
-            let line = Line {
-                function: function.into(),
-                file: file.unwrap_or("").into(),
-                ..Line::default()
-            };
-            let module = Some(Interned::alone(Module { path: place.into(), build_id: "".into() }));
-            Interned::alone(Frame { kind, module, address: 0, lines: [line].into() })
-        };
-        Stack { frames: leaf_first.iter().map(frame).collect(), outcome: Outcome::Whole }
-    }
+    use crate::examples::placed_stack as stack;
 
     #[test]
     fn a_site_is_above_the_kernel_and_the_standard_libraries() {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 pub use super::grouping::Grouping;
 use super::paths::{self, Names};
-use crate::{Coverage, Totals, Weight};
+use crate::{Coverage, Presentation, Totals, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -23,7 +23,17 @@ impl Order {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Which table is wanted of a selection.
+#[derive(Clone, Copy)]
+pub struct Question {
+    pub grouping: Grouping,
+    pub presentation: Presentation,
+    pub order: Order,
+    /// How many rows.
+    pub most: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Row {
     pub name: String,
     pub in_kernel: bool,

@@ -9,7 +9,7 @@ use crate::{Stack, Totals};
 /// A node below this share of the whole would be far narrower than a pixel, even when zoomed in.
 const SMALLEST_SHARE: f64 = 0.0001;
 
-#[derive(Debug, PartialEq, serde::Serialize)]
+#[derive(Debug, PartialEq)]
 pub struct Node {
     pub name: String,
     pub kernel: bool,
@@ -20,33 +20,38 @@ pub struct Node {
     pub before_ns: u64,
 }
 
-/// With `inverted`, leaves come first. `before` has the scale for its weights.
-pub fn nodes(totals: &Totals, before: Option<(&Totals, f64)>, inverted: bool) -> Vec<Node> {
+#[derive(Clone, Copy, Default)]
+pub struct Shape {
+    /// Leaves come first.
+    pub is_inverted: bool,
+    /// A process is split by the names of its threads.
+    pub by_thread: bool,
+}
+
+/// `before` has the scale for its weights.
+pub fn nodes(totals: &Totals, before: Option<(&Totals, f64)>, shape: Shape) -> Vec<Node> {
     // The parent, the name's position, and the weights now and before.
     let mut tree = vec![(0, 0, [0.0; 2])];
     let mut names = Names::from_iter([("all".into(), false), (Stack::INCOMPLETE.into(), false)]);
-    let mut comms = Names::default();
-    let mut children = FxHashMap::default();
+    let (mut roots, mut children, mut whole) = (Names::default(), FxHashMap::default(), Vec::new());
     for (side, (totals, scale)) in [(totals, 1.0)].into_iter().chain(before).enumerate() {
         paths::for_each(totals, Grouping::Function, &mut names, |path, labels, stack, weight| {
-            // Thread names count down from the top, apart from the names of functions.
-            let comm = usize::MAX - comms.insert_full((labels.comm.to_string(), false)).0;
-            let mut path = Vec::from_iter(
-                path.iter()
-                    .copied()
-                    .chain(stack.outcome.is_incomplete().then_some(1))
-                    .chain([comm]),
-            );
-            if !inverted {
-                path.reverse();
+            // The names of processes and threads count down from the top, apart from those of functions.
+            let root = |name: &str| usize::MAX - roots.insert_full((name.into(), false)).0;
+            whole.clear();
+            whole.extend(labels.roots(shape.by_thread).map(root));
+            whole
+                .extend(stack.outcome.is_incomplete().then_some(1).iter().chain(path.iter().rev()));
+            if shape.is_inverted {
+                whole.reverse();
             }
             let (mut node, nanos) = (0, weight.nanos as f64 * scale);
             tree[0].2[side] += nanos;
-            for name in path {
-                node = *children.entry((node, name)).or_insert_with(|| {
+            for &name in &whole {
+                node = *children.entry((node as u32, name as u32)).or_insert_with(|| {
                     tree.push((node, name, [0.0; 2]));
-                    tree.len() - 1
-                });
+                    tree.len() as u32 - 1
+                }) as usize;
                 tree[node].2[side] += nanos;
             }
         });
@@ -57,7 +62,7 @@ pub fn nodes(totals: &Totals, before: Option<(&Totals, f64)>, inverted: bool) ->
         tree.into_iter().enumerate().filter(|(number, node)| *number == 0 || node.2[0] >= smallest)
     {
         let (name, kernel) =
-            names.get_index(name).unwrap_or_else(|| &comms[usize::MAX - name]).clone();
+            names.get_index(name).unwrap_or_else(|| &roots[usize::MAX - name]).clone();
         positions[number] = kept.len();
         kept.push(Node {
             name,
@@ -80,7 +85,7 @@ mod tests {
         let totals = totals(&[("a", &["f", "x"], 1), ("a", &["g", "x"], 2)]);
         let text = |inverted| {
             Vec::from_iter(
-                nodes(&totals, None, inverted)
+                nodes(&totals, None, Shape { is_inverted: inverted, by_thread: false })
                     .iter()
                     .map(|node| format!("{}<{}={}", node.name, node.parent, node.ns / 1000)),
             )

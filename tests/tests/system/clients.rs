@@ -102,10 +102,23 @@ fn on_a_terminal_top_is_live_and_sorts_searches_and_shows_callers() {
     terminal.tmux("send-keys t");
     assert!(terminal.first_row_with("▼TOTAL%").contains("100.0%"));
     terminal.tmux("send-keys / THR Enter Enter");
-    assert!(terminal.first_row_with("Callers").ends_with("three"));
+    assert!(terminal.first_row_with("Callers of three").ends_with(" main"));
     let screen = terminal.tmux("capture-pane -p");
-    let nearest = screen.lines().skip_while(|line| !line.contains("Callers")).nth(1).unwrap();
-    assert!(nearest.contains(" main ") && nearest.ends_with("inlined"), "{screen}");
+    let callee =
+        screen.lines().skip_while(|line| !line.contains("Callees of three")).nth(1).unwrap();
+    assert!(callee.ends_with("inlined"), "{screen}");
+    terminal.tmux("send-keys Enter");
+    assert!(terminal.first_row_with("Callers of three ← main").contains("__libc_start"));
+    terminal.tmux("send-keys Escape");
+    assert!(terminal.first_row_with("Callers of three ─").ends_with(" main"));
+    terminal.tmux("send-keys Escape");
+    assert!(terminal.first_row_with("▼TOTAL%").ends_with("three"));
+    terminal.tmux("send-keys w");
+    wait_for("the waits", || {
+        Some(terminal.tmux("capture-pane -p")).filter(|screen| {
+            screen.contains(" SITE") && screen.lines().next().unwrap().contains("wait")
+        })
+    });
     terminal.tmux("send-keys q");
     wait_for("it to quit", || terminal.tmux("list-panes").is_empty().then_some(()));
 }

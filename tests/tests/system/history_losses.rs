@@ -212,7 +212,13 @@ fn deep_stacks_that_wait_for_the_disk_stay_within_their_share_of_memory_and_the_
     let retention = Retention { budget, ..Config::default().retention() };
     let (history, _idle_writer) = History::open(&scratch.path("data"), retention).unwrap();
     let frames = Vec::from_iter((0..16).map(|address| {
-        Interned::alone(Frame { kind: FrameKind::Native, module: None, address, lines: [].into() })
+        Interned::alone(Frame {
+            kind: FrameKind::Native,
+            module: None,
+            address,
+            into_function: 0,
+            lines: [].into(),
+        })
     }));
     let (start, mut random) = (UnixNanos::now().minus(60 * SECOND), Random(1));
     for piece in 1..=60 {

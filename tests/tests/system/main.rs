@@ -1,6 +1,7 @@
 //! Tests of the built programs, with real BPF in real kernels and with real clients.
 
 mod accuracy;
+mod answers;
 mod call_exits;
 mod churn;
 mod clients;
@@ -26,6 +27,7 @@ mod moments;
 mod names;
 mod outputs;
 mod package;
+mod page;
 mod perf_data;
 mod perf_text;
 mod pressure;

@@ -1,14 +1,14 @@
 //! Looking at a moment: captures, heat maps, diffs and the page.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::Stdio;
 
 use system_tests::agent::Agent;
+use system_tests::browser::{script, serve};
 use system_tests::folded::Folded;
 use system_tests::held::{held, release};
-use system_tests::process::{Run, Running};
-use system_tests::scratch::{Scratch, workload};
+use system_tests::process::Run;
+use system_tests::scratch::Scratch;
 use system_tests::{assert_near, pprof, project, wait_for};
 
 /// `bursts.profcap` holds five seconds, in each of which one function runs from 400 to 500 ms.
@@ -39,6 +39,13 @@ fn the_heat_map_shows_the_band_and_one_burst_is_mostly_its_function() {
         dark.len() >= 12 && dark.iter().filter(|time| &time[8..10] != ".4").count() <= 1,
         "{dark:?}"
     );
+
+    // The terminal's map has the same band, and its hint leads to one burst.
+    let drawn = scratch.run("profctl heatmap -i bursts.profcap").text();
+    let darkest = Vec::from_iter(drawn.lines().filter(|line| line.contains('█')));
+    assert!(matches!(darkest[..], [line] if line.starts_with("400 ms")), "{drawn}");
+    let hint = drawn.trim().trim_end_matches('.').split_once(" and --at ").unwrap().1;
+    assert!(folded(&scratch, &format!("-i bursts.profcap --at {hint}")).share("burst") > 0.8);
 
     let second =
         &dark.chunk_by(|a, b| a[..8] == b[..8]).find(|cells| cells.len() >= 4).unwrap()[0][..8];
@@ -180,23 +187,11 @@ fn a_diff_ranks_what_changed_and_colours_it() {
     );
 }
 
-fn serve(scratch: &Scratch, flags: &str) -> (Running, String) {
-    let mut server = scratch
-        .run(&format!("profctl web {flags}"))
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .start();
-    let url = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    (server, url)
-}
-
 #[test]
 fn in_a_browser_a_drag_on_the_heat_map_gives_that_ranges_flame_graph() {
     let scratch = bursts();
     let (_server, url) = serve(&scratch, "-i bursts.profcap");
-    let mut browse = scratch.command("node");
-    browse.arg(workload("browse.js")).arg(scratch.run("which chromium").text().trim()).arg(url);
-    let seen = browse.env("NODE_PATH", project().join("target/tools/node_modules")).finish().json();
+    let seen = script(&scratch, "browse.js").arg(url).finish().json();
     let number = |key: &str| seen[key].as_f64().unwrap();
     assert!(
         number("whole") < 70.0

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 use system_tests::agent::Agent;
+use system_tests::browser::{script, serve};
 use system_tests::guest::Guest;
 use system_tests::incidents::{self, ready, tell};
 use system_tests::process::{Run, Running};
-use system_tests::scratch::{Scratch, workload};
-use system_tests::{project, servers};
+use system_tests::scratch::Scratch;
+use system_tests::servers;
 
 /// Another load on the machine can cause a stall of its own, so a wrong row earns one more run.
 fn is_explained(name: &str) {
@@ -133,12 +134,8 @@ fn one_stall_is_the_same_in_the_table_the_api_the_metrics_a_capture_and_after_a_
 fn in_a_browser_a_stall_is_listed_and_tells_its_story() {
     let scratch = Scratch::with("service");
     let _running = after_one_stall(&scratch, "");
-    let mut server =
-        scratch.run("profctl web").stdout(Stdio::piped()).stderr(Stdio::null()).start();
-    let url = incidents::next_line(&mut server);
-    let mut browse = scratch.command("node");
-    browse.arg(workload("story.js")).arg(scratch.run("which chromium").text().trim()).arg(url);
-    let seen = browse.env("NODE_PATH", project().join("target/tools/node_modules")).finish().json();
+    let (_server, url) = serve(&scratch, "");
+    let seen = script(&scratch, "story.js").arg(url).finish().json();
     let threads = stalls(&scratch, "")["rows"][0]["tids"].as_array().unwrap().len() as u64;
     assert!(
         seen["held"] == threads

@@ -17,7 +17,7 @@ pub(super) fn states_other_version(file: &Path, key: &str, readable: RangeInclus
 /// What differs between engines.
 pub trait Engine: Sync {
     /// The module of its frames.
-    fn name(&self) -> &'static str;
+    fn module(&self) -> &'static str;
     /// The command that starts it.
     fn program(&self) -> &'static str;
     /// Whether the installation in this directory states a version whose frames cannot be read directly.

@@ -10,7 +10,7 @@ use crate::runtimes::hotspot::{LANGUAGE, VERSIONS};
 pub struct HotSpot;
 
 impl Engine for HotSpot {
-    fn name(&self) -> &'static str {
+    fn module(&self) -> &'static str {
         LANGUAGE.module
     }
 

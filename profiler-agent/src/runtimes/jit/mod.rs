@@ -41,7 +41,7 @@ pub fn advice(totals: &Totals) -> BTreeSet<String> {
     }
     let unnamed = balance.into_iter().filter(|((pid, _), balance)| *pid != 0 && *balance > 0);
     let lines = unnamed.filter_map(|((pid, name), _)| {
-        Some(ENGINES.iter().find(|runtime| Some(runtime.name()) == name)?.advice(pid))
+        Some(ENGINES.iter().find(|runtime| Some(runtime.module()) == name)?.advice(pid))
     });
     lines.take(MAX_LINES).collect()
 }

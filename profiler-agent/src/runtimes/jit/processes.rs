@@ -240,7 +240,7 @@ impl JitProcess {
         let address = if line.is_some() { 0 } else { address };
         NamedFrame {
             kind: FrameKind::Jit,
-            runtime: self.runtime.map_or("[jit]", |runtime| runtime.name()),
+            runtime: self.runtime.map_or("[jit]", |runtime| runtime.module()),
             line,
             address,
         }

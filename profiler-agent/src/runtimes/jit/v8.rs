@@ -15,7 +15,7 @@ const FUNCTION_TAGS: [&str; 6] =
 pub struct V8;
 
 impl Engine for V8 {
-    fn name(&self) -> &'static str {
+    fn module(&self) -> &'static str {
         LANGUAGE.module
     }
 

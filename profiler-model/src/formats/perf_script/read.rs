@@ -145,7 +145,13 @@ impl Reader<'_, '_> {
         // perf's addresses may be those of one process, and would keep equal stacks apart.
         let address = if lines.is_none() && module.is_some() { place.address } else { 0 };
         let module = module.map(|module| dictionary.module(module));
-        dictionary.frame(Frame { kind, module, address, lines: lines.into_iter().collect() })
+        dictionary.frame(Frame {
+            kind,
+            module,
+            address,
+            into_function: 0,
+            lines: lines.into_iter().collect(),
+        })
     }
 
     fn begin_sample(&mut self, heading: &Heading) -> Result<()> {

@@ -183,6 +183,7 @@ impl Reader {
                     .as_ref()
                     .map_or(FrameKind::Native, |module| FrameKind::of_module(&module.path)),
                 address: location.address.wrapping_add(shift.unwrap_or(0)),
+                into_function: 0,
                 module,
             };
             frames.insert(location.id, self.dictionary.frame(frame));

@@ -120,6 +120,7 @@ impl Decoder {
             kind: from_number(&FrameKind::ALL, frame.kind).unwrap_or(FrameKind::Native),
             module: (frame.module != 0).then(|| entry(&self.modules, frame.module)).transpose()?,
             address: frame.address,
+            into_function: frame.into_function,
             lines: frame.lines.into_iter().map(line).collect::<Result<_>>()?,
         })
     }
@@ -134,6 +135,7 @@ impl Decoder {
             unit: self.text(labels.unit)?,
             container_id: self.text(labels.container_id)?,
             pod_uid: self.text(labels.pod_uid)?,
+            title: self.text(labels.title)?,
         })
     }
 }

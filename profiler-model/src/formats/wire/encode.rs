@@ -175,6 +175,7 @@ impl Encoder {
                 kind: to_number(&FrameKind::ALL, frame.kind),
                 module: frame.module.as_ref().map_or(0, |module| self.module(module)),
                 address: frame.address,
+                into_function: frame.into_function,
             };
             self.bytes += ENTRY_BYTES * (1 + entry.lines.len());
             self.message.frames.push(entry);
@@ -204,6 +205,7 @@ impl Encoder {
                 unit: self.string(&labels.unit),
                 container_id: self.string(&labels.container_id),
                 pod_uid: self.string(&labels.pod_uid),
+                title: self.string(&labels.title),
             };
             self.bytes += ENTRY_BYTES;
             self.message.labels.push(entry);

@@ -1,15 +1,44 @@
 //! A table of functions as messages.
 
+use anyhow::{Context, Result};
 use profiler_proto::v1;
 
-use crate::views::top::{Ranking, Row};
-use crate::{Coverage, Weight};
+use crate::views::top::{Grouping, Order, Question, Ranking, Row};
+use crate::{Coverage, Frames, Presentation, Selection, Weight};
 
 /// Even with the longest names, a message then stays below gRPC's usual 4 MiB.
 const ROWS_IN_A_MESSAGE: usize = 200;
 
+pub fn request(selection: &Selection, question: Question) -> v1::ListFunctionsRequest {
+    v1::ListFunctionsRequest {
+        selection: Some(selection.clone().into()),
+        by_total: question.order == Order::Total,
+        max_rows: question.most.try_into().unwrap_or(0),
+        by: question.grouping.name().into(),
+        frames: question.presentation.frames.name().into(),
+        short_names: question.presentation.has_short_names,
+    }
+}
+
+pub fn question(request: &v1::ListFunctionsRequest) -> Result<Question> {
+    /// An empty text means the first.
+    fn named<T: Copy>(all: &[T], name: fn(T) -> &'static str, text: &str) -> Result<T> {
+        let found = all.iter().copied().find(|value| text.is_empty() || name(*value) == text);
+        found.with_context(|| {
+            format!("this agent does not know {text:.40?}; correct it, or upgrade the agent")
+        })
+    }
+    let frames = named(&Frames::ALL, Frames::name, &request.frames)?;
+    Ok(Question {
+        grouping: named(&Grouping::ALL, Grouping::name, &request.by)?,
+        presentation: Presentation { frames, has_short_names: request.short_names },
+        order: if request.by_total { Order::Total } else { Order::Own },
+        most: if request.max_rows == 0 { usize::MAX } else { request.max_rows as usize },
+    })
+}
+
 /// At least one.
-pub fn encode(table: &Ranking) -> impl Iterator<Item = v1::FunctionList> {
+pub fn encode(table: &Ranking, grouping: Grouping) -> impl Iterator<Item = v1::FunctionList> {
     let function = |Row { name, in_kernel, own, total }: &Row| v1::Function {
         name: name.clone(),
         kernel: *in_kernel,
@@ -22,6 +51,7 @@ pub fn encode(table: &Ranking) -> impl Iterator<Item = v1::FunctionList> {
         table.rows.chunks(ROWS_IN_A_MESSAGE).chain(table.rows.is_empty().then_some(&[][..]));
     parts.map(move |rows| v1::FunctionList {
         functions: rows.iter().map(function).collect(),
+        by: grouping.name().into(),
         samples: table.sum.count,
         weight_ns: table.sum.nanos,
         incomplete_samples: table.incomplete,

@@ -57,20 +57,26 @@ impl From<v1::Coverage> for Coverage {
 }
 
 /// In the order of their numbers on the wire.
-const TOTALS: [Detail; 5] =
-    [Detail::Totals, Detail::Lines, Detail::Functions, Detail::Folded, Detail::Labels];
+const TOTALS: [Detail; 6] = [
+    Detail::Totals,
+    Detail::Lines,
+    Detail::Functions,
+    Detail::Folded,
+    Detail::Labels,
+    Detail::Timeline,
+];
 
 pub fn request(selection: &Selection, detail: Detail) -> v1::StreamSamplesRequest {
-    let totals = detail != Detail::Times;
-    let needs = if totals { to_number(&TOTALS, detail) } else { 0 };
+    // An agent that knows no timeline then sends each sample, which also does.
+    let totals = !matches!(detail, Detail::Times | Detail::Timeline);
+    let needs = if detail == Detail::Times { 0 } else { to_number(&TOTALS, detail) };
     v1::StreamSamplesRequest { selection: Some(selection.clone().into()), totals, needs }
 }
 
 pub fn detail(request: &v1::StreamSamplesRequest) -> Detail {
-    if request.totals {
-        from_number(&TOTALS, request.needs).unwrap_or(Detail::Totals)
-    } else {
-        Detail::Times
+    match from_number(&TOTALS, request.needs).unwrap_or(Detail::Totals) {
+        needs if request.totals || needs == Detail::Timeline => needs,
+        _ => Detail::Times,
     }
 }
 

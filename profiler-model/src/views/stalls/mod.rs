@@ -130,9 +130,19 @@ pub struct Stalls {
 impl Stalls {
     /// The selection's kind is not used.
     pub fn read(source: &dyn Source, selection: &Selection, shortest_ns: u64) -> Result<Self> {
+        Self::read_with(Detail::Times, source, selection, shortest_ns)
+    }
+
+    /// With [`Detail::Timeline`] a long range is read sooner, and its stacks have no lines.
+    pub fn read_with(
+        detail: Detail,
+        source: &dyn Source,
+        selection: &Selection,
+        shortest_ns: u64,
+    ) -> Result<Self> {
         let (mut stalls, mut parts) = (Self::default(), Vec::new());
         let selection = Selection { kind: Kind::Stall, ..selection.clone() };
-        source.read(&selection, Detail::Times, &mut |block| {
+        source.read(&selection, detail, &mut |block| {
             stalls.coverage.add(&block.coverage);
             for sample in block.samples {
                 let Some((range, stall)) = sample.interval().zip(sample.stall) else { continue };

@@ -7,6 +7,7 @@ use profiler_agent::config::Config;
 use profiler_model::time::UnixNanos;
 use serde_json::Value;
 use system_tests::agent::Agent;
+use system_tests::browser;
 use system_tests::generated::{self, Random, SECOND};
 use system_tests::process::{Run, Running};
 use system_tests::scratch::Scratch;
@@ -164,4 +165,60 @@ pub fn day() {
         "Milliseconds for a minute: of ten days {ten}, of one day {one}. Ratio: {:.2}",
         ten.median() / one.median()
     );
+}
+
+fn time_page(scratch: &Scratch, what: &str, flags: &str, states: &[String]) {
+    let (_server, url) = browser::serve(scratch, flags);
+    let rounds = browser::script(scratch, "time-page.js").arg(url).args(states).finish().events();
+    let [overview, flame, zoom] = ["overview", "flame", "zoom"].map(|part| {
+        let mut series = Series::default();
+        rounds.iter().for_each(|round| series.push(round[part].as_f64().unwrap()));
+        series
+    });
+    println!(
+        "The page for {what}, in milliseconds: the overview {overview}, the flame graph {flame}, a zoom in that {zoom}"
+    );
+}
+
+pub fn views() {
+    let (scratch, end, mut random) = (Scratch::default(), last_whole_second(), Random(2));
+    let idle = scratch.run("sleep 1d").start();
+    generated::write(&scratch.path("data"), Config::default().retention(), end, DAY_SECONDS);
+    let _agent = serve(&scratch, &idle, end);
+    let variants =
+        ["", "--focus step_1$", "--by process", "--by unit", "--by file", "--by site", "--by line"];
+    for (what, seconds, rounds) in [("a minute", 60, 11), ("the day", DAY_SECONDS - 2, 3)] {
+        let since = if seconds == 60 {
+            any_minute(&mut random, end)
+        } else {
+            end.minus((DAY_SECONDS - 1) * SECOND)
+        };
+        let times: [Series; 7] = alternate(rounds, |index| {
+            let started = Instant::now();
+            scratch
+                .run(&format!(
+                    "profctl top --since {since} --until {} {}",
+                    since.plus(seconds * SECOND),
+                    variants[index]
+                ))
+                .finish()
+                .ok();
+            started.elapsed().as_secs_f64() * 1e3
+        });
+        for (flags, series) in variants.iter().zip(&times) {
+            println!(
+                "top {flags:16} for {what}: milliseconds {series}, {:.2} of plain top's",
+                series.median() / times[0].median()
+            );
+        }
+    }
+    let minute = |_| any_minute(&mut random, end).0 / 1_000_000;
+    let minutes =
+        Vec::from_iter((0..7).map(minute).map(|from| format!("view={from}-{}", from + 60_000)));
+    time_page(&scratch, "the day", "", &vec![String::new(); 3]);
+    time_page(&scratch, "a minute", "", &minutes);
+    let folded = scratch.run("profctl export --since 1h --format folded -o -").text();
+    let each_once = folded.lines().filter(|line| line.starts_with("service")).take(50_000);
+    scratch.write("large.folded", Vec::from_iter(each_once).join("\n"));
+    time_page(&scratch, "50,000 stacks", "-i large.folded", &vec![String::new(); 5]);
 }

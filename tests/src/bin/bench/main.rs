@@ -17,7 +17,7 @@ mod whole;
 use cost::Workload;
 use system_tests::languages::Language;
 
-const BENCHMARKS: [(&str, fn()); 25] = [
+const BENCHMARKS: [(&str, fn()); 26] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
@@ -42,6 +42,7 @@ const BENCHMARKS: [(&str, fn()); 25] = [
     ("files", files::run),
     ("disk", history::disk),
     ("day", history::day),
+    ("views", history::views),
     ("soak", soak::run),
 ];
 

@@ -1,0 +1,172 @@
+//! The page's views of time: how far the data reaches, the overview, and the heat map.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use profiler_model::time::UnixNanos;
+use profiler_model::views::heatmap::{CELL_NS, Heatmap};
+use profiler_model::views::timeline::Timeline;
+use profiler_model::{Coverage, Detail, Kind, Labels, Selection, Source, Text};
+use serde_json::{Value, json};
+
+use super::api::Server;
+use super::parameters::{Parameters, millis};
+use crate::input::Input;
+
+const SLICES: u64 = 240;
+const MAX_SERIES: usize = 8;
+const MAX_TARGETS: usize = 200;
+const MINUTE_NS: u64 = 60_000_000_000;
+
+pub fn extent(Server { input, .. }: &Server, _: &Parameters) -> Result<Value> {
+    if let Input::Agent(agent) = input {
+        let (oldest, now) = (UnixNanos(agent.status()?.oldest_unix_ns), UnixNanos::now());
+        let start = if oldest.0 == 0 { now.minus(MINUTE_NS) } else { oldest };
+        return Ok(
+            json!({"is_file": false, "range": [millis(start).floor(), millis(now).ceil()], "counts_from_boot": false, "event": "", "kind": ""}),
+        );
+    }
+    // A file opens on the first kind that it has.
+    let (mut coverage, mut has_times, mut first) = (Coverage::default(), false, None);
+    for kind in [Kind::Cpu, Kind::OffCpu] {
+        input.read(
+            &Selection { kind, ..Selection::default() },
+            Detail::Timeline,
+            &mut |block| {
+                coverage.add(&block.coverage);
+                has_times |= block.coverage.is_coarse()
+                    || block.samples.iter().any(|sample| sample.time.is_some());
+                first = first.or((!block.samples.is_empty()).then_some(kind));
+                Ok(())
+            },
+        )?;
+    }
+    let range = coverage.range.filter(|_| has_times);
+    Ok(json!({
+        "is_file": true,
+        "range": range.as_ref().map(|range| [millis(range.start).floor(), millis(range.end).ceil()]),
+        "counts_from_boot": range.is_some_and(|range| range.start.counts_from_boot()),
+        "event": &*coverage.event,
+        "kind": first.filter(|kind| *kind != Kind::Cpu).map_or("", Kind::name),
+    }))
+}
+
+/// What the page can choose. A process that has called exec is still one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Target {
+    Unit(Text),
+    Process(u32),
+    /// In a file that has no pids.
+    Named(Text),
+}
+
+impl Target {
+    fn process(labels: &Labels) -> Self {
+        if labels.pid == 0 {
+            Self::Named(labels.process_name().into())
+        } else {
+            Self::Process(labels.pid)
+        }
+    }
+}
+
+/// The time of each target, and the latest labels that it has had.
+#[derive(Default)]
+struct Targets(
+    HashMap<Target, (u64, profiler_model::Interned<Labels>), foldhash::fast::RandomState>,
+);
+
+impl Targets {
+    fn describe(&self, target: &Target) -> Value {
+        match target {
+            Target::Unit(name) if name.is_empty() => json!({"name": "no unit"}),
+            Target::Named(name) if name.is_empty() => json!({"name": "all"}),
+            Target::Unit(name) => json!({"key": "unit", "value": name, "name": name}),
+            Target::Named(name) => json!({"key": "comm", "value": name, "name": name}),
+            Target::Process(pid) => {
+                json!({"key": "pid", "value": pid.to_string(), "name": self.0[target].1.describe_process()})
+            }
+        }
+    }
+
+    /// Units and then processes, the busiest first.
+    fn list(&self) -> Vec<Value> {
+        let mut all = Vec::from_iter(&self.0);
+        all.sort_unstable_by_key(|(_, (nanos, _))| std::cmp::Reverse(*nanos));
+        let of_sort = |is_unit| {
+            all.iter()
+                .filter(move |(target, _)| matches!(target, Target::Unit(_)) == is_unit)
+                .take(MAX_TARGETS)
+        };
+        let listed = [true, false].into_iter().flat_map(of_sort).map(|(target, (nanos, _))| {
+            let mut target = self.describe(target);
+            target["ns"] = (*nanos).into();
+            target
+        });
+        listed.filter(|target| target.get("key").is_some()).collect()
+    }
+}
+
+/// A long range is stored by the minute, so its slices are whole minutes.
+fn slices(selection: &Selection) -> Option<(Range<UnixNanos>, u64)> {
+    let (since, until) = selection.since.zip(selection.until)?;
+    let step = if selection.is_long() { MINUTE_NS } else { CELL_NS as u64 / 2 };
+    let slice_ns = (until.since(since) / SLICES).max(1).next_multiple_of(step);
+    Some((UnixNanos(since.0 - since.0.rem_euclid(slice_ns as i64))..until, slice_ns))
+}
+
+pub fn draw(Server { input, .. }: &Server, parameters: &Parameters) -> Result<Value> {
+    let selection = parameters.chosen();
+    let (mut filter, mut targets) = (selection.compile()?, Targets::default());
+    let mut overview = slices(&selection).map(|(range, slice_ns)| Timeline::new(&range, slice_ns));
+    let is_short = |(since, until): (UnixNanos, UnixNanos)| {
+        !Selection { since: Some(since), until: Some(until), ..Selection::default() }.is_long()
+    };
+    let mut map = selection.since.zip(selection.until).is_some_and(is_short).then(Heatmap::default);
+    // Every process is read, so that another can be chosen.
+    let everyone =
+        Selection { pids: Vec::new(), units: Vec::new(), comms: Vec::new(), ..selection.clone() };
+    input.read(&everyone, Detail::Timeline, &mut |mut block| {
+        for sample in &block.samples {
+            for target in
+                [Target::Unit(sample.labels.unit.clone()), Target::process(&sample.labels)]
+            {
+                let (nanos, labels) =
+                    targets.0.entry(target).or_insert_with(|| (0, sample.labels.clone()));
+                (*nanos, *labels) =
+                    (nanos.saturating_add(sample.weight.nanos), sample.labels.clone());
+            }
+        }
+        block.samples.retain(|sample| filter.keeps_labels(&sample.labels));
+        if let Some(overview) = &mut overview {
+            overview.cover(&block.coverage);
+            for sample in &block.samples {
+                let target = if parameters.by_unit {
+                    Target::Unit(sample.labels.unit.clone())
+                } else {
+                    Target::process(&sample.labels)
+                };
+                overview.add(target, sample, &block.coverage);
+            }
+        }
+        // Totals would only be an even wash.
+        map.take_if(|_| block.coverage.is_coarse());
+        map.iter_mut().try_for_each(|map| map.add(&block)).context("the heat map cannot be drawn")
+    })?;
+    let overview = overview.map(|overview| {
+        let (from, slice_ns) = (millis(overview.start), overview.slice_ns);
+        let covered = overview.covered.clone();
+        let series = overview.largest(MAX_SERIES).into_iter().map(|(target, values)| {
+            let mut series = target.map_or(json!({"name": "all others"}), |target| targets.describe(&target));
+            series["values"] = values.into();
+            series
+        });
+        json!({"from": from, "slice_ms": slice_ns / 1_000_000, "covered": covered, "series": Vec::from_iter(series)})
+    });
+    let map = map.filter(|map| !map.seconds().is_empty()).map(|map| {
+        let columns = map.seconds().map(|second| map.has_data(second).then(|| map.column(second).to_vec()));
+        json!({"from": map.seconds().start * 1000, "cell_ms": CELL_NS / 1_000_000, "columns": Vec::from_iter(columns)})
+    });
+    Ok(json!({"targets": targets.list(), "overview": overview, "heatmap": map}))
+}

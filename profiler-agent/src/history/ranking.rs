@@ -1,0 +1,149 @@
+//! The table of `top`, straight from the stored rows.
+//!
+//! It gives what the model's view gives. That one visits each frame of each stack, and this one
+//! each node of the tree of callers once, which on a busy host is several times quicker.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use profiler_model::views::site::site;
+use profiler_model::views::top::{Grouping, Question, Ranking};
+use profiler_model::{Block, Detail, Filter, Selection, Weight};
+
+use super::convert::{Exporter, Importer};
+use super::database::Needed;
+use super::dictionary::{FileDictionary, ROOTS};
+use super::loaded::Loaded;
+use super::plan::Step;
+use super::rows::Row;
+use super::scan::Scan;
+use super::tallies::{Tallies, TreeWalk};
+use super::traits::{Traits, Tree};
+
+pub struct Ranker<'a> {
+    selection: &'a Selection,
+    question: Question,
+    filter: Filter<'a>,
+    tallies: Tallies,
+    table: Ranking,
+}
+
+/// Weights by the number of a stack or of a label set. They are plain numbers, since a list of zeros
+/// then takes memory only where it is touched.
+struct Weights(Vec<[u64; 2]>);
+
+impl Weights {
+    #[inline]
+    fn add(&mut self, number: u32, weight: Weight) -> Result<()> {
+        let [count, nanos] =
+            self.0.get_mut(number as usize).context("it refers to a missing entry")?;
+        (*count, *nanos) = (count.wrapping_add(weight.count), nanos.wrapping_add(weight.nanos));
+        Ok(())
+    }
+
+    fn into_list(self) -> Vec<(u32, Weight)> {
+        let touched = (0..).zip(self.0).filter(|(_, weight)| *weight != [0; 2]);
+        touched.map(|(number, [count, nanos])| (number, Weight { count, nanos })).collect()
+    }
+}
+
+impl<'a> Ranker<'a> {
+    pub fn new(selection: &'a Selection, question: Question) -> Result<Self> {
+        Ok(Self {
+            selection,
+            question,
+            filter: selection.compile()?,
+            tallies: Tallies::default(),
+            table: Ranking::default(),
+        })
+    }
+
+    fn is_by_labels(&self) -> bool {
+        self.question.grouping.needs() == Detail::Labels
+    }
+
+    pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
+        let (mut scan, dictionary) = Scan::open(step, loaded, self.selection, &mut self.filter)?;
+        let needed = if self.is_by_labels() { Needed::Labels } else { Needed::Stacks };
+        let (mut tree, mut weights) = self.begin(&dictionary);
+        while let Some(block) = scan.next_block(&self.filter, needed)? {
+            self.table.coverage.add(&block.coverage);
+            block.rows().try_for_each(|row| self.add(row, &mut tree, &mut weights))?;
+        }
+        self.tally(tree, weights)
+    }
+
+    /// After the files.
+    pub fn finish(mut self, recent: &[Arc<Block>]) -> Result<Ranking> {
+        let (mut importer, mut dictionary, mut rows) =
+            (Importer::default(), FileDictionary::default(), Vec::new());
+        for block in recent.iter().filter_map(|block| self.filter.apply(block)) {
+            self.table.coverage.add(&block.coverage);
+            rows.extend(block.samples.iter().map(|sample| importer.row(sample, &mut dictionary)));
+        }
+        let (mut tree, mut weights) = self.begin(&dictionary);
+        rows.into_iter().try_for_each(|row| self.add(row, &mut tree, &mut weights))?;
+        self.tally(tree, weights)?;
+        Ok(Ranking { rows: self.tallies.into_rows(), ..self.table }
+            .ranked(self.question.order, self.question.most))
+    }
+
+    fn begin<'d>(&self, dictionary: &'d FileDictionary) -> (Tree<'d>, Weights) {
+        let [_, _, labels, stacks] = dictionary.counts();
+        let frames = Some(self.question.presentation.frames).filter(|_| !self.is_by_labels());
+        let count = if self.is_by_labels() { labels } else { ROOTS as usize + stacks };
+        (
+            Tree::new(dictionary, self.selection, frames.unwrap_or_default()),
+            Weights(vec![[0; 2]; count]),
+        )
+    }
+
+    #[inline]
+    fn add(&mut self, row: Row, tree: &mut Tree, weights: &mut Weights) -> Result<()> {
+        if !self.is_by_labels() {
+            return weights.add(row.stack, row.weight);
+        }
+        let traits = tree.traits(row.stack, &self.filter)?;
+        if self.counts(traits, row.weight) { weights.add(row.labels, row.weight) } else { Ok(()) }
+    }
+
+    /// Adds a stack to the sums, unless the selection leaves it out.
+    #[inline]
+    fn counts(&mut self, traits: Traits, weight: Weight) -> bool {
+        if traits.is_selected() {
+            self.table.sum += weight;
+            self.table.incomplete += if traits.is_incomplete() { weight.count } else { 0 };
+        }
+        traits.is_selected()
+    }
+
+    fn tally(&mut self, mut tree: Tree, weights: Weights) -> Result<()> {
+        let (grouping, mut by_source) = (self.question.grouping, [Vec::new(), Vec::new()]);
+        for (number, weight) in weights.into_list() {
+            if self.is_by_labels() {
+                let name = grouping.of_labels(&*tree.exporter.labels(number)?).unwrap_or_default();
+                self.tallies.add_leaf(name, weight);
+                continue;
+            }
+            let traits = tree.traits(number, &self.filter)?;
+            if self.counts(traits, weight) {
+                by_source[usize::from(traits.has_source())].push((number, weight));
+            }
+        }
+        if grouping == Grouping::Site {
+            return self.tally_sites(by_source.concat(), &mut tree.exporter);
+        }
+        let mut walk = TreeWalk::new(tree, self.question, &mut self.tallies);
+        [false, true]
+            .into_iter()
+            .zip(by_source)
+            .try_for_each(|(has_source, stacks)| walk.add(stacks, has_source))
+    }
+
+    fn tally_sites(&mut self, stacks: Vec<(u32, Weight)>, exporter: &mut Exporter) -> Result<()> {
+        for (number, weight) in stacks {
+            self.tallies.add_leaf(site(&exporter.whole_stack(number)?).into_owned(), weight);
+        }
+        Ok(())
+    }
+}
