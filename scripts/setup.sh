@@ -127,7 +127,7 @@ test_tools() {
 }
 
 bench_tools() {
-    packages composer php-codesniffer time unzip
+    packages composer php-codesniffer python3-uvicorn time unzip
     if [[ ! -d $tools/async-profiler ]]; then
         say "fetching async-profiler from Maven Central, to compare with"
         command -v mvn >/dev/null || packages maven

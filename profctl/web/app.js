@@ -111,8 +111,8 @@ function refresh() {
   const [name, search] = [view.get('function'), view.get('search')];
   showControls(period(), extent.answer.counts_from_boot);
   element('function').hidden = !name;
-  timeline.update(address('timeline', { ...times(period()), by_unit: view.has('by') }));
   profile.update(address('profile', { ...stacks(), ...times(range('before'), 'before_'), inverted: view.has('inverted'), threads: view.has('threads') }));
+  timeline.update(address('timeline', { ...times(period()), by_unit: view.has('by') }));
   events.update(period() && address('events', { ...times(period()), kind: null }));
   detail.update(name && address('function', { ...stacks(), name, kernel: view.has('kernel') }));
   found.update(search && address('search', { ...stacks(), name: search }));

@@ -10,7 +10,7 @@ import { element } from './page.js';
  */
 
 const ROW_HEIGHT = 18;
-const NARROWEST = 0.002;
+const NARROWEST = 0.003;
 const NARROWEST_WITH_NAME = 0.015;
 
 /** @type {WeakMap<Entry[], Node>} */

@@ -16,6 +16,8 @@ pub enum Detail {
     Functions,
     /// Stacks of functions, and the names of the thread and the process.
     Folded,
+    /// The same, and no more even for a short range.
+    Outline,
     /// Label sets, and how each stack ended.
     Labels,
     /// Label sets over time. A sample with no time of its own has that of its block. Only slow calls and

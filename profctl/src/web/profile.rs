@@ -33,7 +33,7 @@ fn why_empty(server: &Server, selection: &Selection, totals: &Totals) -> String 
 }
 
 fn stacks(server: &Server, parameters: &Parameters, selection: Selection) -> Result<Arc<Totals>> {
-    server.totals((selection, Detail::Folded, parameters.presentation()))
+    server.totals((selection, Detail::Outline, parameters.presentation()))
 }
 
 fn summary(totals: &Totals) -> String {
@@ -118,7 +118,7 @@ pub fn function(server: &Server, parameters: &Parameters) -> Result<Value> {
     let selection = parameters.chosen();
     // The lines of a long range would take every sample of it.
     let (is_long, detail) =
-        if selection.is_long() { (true, Detail::Folded) } else { (false, Detail::Lines) };
+        if selection.is_long() { (true, Detail::Outline) } else { (false, Detail::Lines) };
     let totals = server.totals((selection, detail, parameters.presentation()))?;
     let function =
         Row { name: parameters.name.clone(), in_kernel: parameters.kernel, ..Row::default() };

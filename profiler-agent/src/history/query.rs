@@ -37,11 +37,13 @@ impl<'a> Query<'a> {
     pub fn new(selection: &'a Selection, detail: Detail, sink: Sink<'a>) -> Result<Self> {
         let keep = match detail {
             Detail::Times | Detail::Timeline => None,
-            _ if !selection.is_long() => Some((KeepFrames::Whole, KeepLabels::All)),
+            _ if !selection.is_long() && detail != Detail::Outline => {
+                Some((KeepFrames::Whole, KeepLabels::All))
+            }
             Detail::Totals => Some((KeepFrames::Whole, KeepLabels::All)),
             Detail::Lines => Some((KeepFrames::Whole, KeepLabels::None)),
             Detail::Functions => Some((KeepFrames::Functions, KeepLabels::None)),
-            Detail::Folded => Some((KeepFrames::Functions, KeepLabels::Names)),
+            Detail::Folded | Detail::Outline => Some((KeepFrames::Functions, KeepLabels::Names)),
             Detail::Labels if selection.looks_at_stacks() => {
                 Some((KeepFrames::Functions, KeepLabels::All))
             }

@@ -68,7 +68,7 @@ impl<'a> Ranker<'a> {
         let (mut tree, mut weights) = self.begin(&dictionary);
         while let Some(block) = scan.next_block(&self.filter, needed)? {
             self.table.coverage.add(&block.coverage);
-            block.rows().try_for_each(|row| self.add(row, &mut tree, &mut weights))?;
+            self.add(block.rows(), &mut tree, &mut weights)?;
         }
         self.tally(tree, weights)
     }
@@ -82,7 +82,7 @@ impl<'a> Ranker<'a> {
             rows.extend(block.samples.iter().map(|sample| importer.row(sample, &mut dictionary)));
         }
         let (mut tree, mut weights) = self.begin(&dictionary);
-        rows.into_iter().try_for_each(|row| self.add(row, &mut tree, &mut weights))?;
+        self.add(rows.into_iter(), &mut tree, &mut weights)?;
         self.tally(tree, weights)?;
         Ok(Ranking { rows: self.tallies.into_rows(), ..self.table }
             .ranked(self.question.order, self.question.most))
@@ -98,13 +98,23 @@ impl<'a> Ranker<'a> {
         )
     }
 
-    #[inline]
-    fn add(&mut self, row: Row, tree: &mut Tree, weights: &mut Weights) -> Result<()> {
+    fn add(
+        &mut self,
+        mut rows: impl Iterator<Item = Row>,
+        tree: &mut Tree,
+        weights: &mut Weights,
+    ) -> Result<()> {
         if !self.is_by_labels() {
-            return weights.add(row.stack, row.weight);
+            return rows.try_for_each(|row| weights.add(row.stack, row.weight));
         }
-        let traits = tree.traits(row.stack, &self.filter)?;
-        if self.counts(traits, row.weight) { weights.add(row.labels, row.weight) } else { Ok(()) }
+        rows.try_for_each(|row| {
+            let traits = tree.traits(row.stack, &self.filter)?;
+            if self.counts(traits, row.weight) {
+                weights.add(row.labels, row.weight)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     /// Adds a stack to the sums, unless the selection leaves it out.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use profiler_model::views::top::{Question, Row};
+use profiler_model::views::top::{Grouping, Question, Row};
 use profiler_model::{Frame, FrameKind, Weight};
 
 use super::dictionary::ROOTS;
@@ -147,6 +147,12 @@ impl<'a> TreeWalk<'a> {
     }
 
     fn list(&mut self, number: u32) -> Result<[u32; 3]> {
+        let alike = self.tree.alike(number)?;
+        if alike != number && self.question.grouping != Grouping::Line {
+            self.rows(alike)?;
+            self.of_frame[number as usize] = self.of_frame[alike as usize];
+            return Ok(self.of_frame[number as usize]);
+        }
         let (frame, start) = (self.tree.exporter.frame(number)?, self.listed.len() as u32);
         let Question { grouping, presentation, .. } = self.question;
         let names = grouping.of_frame(&presentation.rename(&frame)).into_iter();

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result};
 use profiler_model::{Filter, Frames, Outcome, Selection};
+use rustc_hash::FxHashMap;
 
 use super::convert::Exporter;
-use super::dictionary::{FileDictionary, ROOTS};
+use super::dictionary::{FileDictionary, ROOTS, StoredFrame};
 
 const KNOWN: u8 = 1;
 const INCOMPLETE: u8 = 2;
@@ -38,6 +39,9 @@ pub struct Tree<'a> {
     /// Zero until it is known.
     of_stack: Vec<u8>,
     of_frame: Vec<u8>,
+    /// For each frame, one more than the first that was met of the same function. Zero until it is known.
+    alike: Vec<u32>,
+    by_function: FxHashMap<(u8, Option<[u32; 2]>, [u32; 2]), u32>,
     /// Stacks that wait for their callers to be judged, with their leaves.
     waiting: Vec<[u32; 2]>,
 }
@@ -60,6 +64,8 @@ impl<'a> Tree<'a> {
             looks_at_frames: shown != Frames::All || selection.looks_at_stacks(),
             of_stack,
             of_frame: vec![0; frames],
+            alike: vec![0; frames],
+            by_function: FxHashMap::default(),
             waiting: Vec::new(),
         }
     }
@@ -87,8 +93,24 @@ impl<'a> Tree<'a> {
         Ok(Traits(traits))
     }
 
+    /// A frame that differs from this one at most in its line, and stands for all such.
+    #[inline]
+    pub fn alike(&mut self, number: u32) -> Result<u32> {
+        if self.alike.get(number as usize).is_none_or(|known| *known == 0) {
+            let StoredFrame { kind, module, lines, .. } = self.dictionary.frames.decode(number)?;
+            self.alike[number as usize] = 1 + match lines[..] {
+                [[function, file, _]] => {
+                    *self.by_function.entry((kind, module, [function, file])).or_insert(number)
+                }
+                _ => number,
+            };
+        }
+        Ok(self.alike[number as usize] - 1)
+    }
+
     fn judge_frame(&mut self, number: u32, filter: &Filter) -> Result<u8> {
-        if self.of_frame.get(number as usize).is_none_or(|known| *known == 0) {
+        let number = self.alike(number)?;
+        if self.of_frame[number as usize] == 0 {
             let frame = self.exporter.frame(number)?;
             let (in_focus, is_ignored) = filter.judge_frame(&frame);
             self.of_frame[number as usize] = KNOWN

@@ -75,15 +75,14 @@ impl Presenter {
         }
         let (presentation, mut has_source, mut is_renamed) = (self.presentation, false, false);
         for frame in &stack.frames {
-            if !self.frames.contains_key(frame) {
-                let (is_source, is_left_out) =
-                    (presentation.frames.starts_at(frame), presentation.frames.leaves_out(frame));
-                self.frames.insert(
-                    frame.clone(),
-                    Shown { frame: presentation.rename(frame), is_source, is_left_out },
-                );
-            }
-            let shown = &self.frames[frame];
+            let shown = match self.frames.get(frame) {
+                Some(shown) => shown,
+                None => self.frames.entry(frame.clone()).or_insert(Shown {
+                    frame: presentation.rename(frame),
+                    is_source: presentation.frames.starts_at(frame),
+                    is_left_out: presentation.frames.leaves_out(frame),
+                }),
+            };
             (has_source, is_renamed) =
                 (has_source | shown.is_source, is_renamed | (shown.frame != *frame));
         }

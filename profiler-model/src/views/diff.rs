@@ -1,7 +1,5 @@
 //! What changed between two profiles.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, ensure};
 
 use super::top::{Grouping, Order, Ranking};
@@ -44,8 +42,8 @@ impl Normalization {
     }
 }
 
-/// A table has hundreds of rows, so a smaller deviation would pass some noise for a change.
-const REAL_FROM_DEVIATIONS: f64 = 3.0;
+/// At most one comparison of unchanged work in so many shows any change as real.
+const COMPARISONS_PER_FALSE_ALARM: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Difference {
@@ -56,18 +54,18 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// A count of samples varies by its square root. Waits are measured and not sampled.
-    fn new([before, after]: [Weight; 2], scale: f64, is_sampled: bool) -> Self {
+    /// A count of samples varies by its square root. `deviations` says how many of those may be noise.
+    fn new([before, after]: [Weight; 2], scale: f64, deviations: f64) -> Self {
         let sides = [(before, scale), (after, 1.0)]
             .map(|(weight, factor)| (weight.nanos as f64 * factor, weight.count.max(1) as f64));
         let variance: f64 = sides.iter().map(|(amount, count)| amount * amount / count).sum();
         let amounts = sides.map(|(amount, _)| amount.round() as u64);
-        let noise = if is_sampled { REAL_FROM_DEVIATIONS * variance.sqrt() } else { 0.0 };
+        let noise = deviations * variance.sqrt();
         Self { amounts, is_real: amounts[0].abs_diff(amounts[1]) as f64 > noise }
     }
 
     pub fn of_sums(sides: [&Totals; 2], scale: f64) -> Self {
-        Self::new(sides.map(Totals::sum), scale, is_sampled(sides[1]))
+        Self::new(sides.map(Totals::sum), scale, noise_deviations(sides[1], 1))
     }
 
     pub fn size(self) -> u64 {
@@ -75,8 +73,10 @@ impl Difference {
     }
 }
 
-fn is_sampled(totals: &Totals) -> bool {
-    totals.iter().all(|((kind, ..), _)| kind.extent() == Extent::Periodic)
+/// The more rows there are, the further the noisiest of them strays. Waits are measured and not sampled.
+fn noise_deviations(totals: &Totals, rows: usize) -> f64 {
+    let is_sampled = totals.iter().all(|((kind, ..), _)| kind.extent() == Extent::Periodic);
+    if is_sampled { (2.0 * (COMPARISONS_PER_FALSE_ALARM * rows as f64).ln()).sqrt() } else { 0.0 }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,20 +95,23 @@ impl Change {
 
 /// The largest change first, in either direction.
 pub fn changes(sides: [&Totals; 2], scale: f64, grouping: Grouping, order: Order) -> Vec<Change> {
-    let mut by_name = BTreeMap::<_, [[Weight; 2]; 2]>::new();
+    let mut by_name = foldhash::HashMap::<_, [[Weight; 2]; 2]>::default();
     for (side, totals) in sides.into_iter().enumerate() {
         for row in Ranking::new(totals, grouping).rows {
             let [own, total] = by_name.entry((row.name, row.in_kernel)).or_default();
             [own[side], total[side]] = [row.own, row.total];
         }
     }
-    let is_sampled = is_sampled(sides[1]);
+    let deviations = noise_deviations(sides[1], by_name.len());
     let mut changes = Vec::from_iter(by_name.into_iter().map(|((name, in_kernel), weights)| {
-        let [own, total] = weights.map(|sides| Difference::new(sides, scale, is_sampled));
+        let [own, total] = weights.map(|sides| Difference::new(sides, scale, deviations));
         Change { name, in_kernel, own, total }
     }));
-    changes.sort_by_key(|change| {
+    let size = |change: &Change| {
         std::cmp::Reverse((change.by(order).size(), change.own.size() + change.total.size()))
+    };
+    changes.sort_unstable_by(|a, b| {
+        (size(a), &a.name, a.in_kernel).cmp(&(size(b), &b.name, b.in_kernel))
     });
     changes
 }

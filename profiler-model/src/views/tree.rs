@@ -34,6 +34,7 @@ pub fn nodes(totals: &Totals, before: Option<(&Totals, f64)>, shape: Shape) -> V
     let mut tree = vec![(0, 0, [0.0; 2])];
     let mut names = Names::from_iter([("all".into(), false), (Stack::INCOMPLETE.into(), false)]);
     let (mut roots, mut children, mut whole) = (Names::default(), FxHashMap::default(), Vec::new());
+    let mut last = Vec::<usize>::new();
     for (side, (totals, scale)) in [(totals, 1.0)].into_iter().chain(before).enumerate() {
         paths::for_each(totals, Grouping::Function, &mut names, |path, labels, stack, weight| {
             // The names of processes and threads count down from the top, apart from those of functions.
@@ -45,15 +46,21 @@ pub fn nodes(totals: &Totals, before: Option<(&Totals, f64)>, shape: Shape) -> V
             if shape.is_inverted {
                 whole.reverse();
             }
-            let (mut node, nanos) = (0, weight.nanos as f64 * scale);
-            tree[0].2[side] += nanos;
-            for &name in &whole {
-                node = *children.entry((node as u32, name as u32)).or_insert_with(|| {
+            // Neighbouring stacks mostly start alike, so this one goes on from where it leaves the last.
+            last.truncate(
+                last.iter().zip(&whole).take_while(|(node, name)| tree[**node].1 == **name).count(),
+            );
+            for &name in &whole[last.len()..] {
+                let node = last.last().copied().unwrap_or(0);
+                let child = *children.entry((node as u32, name as u32)).or_insert_with(|| {
                     tree.push((node, name, [0.0; 2]));
                     tree.len() as u32 - 1
-                }) as usize;
-                tree[node].2[side] += nanos;
+                });
+                last.push(child as usize);
             }
+            last.iter()
+                .chain(&[0])
+                .for_each(|node| tree[*node].2[side] += weight.nanos as f64 * scale);
         });
     }
     let smallest = (tree[0].2[0] * SMALLEST_SHARE).max(1.0);

@@ -57,13 +57,14 @@ impl From<v1::Coverage> for Coverage {
 }
 
 /// In the order of their numbers on the wire.
-const TOTALS: [Detail; 6] = [
+const TOTALS: [Detail; 7] = [
     Detail::Totals,
     Detail::Lines,
     Detail::Functions,
     Detail::Folded,
     Detail::Labels,
     Detail::Timeline,
+    Detail::Outline,
 ];
 
 pub fn request(selection: &Selection, detail: Detail) -> v1::StreamSamplesRequest {

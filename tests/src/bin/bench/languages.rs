@@ -83,7 +83,7 @@ pub fn named() {
 /// By function, the samples in which it is the innermost one of its language.
 type SelfTimes = BTreeMap<String, f64>;
 
-fn self_times(samples: impl Iterator<Item = (String, f64)>) -> SelfTimes {
+pub fn self_times(samples: impl Iterator<Item = (String, f64)>) -> SelfTimes {
     let mut times = SelfTimes::new();
     samples.for_each(|(function, count)| *times.entry(function).or_default() += count);
     times
@@ -98,7 +98,7 @@ fn ours(scratch: &Scratch, line: &str, ending: &str) -> SelfTimes {
     }))
 }
 
-fn compare(peer: &str, ours: &SelfTimes, theirs: &SelfTimes) {
+pub fn compare(peer: &str, ours: &SelfTimes, theirs: &SelfTimes) {
     let share = |times: &SelfTimes, name| {
         100.0 * times.get(name).unwrap_or(&0.0) / times.values().sum::<f64>()
     };

@@ -1,6 +1,7 @@
 //! `make bench`: measures the product beside its peers, in one run. `ONLY=NAME` picks the
 //! benchmarks whose names start so.
 
+mod answers;
 mod calls;
 mod cost;
 mod files;
@@ -17,7 +18,7 @@ mod whole;
 use cost::Workload;
 use system_tests::languages::Language;
 
-const BENCHMARKS: [(&str, fn()); 26] = [
+const BENCHMARKS: [(&str, fn()); 27] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
@@ -43,6 +44,7 @@ const BENCHMARKS: [(&str, fn()); 26] = [
     ("disk", history::disk),
     ("day", history::day),
     ("views", history::views),
+    ("uvicorn", answers::uvicorn),
     ("soak", soak::run),
 ];
 
