@@ -261,7 +261,7 @@ fn without_its_samples_a_range_widens_to_whole_minutes_and_then_hours() {
 
 #[test]
 fn under_the_size_limit_samples_go_first_and_totals_stay() {
-    let max_bytes = 1 << 20;
+    let max_bytes = 3 << 19;
     let filled = Filled::new(Retention { max_bytes, ..ROOMY }, 8 * HOUR);
     let sizes = fs::read_dir(filled.directory.path())
         .unwrap()

@@ -31,6 +31,9 @@ impl Traits {
     }
 }
 
+/// The kind of a frame, and the texts of its module, its name and its file.
+type Function = (u8, Option<[u32; 2]>, [u32; 2]);
+
 pub struct Tree<'a> {
     pub dictionary: &'a FileDictionary,
     pub exporter: Exporter<'a>,
@@ -41,7 +44,7 @@ pub struct Tree<'a> {
     of_frame: Vec<u8>,
     /// For each frame, one more than the first that was met of the same function. Zero until it is known.
     alike: Vec<u32>,
-    by_function: FxHashMap<(u8, Option<[u32; 2]>, [u32; 2]), u32>,
+    by_function: FxHashMap<Function, u32>,
     /// Stacks that wait for their callers to be judged, with their leaves.
     waiting: Vec<[u32; 2]>,
 }

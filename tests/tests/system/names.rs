@@ -97,7 +97,7 @@ fn hostile_thread_names_stay_text_everywhere() {
         assert!(comms.iter().any(|comm| comm == name), "{name:?} is not among {comms:?}");
     }
     let top = |format| scratch.run(&format!("profctl top --by thread --format {format}")).text();
-    let svg = scratch.run("profctl export --format svg -o -").text();
+    let svg = scratch.run("profctl export --format svg --threads -o -").text();
     for text in [
         top("table"),
         top("json"),

@@ -61,7 +61,7 @@ pub fn admits(pid: u32, purpose: u32, now: u64) -> bool {
 }
 
 /// Sets the wait's count to how many it stands for, or to 0 to leave it out. Returns how many like
-/// waits the process has in a second.
+/// waits in a second are beyond the process's allowance.
 #[inline(never)]
 pub fn thin(pid: u32, site: u64, wait: &mut Wait, now: u64) -> u32 {
     let per_second = setting!(waits.per_second);
@@ -80,7 +80,7 @@ pub fn thin(pid: u32, site: u64, wait: &mut Wait, now: u64) -> u32 {
         weigh(HOST, FIRST_GROUP, RATES_PER_HOST * per_second, now, &mut like_groups);
         wait.count = wait.count.saturating_mul(like_groups);
     }
-    group_size.saturating_mul(kept_per_second)
+    group_size.saturating_sub(1).saturating_mul(kept_per_second)
 }
 
 /// Changes `count` as [`Thinning::weigh`] says, and returns the size of the groups.

@@ -14,7 +14,7 @@ use crate::sources::threads;
 use crate::task::Task;
 
 const WAITS_PER_NOTE: u32 = 16;
-/// With fewer like waits a second, chance would show in their total.
+/// With fewer like waits a second beyond the allowance, chance would show in their total.
 const MIN_PER_SECOND: u32 = 2000;
 
 #[inline(always)]

@@ -23,7 +23,7 @@ pub fn on_waking(context: BtfTracePointContext) -> u32 {
     if let Some(timing) = threads::timing(sleeper.address())
         && tick().wrapping_sub(timing.watch_from_tick) as i32 >= 0
         && timing.left_at != 0
-        && !(polls::is_due(timing) && !arch::is_in_system_call(context.as_ptr()))
+        && (!polls::is_due(timing) || arch::is_in_system_call(context.as_ptr()))
         && is_unusual(context.as_ptr(), sleeper, timing)
     {
         send(context.as_ptr(), sleeper);
