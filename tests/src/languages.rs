@@ -77,6 +77,13 @@ impl Language {
     }
 
     pub fn command_line(self, program: &Path, flags: &str, mode: &str) -> String {
+        // A copy that was inlined into the loop would lend its name to the loop's own instructions.
+        let is_kept_apart = self == Self::Java && mode == "churn";
+        let flags = if is_kept_apart {
+            "-XX:CompileCommand=quiet -XX:CompileCommand=exclude,Chain::churn"
+        } else {
+            flags
+        };
         format!("{} {flags} {} {mode}", program.display(), self.source().trim_end_matches(".java"))
     }
 

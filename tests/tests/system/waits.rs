@@ -170,7 +170,7 @@ fn tables_and_differences_of_waits_go_by_site_and_json_stays_by_function() {
     assert!(print("top -i 300.profcap --format json").contains("do_nanosleep"));
     let diff = print("diff 100.profcap 300.profcap");
     assert!(
-        diff.lines().nth(5).is_some_and(|row| row.ends_with("  nap") && row.contains('+')),
+        diff.lines().nth(6).is_some_and(|row| row.ends_with("  nap") && row.contains('+')),
         "{diff}"
     );
     assert!(print("heatmap -i 300.profcap -o -").contains("waiting"));

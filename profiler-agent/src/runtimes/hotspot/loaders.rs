@@ -7,6 +7,9 @@ use super::structures::Structures;
 use crate::runtimes::interface::Turnover;
 use crate::runtimes::memory::TargetMemory;
 
+/// A virtual machine that is starting makes many loaders, and its first young collections unload nothing.
+const EARLY_COLLECTIONS: u32 = 32;
+
 pub struct Loaders {
     /// The addresses of two static pointers, and the offset of a field in what each points to.
     heap: (u64, u16),
@@ -23,11 +26,16 @@ impl Loaders {
     }
 
     pub fn turnover(&self, layout: &Layout, memory: &TargetMemory) -> Option<Turnover> {
-        let collections = memory.value(memory.word(self.heap.0, 0u64)?, self.heap.1)?;
+        // In each version the count of full collections follows that of all.
+        let [all, full]: [u32; 2] = memory.value(memory.word(self.heap.0, 0u64)?, self.heap.1)?;
+        let collections = if full == 0 && all < EARLY_COLLECTIONS { 0 } else { all };
         // A new loader often has the address of an old one, but each name has a random hash.
         let loader = memory.word(self.newest.0, 0u64)?;
         let name: u64 = memory.field(memory.field(loader, self.newest.1), layout.class_name);
         let hash: u16 = memory.field(name, layout.symbol_hash);
-        Some(Turnover { collections, newest_code: digest([loader, name, hash.into()]) })
+        Some(Turnover {
+            collections,
+            newest_code: digest([loader, name, hash.into(), full.into()]),
+        })
     }
 }
