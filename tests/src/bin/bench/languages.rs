@@ -142,6 +142,7 @@ pub fn peers() {
     );
     compare("async-profiler", &in_java, &self_times(theirs));
 
+    // The largest difference is in the function that exits, where the peer writes its own profile.
     let in_node = ours(&scratch, &tsc("--cpu-prof --cpu-prof-name peer.json"), "tsc.js:");
     let profile: serde_json::Value = serde_json::from_str(&scratch.read("peer.json")).unwrap();
     let theirs = profile["nodes"].as_array().unwrap().iter().filter_map(|node| {
