@@ -9,7 +9,7 @@ use profiler_model::formats::svg;
 use profiler_model::time::format_duration;
 use profiler_model::views::diff::{Change, Difference, Normalization, changes};
 use profiler_model::views::top::{Grouping, Order};
-use profiler_model::{Coverage, Detail, Presentation, Presenter, Totals};
+use profiler_model::{Coverage, Detail, Presentation, Totals};
 use serde_json::json;
 
 use crate::table::{self, Align, Format};
@@ -109,9 +109,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     });
     let scale = normalization.scale(&before, &after)?;
     let shown = |is_for_people| {
-        let mut presenter = Presenter::new(flags.shown.presentation(is_for_people));
-        [&before, &after]
-            .map(|side| Totals::from_iter([presenter.block(side.clone().into_block())]))
+        [&before, &after].map(|side| flags.shown.presentation(is_for_people).apply(side))
     };
     if let Some(output) = output {
         let ([before, after], title) =
@@ -149,13 +147,8 @@ fn print(
         }
         Format::Csv => {
             let cells = |row: &Change| {
-                let [a, b, c, d] = [
-                    row.own.amounts[0],
-                    row.own.amounts[1],
-                    row.total.amounts[0],
-                    row.total.amounts[1],
-                ]
-                .map(|nanos| nanos.to_string());
+                let [[a, b], [c, d]] = [row.own, row.total]
+                    .map(|difference| difference.amounts.map(|nanos| nanos.to_string()));
                 [row.name.clone(), row.in_kernel.to_string(), a, b, c, d]
             };
             table::print_csv(

@@ -9,7 +9,7 @@ use profiler_model::formats::folded::marked;
 use profiler_model::text::printable;
 use profiler_model::views::listing::Listing;
 use profiler_model::views::top::{Grouping, Order, Row, rows};
-use profiler_model::{Detail, Frames, Presentation, Presenter, Totals, Weight};
+use profiler_model::{Detail, Frames, Presentation, Totals, Weight};
 
 use self::annotated::AnnotatedFile;
 use crate::calls::EventFormat;
@@ -42,9 +42,8 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let usual = flags.shown.presentation(flags.format == EventFormat::Table);
     // A function of a runtime is found too, unless the frames were chosen.
     let fallback = Presentation { frames: flags.shown.frames.unwrap_or(Frames::All), ..usual };
-    let find = |presentation| {
-        let totals =
-            Totals::from_iter([Presenter::new(presentation).block(all.clone().into_block())]);
+    let find = |presentation: Presentation| {
+        let totals = presentation.apply(&all);
         Some((choose(&flags.function, rows(&totals, Grouping::Function, Order::Total))?, totals))
     };
     let (function, totals) = find(usual).or_else(|| find(fallback)).ok_or_else(|| {

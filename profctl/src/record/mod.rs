@@ -195,13 +195,15 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let written: Vec<_> = outputs
         .into_iter()
         .map(|(format, output)| {
-            let mut presenter = Presenter::new(flags.shown.for_file(format));
+            let presentation = flags.shown.for_file(format);
             output.write_as(format, |out| match format {
-                Format::Totals(format) => {
-                    let shown = Totals::from_iter([presenter.block(totals.clone().into_block())]);
-                    format.write(&shown, flags.shown.layout(&flags.title()), out)
-                }
+                Format::Totals(format) => format.write(
+                    &presentation.apply(&totals),
+                    flags.shown.layout(&flags.title()),
+                    out,
+                ),
                 Format::Timed(timed) => timed.write(&flags.title(), out, |sink| {
+                    let mut presenter = Presenter::new(presentation);
                     blocks
                         .iter()
                         .map(if format == CAPTURE { Block::clone } else { without_stalls })

@@ -153,9 +153,7 @@ impl Filled {
         {
             let question = Question { grouping, presentation, order: Order::Own, most: usize::MAX };
             let ranked = self.history.rank(selection, question).unwrap();
-            let shown = Totals::from_iter([
-                Presenter::new(presentation).block(expected.clone().into_block())
-            ]);
+            let shown = presentation.apply(&expected);
             let view = Ranking::new(&shown, grouping).ranked(Order::Own, usize::MAX);
             assert_eq!(
                 (ranked.rows, ranked.sum, ranked.incomplete),

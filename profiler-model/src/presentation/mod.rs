@@ -7,7 +7,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 pub use self::frames::Frames;
-use crate::{Block, Detail, Frame, Interned, Line, Selection, Sink, Source, Stack};
+use crate::{Block, Detail, Frame, Interned, Line, Selection, Sink, Source, Stack, Totals};
 
 /// What a presenter remembers stays in memory, so it starts over at this size.
 const MAX_REMEMBERED: usize = 100_000;
@@ -22,9 +22,14 @@ pub struct Presentation {
 impl Presentation {
     pub const FOR_PEOPLE: Self = Self { frames: Frames::App, has_short_names: true };
 
+    /// For totals that were read before it was known how they are shown.
+    pub fn apply(self, totals: &Totals) -> Totals {
+        Totals::from_iter([Presenter::new(self).block(totals.clone().into_block())])
+    }
+
     /// The frame as it is shown.
     pub fn rename(self, frame: &Interned<Frame>) -> Interned<Frame> {
-        let short = |line: &Line| names::short(frame, line).filter(|_| self.has_short_names);
+        let short = |line: &Line| names::short(frame, line);
         if !self.has_short_names || frame.lines.iter().all(|line| short(line).is_none()) {
             return frame.clone();
         }
