@@ -31,7 +31,7 @@ check: setup lint
 
 # Tests that measure time run one at a time. These others mostly wait, and a guest mostly uses one core.
 WAITING := clients:: daemon:: debug_files:: debuginfod_cache:: empty_results:: history:: history_losses:: \
-	listeners:: outputs:: page:: perf_text:: push:: push_outages:: remote::
+	listeners:: outputs:: page:: perf_text:: push:: push_outages:: remote:: resident::
 GUESTS := in_a_guest guests:: hosts:: kernel_functions:: package:: restrictions::lockdown
 CARGO_TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='$(subst ",,$(AS_ROOT))' \
 	cargo test --release --locked --no-fail-fast --

@@ -99,7 +99,8 @@ test_tools() {
     packages bpftrace busybox-static chromium cpio cppcheck curl debuginfod dwz e2fsprogs g++ linux-perf lld musl-tools mypy \
         iproute2 nginx-light openssl postgresql-15 procps prometheus protobuf-compiler pyflakes3 python3 python3-protobuf \
         qemu-system-x86 redis-server redis-tools shellcheck strace systemd tmux wrk xz-utils \
-        libfcgi-bin php8.2-cli php8.2-fpm python3-gevent rubocop ruby3.1
+        heaptrack libfcgi-bin libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev \
+        php8.2-cli php8.2-fpm python3-gevent rubocop ruby3.1
     command -v go >/dev/null || packages golang-go
     command -v npm >/dev/null || packages nodejs npm
     command -v javac >/dev/null || packages default-jdk-headless

@@ -113,7 +113,9 @@ fn outside_the_data(input: &Input) -> Result<Option<String>> {
 
 /// The first other kind of which the same selection has samples, and how many.
 fn other_kind(input: &Input, selection: &Selection) -> Result<Option<(Kind, u64)>> {
-    for kind in input.kinds()?.into_iter().filter(|kind| *kind != selection.kind) {
+    for kind in
+        input.kinds()?.into_iter().filter(|kind| ![selection.kind, Kind::Resident].contains(kind))
+    {
         let count = count(input, &Selection { kind, ..selection.clone() })?;
         if count > 0 {
             return Ok(Some((kind, count)));
@@ -135,10 +137,14 @@ fn only_other_kind(input: &Input, selection: &Selection, kind: Kind, count: u64)
     };
     let things = |kind: Kind| if kind == Kind::Cpu { "CPU samples" } else { kind.things() };
     let remedy = match kind {
+        Kind::Cpu if !selection.kind.is_time() => "leave out --kind, or record with --memory",
         Kind::Cpu => "leave out --kind, or record with --off-cpu and a lower --min-wait",
         Kind::OffCpu => "use --kind off-cpu",
         Kind::Call => "use `profctl slow`",
         Kind::Stall => "use `profctl stalls`",
+        Kind::Memory => "use --kind memory",
+        Kind::Allocations => "use --kind allocations",
+        Kind::Resident | Kind::OomKill => "use `profctl memory`",
     };
     let (wanted, found) = (things(selection.kind), things(kind));
     Ok(format!("{subject} has no {wanted}, but it has {found} ({count}); {remedy}"))

@@ -15,7 +15,7 @@ use profiler_model::formats::intake::Intake;
 use profiler_model::formats::{capture, folded, perf_script, pprof};
 use profiler_model::text::printable;
 use profiler_model::time::UnixNanos;
-use profiler_model::{Detail, Kind, Selection, Sink, Source};
+use profiler_model::{Coverage, Detail, Kind, Selection, Sink, Source};
 use tempfile::NamedTempFile;
 
 use crate::output::is_standard;
@@ -47,7 +47,7 @@ pub struct ProfileFile {
     is_gzip: bool,
     content: Content,
     flags: Flags,
-    start: OnceLock<Option<UnixNanos>>,
+    first_coverage: OnceLock<Coverage>,
     /// Each is said once, however often the file is read.
     notes: Mutex<BTreeSet<String>>,
 }
@@ -147,7 +147,7 @@ impl ProfileFile {
             is_gzip,
             content,
             flags: flags.clone(),
-            start: OnceLock::new(),
+            first_coverage: OnceLock::new(),
             notes: Mutex::default(),
         })
     }
@@ -170,23 +170,30 @@ impl ProfileFile {
 
     /// Those that its format can hold.
     pub fn kinds(&self) -> Vec<Kind> {
-        if matches!(self.content, Content::PerfData | Content::Folded) {
-            vec![Kind::Cpu]
-        } else {
-            Kind::ALL.into()
+        match self.content {
+            Content::PerfData | Content::Folded => vec![Kind::Cpu],
+            Content::Capture | Content::Pprof if self.first_coverage().counts_bytes() => {
+                Kind::OF_ALLOCATORS.into()
+            }
+            Content::Capture => Kind::OF_AGENT.into(),
+            _ => Kind::ALL.into_iter().filter(|kind| kind.is_time()).collect(),
         }
     }
 
     /// `None` if it has no times.
     pub fn start(&self) -> Option<UnixNanos> {
-        *self.start.get_or_init(|| {
-            let mut start = None;
+        self.first_coverage().range.as_ref().map(|range| range.start)
+    }
+
+    fn first_coverage(&self) -> &Coverage {
+        self.first_coverage.get_or_init(|| {
+            let mut first = Coverage::default();
             // The error stops the reading.
             let _ = self.read_all(&mut |block| {
-                start = block.coverage.range.map(|range| range.start);
+                first = block.coverage;
                 Err(anyhow!("enough"))
             });
-            start
+            first
         })
     }
 

@@ -70,14 +70,29 @@ impl Input {
             Self::File(file) => return Ok(file.kinds()),
         };
         let has_waits = status.wait_threshold_ns > 0;
-        let has_stalls = has_waits && status.kinds.contains_key(Kind::Stall.name());
-        let recorded = [true, has_waits, !status.rules.is_empty(), has_stalls];
-        Ok(Kind::ALL
-            .into_iter()
-            .zip(recorded)
-            .filter(|(_, is_recorded)| *is_recorded)
-            .map(|(kind, _)| kind)
-            .collect())
+        let is_recorded = |kind: &Kind| match kind {
+            Kind::Cpu => true,
+            Kind::OffCpu => has_waits,
+            Kind::Call => !status.rules.is_empty(),
+            _ => (has_waits || *kind != Kind::Stall) && status.kinds.contains_key(kind.name()),
+        };
+        Ok(Kind::OF_AGENT.into_iter().filter(is_recorded).collect())
+    }
+
+    /// Those that a query may ask for. An older agent refuses the ones that it does not know.
+    pub fn known_kinds(&self) -> Result<Vec<Kind>> {
+        let Self::Agent(agent) = self else { return self.kinds() };
+        let listed = agent.status()?.kinds;
+        let is_known = |kind: &Kind| {
+            matches!(kind, Kind::Cpu | Kind::OffCpu | Kind::Call)
+                || listed.contains_key(kind.name())
+        };
+        Ok(Kind::OF_AGENT.into_iter().filter(is_known).collect())
+    }
+
+    /// The kind of a view that names none.
+    pub fn usual_kind(&self) -> Kind {
+        if let Self::File(file) = self { file.kinds()[0] } else { Kind::Cpu }
     }
 
     /// Call this only when the kind has no samples. One that is off now may well have been on.
@@ -87,6 +102,10 @@ impl Input {
             Kind::Call => bail!(
                 "this agent has no rules for slow calls; add slow_calls to its config, or use `profctl funcslower`"
             ),
+            Kind::Memory | Kind::Allocations => bail!(
+                "the agent records no allocations; see which process grew with `profctl memory`, and then use `profctl record --memory --pid PID`"
+            ),
+            Kind::Resident => bail!("this agent is too old to record memory; upgrade it"),
             Kind::Stall if self.kinds()?.contains(&Kind::OffCpu) => {
                 bail!("this agent is too old to find stalls; upgrade it")
             }

@@ -52,6 +52,8 @@ enum Command {
     Stalls(stalls::Flags),
     /// Show what each thread of a process is doing now, with no agent
     Threads(commands::threads::Flags),
+    /// Show which processes grew and when, and the OOM kills
+    Memory(commands::memory::Flags),
     /// Show the functions that take the most time
     Top(top::Flags),
     /// Show one function's time by source line, with its callers and callees
@@ -150,6 +152,7 @@ fn run(Cli { command, agent, .. }: Cli) -> Result<ExitCode> {
         Command::Heatmap(flags) => commands::heatmap::run(&flags, &agent),
         Command::Diff(flags) => commands::diff::run(&flags, &agent),
         Command::Web(flags) => web::run(&flags, &agent),
+        Command::Memory(flags) => commands::memory::run(&flags, &agent),
         Command::Top(flags) => top::run(&flags, &agent),
         Command::List(flags) => list::run(&flags, &agent),
         Command::Export(flags) => commands::export::run(&flags, &agent),

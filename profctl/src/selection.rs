@@ -47,8 +47,8 @@ pub struct Flags {
     /// The length of the range whose middle is --at [default: 10s]
     #[arg(long, value_name = "DURATION", requires = "at", value_parser = parse_duration)]
     window: Option<Duration>,
-    /// The kind of sample [default: cpu]
-    #[arg(long, ignore_case = true, value_parser = one_of(&[Kind::Cpu, Kind::OffCpu], Kind::name))]
+    /// The kind of sample [default: cpu, or memory in a recording of that]
+    #[arg(long, ignore_case = true, value_parser = one_of(&Kind::OF_PROFILES, Kind::name))]
     kind: Option<Kind>,
     /// Only stacks with a function that matches
     #[arg(long, value_name = "REGEX")]
@@ -75,10 +75,6 @@ impl Flags {
         Output::open(path)
     }
 
-    pub fn kind(&self) -> Kind {
-        self.kind.unwrap_or_default()
-    }
-
     pub fn names_a_kind(&self) -> bool {
         self.kind.is_some()
     }
@@ -103,7 +99,7 @@ impl Flags {
             })?;
             Ok(start.plus(nanos(parse_duration(offset)?)))
         };
-        let kind = kind.unwrap_or_default();
+        let kind = kind.unwrap_or_else(|| input.usual_kind());
         let time = |text: &Option<String>| text.as_deref().map(parse).transpose();
         let half = nanos(self.window.unwrap_or(Duration::from_secs(10))) / 2;
         let (since, until) = match time(&self.at)? {

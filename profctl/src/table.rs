@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use profiler_model::Kind;
 use profiler_model::text::{printable, spreadsheet_cell};
 use profiler_model::time::UnixNanos;
 use profiler_model::views::top::Grouping;
+use profiler_model::{Coverage, Kind};
 use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -43,6 +43,25 @@ pub fn print_json(value: &Value) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", json_line(value))?)
 }
 
+/// A name carries its unit, and a recording of memory weighs bytes.
+pub fn weight_name(name: &str, coverage: &Coverage) -> String {
+    let is_weight = name.ends_with("self_ns") || name.ends_with("total_ns");
+    if is_weight && coverage.counts_bytes() { name.replace("_ns", "_bytes") } else { name.into() }
+}
+
+/// Applies [`weight_name`] to every key.
+pub fn with_weight_names(value: Value, coverage: &Coverage) -> Value {
+    let renamed = |value| with_weight_names(value, coverage);
+    match value {
+        Value::Array(items) => items.into_iter().map(renamed).collect(),
+        Value::Object(members) => members
+            .into_iter()
+            .map(|(key, value)| (weight_name(&key, coverage), renamed(value)))
+            .collect(),
+        plain => plain,
+    }
+}
+
 pub fn json_line(value: &Value) -> String {
     // serde_json escapes the first 32 control characters, but a terminal also acts on later ones.
     let mut text = String::new();
@@ -56,7 +75,7 @@ pub fn json_line(value: &Value) -> String {
 }
 
 pub fn print_csv<const N: usize>(
-    header: [&str; N],
+    header: [impl AsRef<[u8]>; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
     let mut csv = csv::Writer::from_writer(Vec::new());

@@ -4,16 +4,17 @@ import { drawFlame } from './flame.js';
 import { clock, formatFor, percent } from './format.js';
 import { isChosen, showDetail, showRows, signed } from './functions.js';
 import { Heatmap } from './heatmap.js';
+import { showGrowth, showKills } from './memory.js';
 import { Overview } from './overview.js';
-import { element, go, range, spelled, state } from './page.js';
+import { element, go, range, showsResident, spelled, state } from './page.js';
 import { Panel, address, download } from './server.js';
 import { keyOf, showEvents } from './stalls.js';
 
 /**
  * @typedef {import('./page.js').Range} Range
- * @typedef {{is_file: boolean, range: Range | null, counts_from_boot: boolean, event: string, kind: string}} Extent
+ * @typedef {{is_file: boolean, range: Range | null, counts_from_boot: boolean, event: string, kind: string, kinds: string[]}} Extent
  * @typedef {{targets: (import('./overview.js').Target & {ns: number})[], overview: import('./overview.js').Slices | null,
- *   heatmap: import('./heatmap.js').Cells | null}} Timeline
+ *   heatmap: import('./heatmap.js').Cells | null, growth?: import('./memory.js').Growth[]}} Timeline
  * @typedef {{empty?: string, summary: string, lost: number, notes: string[], change: import('./functions.js').Difference | null,
  *   nodes: import('./flame.js').Entry[], rows: import('./functions.js').Row[]}} Profile
  */
@@ -29,6 +30,7 @@ const period = () => range('view') ?? extent.answer?.range ?? null;
 
 /** @param {import('./marks.js').Mark} mark */
 function onMark(mark) {
+  if ('peak_bytes' in mark) return go({ kind: 'resident', pid: mark.pid, unit: null, comm: null, ...NO_RANGES });
   // The cause of a stall may be in any process, and that of a slow call is in its own.
   const target = 'why' in mark ? {} : { pid: mark.pid };
   go({ event: keyOf(mark), range: spelled([mark.from, mark.until]), zoom: null, ...target });
@@ -38,8 +40,8 @@ const overview = new Overview({ onMark, onRange: (chosen, isBefore) => go(isBefo
 const heatmap = new Heatmap({ onMark, onRange: (chosen, isBefore) => go({ [isBefore ? 'before' : 'range']: spelled(chosen), zoom: null, event: null }) });
 
 function showMarks() {
-  const { stalls = [], calls = [] } = events.answer ?? {};
-  for (const chart of [overview, heatmap]) chart.view.show([...stalls, ...calls], [range('range'), range('before')]);
+  const { stalls = [], calls = [], kills = [] } = events.answer ?? {};
+  for (const chart of [overview, heatmap]) chart.view.show([...stalls, ...calls, ...kills], [range('range'), range('before')]);
 }
 
 /** @param {Timeline} timeline */
@@ -48,6 +50,7 @@ function showTimeline(timeline) {
   element('timeline').hidden = !timeline.overview;
   element('heatmap').hidden = !timeline.heatmap;
   if (timeline.overview) overview.set(timeline.overview, chooseTarget);
+  if (timeline.growth) showGrowth(timeline.growth, ({ pid }) => chooseTarget({ name: '', key: 'pid', value: String(pid) }));
   if (timeline.heatmap) heatmap.cells = timeline.heatmap;
   showMarks();
 }
@@ -78,6 +81,7 @@ function showShare() {
 /** @type {Panel<Extent>} */
 const extent = new Panel('period', (answer) => {
   formatFor(answer);
+  for (const option of element('kind').querySelectorAll('option')) option.hidden = !answer.kinds.includes(option.value);
   if (state().has('kind')) refresh();
   else go({ kind: answer.kind || 'cpu' }, false);
 });
@@ -86,6 +90,7 @@ const profile = new Panel('profile', showProfile);
 /** @type {Panel<import('./stalls.js').Events>} */
 const events = new Panel('events', (answer) => {
   showEvents(answer, onMark);
+  showKills(answer.kills, onMark);
   showMarks();
 });
 /** @type {Panel<import('./functions.js').Detail>} */
@@ -108,10 +113,10 @@ function stacks() {
 function refresh() {
   if (!extent.answer) return;
   const view = state();
-  const [name, search] = [view.get('function'), view.get('search')];
+  const [name, search] = ['function', 'search'].map((key) => (showsResident() ? null : view.get(key)));
   showControls(period(), extent.answer.counts_from_boot);
   element('function').hidden = !name;
-  profile.update(address('profile', { ...stacks(), ...times(range('before'), 'before_'), inverted: view.has('inverted'), threads: view.has('threads') }));
+  profile.update(showsResident() ? null : address('profile', { ...stacks(), ...times(range('before'), 'before_'), inverted: view.has('inverted'), threads: view.has('threads') }));
   timeline.update(address('timeline', { ...times(period()), by_unit: view.has('by') }));
   events.update(period() && address('events', { ...times(period()), kind: null }));
   detail.update(name && address('function', { ...stacks(), name, kernel: view.has('kernel') }));

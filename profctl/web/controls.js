@@ -1,6 +1,6 @@
 // The controls: they show the state in the address, and change it.
-import { duration, localTime } from './format.js';
-import { element, go, range, spelled, state } from './page.js';
+import { bytes, duration, localTime } from './format.js';
+import { element, go, range, showsResident, spelled, state } from './page.js';
 
 /**
  * @typedef {import('./page.js').Range} Range
@@ -18,7 +18,7 @@ export function chooseTarget({ key, value }) {
 
 /** @param {(Target & {ns: number})[]} targets */
 export function listTargets(targets) {
-  const options = targets.map(({ key, value, name, ns }) => new Option(`${name}, ${duration(ns)}`, `${key}=${value}`));
+  const options = targets.map(({ key, value, name, ns }) => new Option(`${name}, ${(showsResident() ? bytes : duration)(ns)}`, `${key}=${value}`));
   const chosen = TARGET_KEYS.filter((key) => state().has(key)).map((key) => `${key}=${state().get(key)}`)[0] ?? '';
   if (chosen && !options.some((option) => option.value === chosen)) options.unshift(new Option(chosen, chosen));
   element('target').replaceChildren(new Option('Every process', ''), ...options);
@@ -41,6 +41,8 @@ export function showControls(period, countsFromBoot) {
     const input = Object.assign(element(['from', 'until'][index]), { type: countsFromBoot ? 'number' : 'datetime-local' });
     if (input !== document.activeElement) input.value = countsFromBoot ? String(time / 1000) : localTime(time);
   });
+  element('profile').hidden = element('download').hidden = element('compare').hidden = showsResident();
+  element('growth').hidden = !showsResident();
   element('clear').hidden = !range('range') && !range('before');
 }
 

@@ -1,4 +1,4 @@
-// Times and durations as text.
+// Times, durations and sizes as text.
 
 /** What weights count in place of nanoseconds, as in `cycles`. */
 let event = '';
@@ -10,8 +10,15 @@ export function formatFor(data) {
   [event, countsFromBoot] = [data.event, data.counts_from_boot];
 }
 
+/** @param {number} count */
+export function bytes(count) {
+  const power = Math.max(0, Math.min(4, Math.floor(Math.log2(count) / 10)));
+  return `${Number((count / 1024 ** power).toPrecision(count / 1024 ** power < 1000 ? 3 : 4))} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
+}
+
 /** @param {number} ns */
 export function duration(ns) {
+  if (event === 'bytes') return bytes(ns);
   if (event) return `${Math.round(ns).toLocaleString()} ${event}`;
   const [size, unit] = ns >= 36e11 ? [36e11, 'h'] : ns >= 1e9 ? [1e9, 's'] : ns >= 1e6 ? [1e6, 'ms'] : [1e3, 'µs'];
   return ns === 0 ? '0' : `${Number((ns / size).toPrecision(3))} ${unit}`;

@@ -1,9 +1,10 @@
-// What the overview and the heat map share: a canvas whose strip at the top marks stalls and slow calls, and on which ranges are dragged.
+// What the overview and the heat map share: a canvas whose strip at the top marks stalls, slow calls and OOM kills, and on which ranges are dragged.
 import { clock, duration } from './format.js';
+import { describeKill } from './memory.js';
 import { element } from './page.js';
 
 /**
- * @typedef {import('./stalls.js').Stall | import('./stalls.js').Call} Mark
+ * @typedef {import('./stalls.js').Stall | import('./stalls.js').Call | import('./memory.js').Kill} Mark
  * @typedef {import('./page.js').Range} Range
  * @typedef {{onRange: (range: Range, isBefore: boolean) => void, onMark: (mark: Mark) => void}} Handlers
  */
@@ -110,9 +111,9 @@ export class TimeCanvas {
     pen.textAlign = 'center';
     for (const mark of this.#marks) {
       const [left, right] = this.#extentOf(mark);
-      pen.fillStyle = 'why' in mark ? '#f0a63c' : '#9b4dca';
+      pen.fillStyle = 'why' in mark ? '#f0a63c' : 'peak_bytes' in mark ? '#d62728' : '#9b4dca';
       if ('why' in mark) pen.fillRect(left, 3, right - left, TOP - 7);
-      else pen.fillText('▼', left, TOP - 5);
+      else pen.fillText('peak_bytes' in mark ? '✖' : '▼', left, TOP - 5);
     }
   }
 
@@ -130,6 +131,7 @@ export class TimeCanvas {
 
 /** @param {Mark} mark */
 function describe(mark) {
+  if ('peak_bytes' in mark) return describeKill(mark);
   const length = duration(mark.duration_ns);
   return 'why' in mark ? `${mark.process} stalled for ${length}. ${mark.why}` : `${mark.function} took ${length} in ${mark.comm}, until ${clock(mark.until)}`;
 }

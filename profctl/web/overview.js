@@ -1,7 +1,7 @@
 // The overview: the time of the busiest processes or units, stacked, over any range.
-import { clock, load, tick } from './format.js';
+import { bytes, clock, load, tick } from './format.js';
 import { LEFT, RANGE_COLOURS, TOP, TimeCanvas } from './marks.js';
-import { element, refill } from './page.js';
+import { element, refill, showsResident } from './page.js';
 
 /**
  * What has no key cannot be chosen.
@@ -14,6 +14,15 @@ const COLOURS = ['#3b7dd8', '#e0772b', '#3aa06b', '#c9475a', '#8a67c4', '#b79a2c
 const LABEL_WIDTH = 130;
 /** The labels of the time axis are one of these apart, in milliseconds. */
 const STEPS = [10, 50, 100, 500, ...[1, 5, 15, 60, 300, 900, 3600, 10_800, 21_600, 86_400].map((seconds) => 1000 * seconds)];
+
+/** @type {Record<string, string>} */
+const AXIS_NAMES = { cpu: 'CPUs', 'off-cpu': 'threads' };
+
+/**
+ * The values of resident memory are bytes times seconds.
+ * @type {(value: number, during_ns: number) => string}
+ */
+const level = (value, during_ns) => (showsResident() ? bytes((1e9 * value) / during_ns) : load(value, during_ns));
 
 export class Overview {
   /** @type {Slices} */
@@ -67,7 +76,7 @@ export class Overview {
     const { from, slice_ms, covered, series } = this.#slices;
     const slice = (time - from) / slice_ms;
     const busiest = series.filter(({ values }) => values[slice] > 0).sort((a, b) => b.values[slice] - a.values[slice]).slice(0, 4);
-    const parts = busiest.map(({ name, values }) => `${name} ${load(values[slice], this.#during(slice))}`);
+    const parts = busiest.map(({ name, values }) => `${name} ${level(values[slice], this.#during(slice))}`);
     return `${clock(time)}: ${parts.join(', ') || (covered[slice] ? 'idle' : 'nothing was recorded')}`;
   }
 
@@ -111,8 +120,8 @@ export class Overview {
       pen.fillText(tick(time, step), this.#xOf(time) + 3, TOP + height + 14);
     }
     pen.textAlign = 'right';
-    pen.fillText(load(most, 1), LEFT - 5, TOP + 8);
-    pen.fillText(element('kind').value === 'cpu' ? 'CPUs' : 'threads', LEFT - 5, TOP + 22);
+    pen.fillText(level(most, 1), LEFT - 5, TOP + 8, LEFT - 6);
+    pen.fillText(AXIS_NAMES[element('kind').value] ?? '', LEFT - 5, TOP + 22);
     pen.fillText('0', LEFT - 5, TOP + height);
   }
 }

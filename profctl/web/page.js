@@ -7,6 +7,8 @@
 
 export const element = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 export const state = () => new URLSearchParams(location.hash.slice(1));
+/** Resident memory has no stacks, and is a level and not an amount. */
+export const showsResident = () => state().get('kind') === 'resident';
 
 /**
  * A value that is empty, false or null removes its key.

@@ -9,7 +9,7 @@ import { element, fillTable, state } from './page.js';
  * @typedef {Place & {from: number, until: number, duration_ns: number, pid: number, tid: number, comm: string, process: string,
  *   tids: number[], cause: string, why: string, culprit: Culprit | null, parts: Part[]}} Stall
  * @typedef {Place & {from: number, until: number, duration_ns: number, on_cpu_ns: number | null, pid: number, tid: number, comm: string}} Call
- * @typedef {{notes: string[], stall_count: number, stalls: Stall[], call_count: number, calls: Call[]}} Events
+ * @typedef {{notes: string[], stall_count: number, stalls: Stall[], call_count: number, calls: Call[], kills: import('./memory.js').Kill[]}} Events
  */
 
 const LANE_HEIGHT = 16;

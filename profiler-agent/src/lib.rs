@@ -49,6 +49,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn become_worker_if_asked() {
     binaries::file_access::serve_if_asked();
     worker::serve_if_asked::<sources::calls::Finder>();
+    worker::serve_if_asked::<sources::allocations::Finder>();
     worker::serve_if_asked::<unwind::Compiler>();
     worker::serve_if_asked::<symbols::Resolver>();
 }

@@ -5,6 +5,7 @@
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
 
+pub mod allocations;
 pub mod arch;
 pub mod calls;
 pub mod process;

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::allocations::LiveBlock;
 use crate::process::Image;
 use crate::sites::Habit;
 use crate::unwind::Registers;
@@ -31,14 +32,23 @@ pub mod tag {
     /// A short wait that ends a long run of timeouts at one site.
     pub const RETRIED_WAIT: u8 = 6;
     pub const CONTENTION: u8 = 7;
-    pub const LAST: u8 = CONTENTION;
+    pub const ALLOCATION: u8 = 8;
+    /// A range of addresses that is about to be unmapped. It has no stack.
+    pub const UNMAP: u8 = 9;
+    pub const OOM_KILL: u8 = 10;
+    pub const LAST: u8 = OOM_KILL;
 
-    /// A program can interrupt another, so each has its own space in which to build a record.
+    /// A program can interrupt another, so each has its own space in which to build a record. The last
+    /// three tags borrow the clock's: a recording of memory has no clock, and a kill is rare.
     pub const SCRATCH_SPACES: u32 = WAKE_UP as u32;
 
     #[inline(always)]
     pub fn scratch_space(tag: u8) -> u32 {
-        u32::from(if tag > WAKE_UP { WAIT } else { tag }) - 1
+        u32::from(match tag {
+            ALLOCATION.. => CPU_SAMPLE,
+            RETRIED_WAIT | CONTENTION => WAIT,
+            own => own,
+        }) - 1
     }
 
     /// This record has no content. It wakes the agent, because a program has started whose file
@@ -180,6 +190,16 @@ impl Call {
     pub const UNKNOWN: u64 = u64::MAX;
 }
 
+/// The payload of [`tag::ALLOCATION`] and [`tag::UNMAP`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Allocation {
+    pub block: LiveBlock,
+    pub bytes: u64,
+    /// The kind of function that was called, from [`crate::allocations::probe`].
+    pub probe: u64,
+}
+
 /// Stack bytes for the next sample with the same CPU and tag.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -205,9 +225,13 @@ pub struct Counters {
     pub nested: u64,
     /// The kernel skipped the probe at one end of a wait.
     pub skipped_probe: u64,
+    /// The table of live blocks had no room.
+    pub table_full: u64,
     /// Calls whose timing began, and those whose timing also ended.
     pub entered: u64,
     pub timed: u64,
+    /// Calls of an allocator whose return was not seen.
+    pub unreturned: u64,
 }
 
 /// They are one value, so that the agent reads them with one system call.

@@ -25,6 +25,8 @@ pub struct Settings {
     pub own_pid: u32,
     /// A stack that is no longer than this is copied whole.
     pub whole_stack_bytes: u32,
+    /// One allocation is chosen in so many bytes, on average. Zero when memory is not recorded.
+    pub sample_bytes: u64,
 }
 
 #[repr(C)]
@@ -67,6 +69,8 @@ pub struct Control {
     pub waits_from: u64,
     /// BPF sets this when it has no room to follow a thread.
     pub missed_a_thread: u64,
+    /// While this is zero, the probes on allocators do nothing.
+    pub follows_allocations: u64,
 }
 
 /// A cgroup and all below it.
@@ -124,4 +128,11 @@ pub struct KernelOffsets {
     pub task_group: u32,
     pub group_parent: u32,
     pub group_throttled_time: u32,
+    /// What the threads of a process share, and the members of that which tell how it ended.
+    pub task_signal: u32,
+    pub signal_live_threads: u32,
+    pub signal_exit_code: u32,
+    pub signal_oom_mm: u32,
+    pub signal_peak_pages: u32,
+    pub padding: u32,
 }

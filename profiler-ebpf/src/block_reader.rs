@@ -7,6 +7,13 @@ use profiler_common::unwind::Memory;
 /// No block starts at an odd address.
 const NOTHING: u64 = 1;
 
+/// Zero if it cannot be read.
+#[inline(always)]
+pub fn user_word(address: u64) -> u64 {
+    // SAFETY: the helper checks the address.
+    unsafe { aya_ebpf::helpers::bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
+}
+
 pub type StackReader = BlockReader<128>;
 
 /// Blocks are aligned, so one is either all in memory or not at all. `WORDS` is a power of two.

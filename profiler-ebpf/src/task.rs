@@ -104,6 +104,12 @@ impl Task {
         Self(copied(self.0, setting!(offsets.task_leader)))
     }
 
+    /// Unlike [`Self::leader`], this gives a pointer that the verifier knows for a task.
+    #[inline(always)]
+    pub fn typed_leader(self) -> Self {
+        Self(field(self.0, setting!(offsets.task_leader)))
+    }
+
     #[inline(never)]
     pub fn tid(self) -> u32 {
         if setting!(pid_namespace) == 0 {
@@ -139,10 +145,7 @@ impl Task {
         }
         let mm: u64 = field(self.0, setting!(offsets.task_mm));
         (mm != 0).then(|| Image {
-            start_time_ns: field(
-                field(self.0, setting!(offsets.task_leader)),
-                setting!(offsets.task_start_time),
-            ),
+            start_time_ns: field(self.typed_leader().0, setting!(offsets.task_start_time)),
             exec_count: field(self.0, setting!(offsets.task_exec_count)),
             start_stack: field(mm, setting!(offsets.mm_start_stack)),
         })
@@ -151,6 +154,22 @@ impl Task {
     #[inline(always)]
     pub fn is_exiting(self) -> bool {
         field::<u32>(self.0, setting!(offsets.task_flags)) & PF_EXITING != 0
+    }
+
+    /// For an exiting thread. The OOM killer also marks processes that were exiting anyway.
+    #[inline(always)]
+    pub fn ends_an_oom_victim(self) -> bool {
+        const SIGKILL: u32 = 9;
+        let signal: u64 = field(self.0, setting!(offsets.task_signal));
+        field::<u64>(signal, setting!(offsets.signal_oom_mm)) != 0
+            && field::<u32>(signal, setting!(offsets.signal_live_threads)) == 0
+            && field::<u32>(signal, setting!(offsets.signal_exit_code)) == SIGKILL
+    }
+
+    /// The most that its process has had resident. The kernel sets it as the last thread exits.
+    #[inline(always)]
+    pub fn peak_pages(self) -> u64 {
+        field(field(self.0, setting!(offsets.task_signal)), setting!(offsets.signal_peak_pages))
     }
 
     #[inline(always)]

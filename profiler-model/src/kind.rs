@@ -15,6 +15,14 @@ pub enum Kind {
     Call,
     /// One thread's part in a stall. Its time and weight are those of a wait.
     Stall,
+    /// A block that is still in use at the end of a recording. Its time is when it was allocated.
+    Memory,
+    /// Any block that was allocated.
+    Allocations,
+    /// A reading of a process's resident memory. In a total, the weight over the count is the mean.
+    Resident,
+    /// The OOM killer has ended the process. Its weight is the most that it had resident.
+    OomKill,
 }
 
 /// How a sample lies in time.
@@ -53,19 +61,45 @@ pub type ByKind<T> = [T; Kind::ALL.len()];
 
 impl Kind {
     /// In the order of their numbers on the wire.
-    pub const ALL: [Self; 4] = [Self::Cpu, Self::OffCpu, Self::Call, Self::Stall];
+    pub const ALL: [Self; 8] = [
+        Self::Cpu,
+        Self::OffCpu,
+        Self::Call,
+        Self::Stall,
+        Self::Memory,
+        Self::Allocations,
+        Self::Resident,
+        Self::OomKill,
+    ];
+    /// Those that the daemon records.
+    pub const OF_AGENT: [Self; 6] =
+        [Self::Cpu, Self::OffCpu, Self::Call, Self::Stall, Self::Resident, Self::OomKill];
+    /// Those that a recording of memory holds.
+    pub const OF_ALLOCATORS: [Self; 2] = [Self::Memory, Self::Allocations];
+    /// Those that make a profile, and that `--kind` takes.
+    pub const OF_PROFILES: [Self; 4] = [Self::Cpu, Self::OffCpu, Self::Memory, Self::Allocations];
 
     #[inline]
     const fn description(self) -> Description {
-        let (name, quantity, things, extent, totalling) = match self {
-            Self::Cpu => ("cpu", "CPU time", "samples", Extent::Periodic, Totalling::Summed),
-            Self::OffCpu => ("off-cpu", "waiting", "waits", Extent::Interval, Totalling::Summed),
-            Self::Call => ("call", "time in calls", "calls", Extent::Point, Totalling::KeptApart),
-            Self::Stall => {
-                ("stall", "time in stalls", "stalls", Extent::Interval, Totalling::KeptApart)
+        use {Extent::*, Totalling::*};
+        const TIME: &str = "nanoseconds";
+        let (name, quantity, things, unit, extent, totalling) = match self {
+            Self::Cpu => ("cpu", "CPU time", "samples", TIME, Periodic, Summed),
+            Self::OffCpu => ("off-cpu", "waiting", "waits", TIME, Interval, Summed),
+            Self::Call => ("call", "time in calls", "calls", TIME, Point, KeptApart),
+            Self::Stall => ("stall", "time in stalls", "stalls", TIME, Interval, KeptApart),
+            Self::Memory => ("memory", "memory in use", "live blocks", "bytes", Point, Summed),
+            Self::Allocations => {
+                ("allocations", "allocated memory", "allocations", "bytes", Point, Summed)
+            }
+            Self::Resident => {
+                ("resident", "resident memory", "readings of memory", "bytes", Point, Summed)
+            }
+            Self::OomKill => {
+                ("oom-kill", "resident memory", "OOM kills", "bytes", Point, KeptApart)
             }
         };
-        Description { name, quantity, things, unit: "nanoseconds", extent, totalling }
+        Description { name, quantity, things, unit, extent, totalling }
     }
 
     pub fn name(self) -> &'static str {
@@ -82,6 +116,10 @@ impl Kind {
 
     pub fn unit(self) -> &'static str {
         self.description().unit
+    }
+
+    pub fn is_time(self) -> bool {
+        self.unit() == Self::Cpu.unit()
     }
 
     #[inline]
@@ -103,9 +141,12 @@ impl Kind {
         key.split_once(':').map_or(Self::default().name(), |(kind, _)| kind) == self.name()
     }
 
-    /// Whether the loss may have cost a sample of this kind. Stalls are found among waits.
+    /// Whether the loss may have cost a sample of this kind. Stalls are found among waits, and memory in use
+    /// among allocations.
     pub fn suffers_loss(self, key: &str) -> bool {
-        self.owns_loss(key) || (self == Self::Stall && Self::OffCpu.owns_loss(key))
+        self.owns_loss(key)
+            || (self == Self::Stall && Self::OffCpu.owns_loss(key))
+            || (self == Self::Memory && Self::Allocations.owns_loss(key))
     }
 
     /// For a sample of this kind at `time`. An interval that is summed is cut to fit, and one that is

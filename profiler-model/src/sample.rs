@@ -133,6 +133,13 @@ impl Coverage {
     /// The event of a file whose samples have no weights.
     pub const SAMPLES: &str = "samples";
 
+    /// The event of a recording of memory. Its period is the bytes between two samples.
+    pub const BYTES: &str = "bytes";
+
+    pub fn counts_bytes(&self) -> bool {
+        &*self.event == Self::BYTES
+    }
+
     /// `None` when the weights are time.
     pub fn event_name(&self) -> Option<&str> {
         Some(&*self.event).filter(|event| !event.is_empty())
@@ -140,17 +147,21 @@ impl Coverage {
 
     /// A weight, in the unit that suits.
     pub fn amount(&self, weight: u64) -> String {
-        if self.event.is_empty() { format_duration(weight) } else { weight.to_string() }
+        match &*self.event {
+            "" => format_duration(weight),
+            Self::BYTES => bytesize::ByteSize(weight).to_string(),
+            _ => weight.to_string(),
+        }
     }
 
     /// As in "100 samples, 1.01 s of CPU time".
     pub fn describe(&self, kind: Kind, sum: Weight) -> String {
         match &*self.event {
-            "" => format!(
+            "" | Self::BYTES => format!(
                 "{} {}, {} of {}",
                 sum.count,
                 kind.things(),
-                format_duration(sum.nanos),
+                self.amount(sum.nanos),
                 kind.quantity()
             ),
             Self::SAMPLES => format!("{} samples", sum.count),

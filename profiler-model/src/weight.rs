@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
     pub count: u64,
+    /// It is in the unit of the sample's kind, which for most is nanoseconds.
     pub nanos: u64,
 }
 

@@ -36,7 +36,7 @@ pub struct Flags {
     /// How many rows to print; 0 means all [default: 30 in a table, else all]
     #[arg(short = 'n', long, value_name = "ROWS")]
     rows: Option<usize>,
-    /// What a row stands for [default: function, and site in a table of waits]
+    /// What a row stands for [default: function, and site in a table of waits or memory]
     #[arg(long, ignore_case = true, value_parser = one_of(&[Grouping::Function, Grouping::Site], Grouping::name))]
     by: Option<Grouping>,
     /// Rank by the change in a function itself, or by that with its callees
@@ -51,8 +51,9 @@ pub struct Flags {
 }
 
 impl Flags {
-    fn grouping(&self) -> Grouping {
-        self.by.unwrap_or(self.table.default_grouping(self.selection.kind()))
+    fn grouping(&self, side: &Totals) -> Grouping {
+        let kind = side.iter().next().map(|((kind, ..), _)| *kind);
+        self.by.unwrap_or(self.table.default_grouping(kind.unwrap_or_default()))
     }
 
     /// Also returns whether a range of time was chosen for it.
@@ -122,8 +123,8 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         return Ok(());
     }
     let is_table = flags.table.format == Format::Table;
-    let [before, after] = shown(is_table && flags.grouping() != Grouping::Site);
-    let mut rows = changes([&before, &after], scale, flags.grouping(), flags.sort);
+    let [before, after] = shown(is_table && flags.grouping(&after) != Grouping::Site);
+    let mut rows = changes([&before, &after], scale, flags.grouping(&after), flags.sort);
     if is_table {
         rows.sort_by_key(|row| (!row.by(flags.sort).is_real, !row.total.is_real));
     }
@@ -141,9 +142,10 @@ fn print(
         Format::Json => {
             let [before, after] = sides.map(|side| json!({"samples": side.sum().count, "total_ns": side.sum().nanos, "covered_ns": side.coverage.covered_ns, "resolution_ns": side.coverage.resolution_ns}));
             let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "before_self_ns": row.own.amounts[0], "after_self_ns": row.own.amounts[1], "before_total_ns": row.total.amounts[0], "after_total_ns": row.total.amounts[1], "self_is_significant": row.own.is_real, "total_is_significant": row.total.is_real});
-            table::print_json(
-                &json!({"before": before, "after": after, "scale": scale, "is_significant": Difference::of_sums(sides, scale).is_real, "event": sides[1].coverage.event_name(), "rows": Vec::from_iter(rows.iter().map(row))}),
-            )
+            table::print_json(&table::with_weight_names(
+                json!({"before": before, "after": after, "scale": scale, "is_significant": Difference::of_sums(sides, scale).is_real, "event": sides[1].coverage.event_name(), "rows": Vec::from_iter(rows.iter().map(row))}),
+                &sides[1].coverage,
+            ))
         }
         Format::Csv => {
             let cells = |row: &Change| {
@@ -159,7 +161,8 @@ fn print(
                     "after_self_ns",
                     "before_total_ns",
                     "after_total_ns",
-                ],
+                ]
+                .map(|name| table::weight_name(name, &sides[1].coverage)),
                 rows.iter().map(cells),
             )
         }
@@ -169,13 +172,15 @@ fn print(
                 covered => format!("{} in {}", side.describe(), format_duration(covered)),
             });
             let change = describe(Difference::of_sums(sides, scale), &sides[1].coverage);
+            let quantity = if sides[1].coverage.counts_bytes() { "memory" } else { "time" };
             let (how, measure) = (normalization.name(), flags.sort.name());
             writeln!(
                 std::io::stdout(),
-                "Before: {before}\nAfter:  {after}\nChange: {change}\nBelow is {measure} time, with BEFORE scaled by {scale:.3} (--normalize {how}). A change marked ~ is within sampling noise.\n"
+                "Before: {before}\nAfter:  {after}\nChange: {change}\nBelow is {measure} {quantity}, with BEFORE scaled by {scale:.3} (--normalize {how}). A change marked ~ is within sampling noise.\n"
             )?;
-            let header = ["BEFORE", "AFTER", "CHANGE", "WITH CALLEES", "", flags.grouping().name()]
-                .map(str::to_uppercase);
+            let header =
+                ["BEFORE", "AFTER", "CHANGE", "WITH CALLEES", "", flags.grouping(sides[1]).name()]
+                    .map(str::to_uppercase);
             table::print_columns(
                 Align::Right,
                 [header]

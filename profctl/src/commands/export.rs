@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use profiler_model::formats::{Format, TimedFormat};
+use profiler_model::formats::{Format, TimedFormat, TotalsFormat};
 use profiler_model::views::top::{Grouping, Order, rows};
-use profiler_model::{Coverage, Detail, Kind, Presenter, Selection, Sink, Source};
+use profiler_model::{
+    Block, Coverage, Detail, Kind, Presentation, Presented, Presenter, Selection, Sink, Source,
+    Totals,
+};
 
 use crate::input::Input;
 use crate::notes;
@@ -43,7 +46,12 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
             });
         }
     };
-    let totals = empty::some_totals(&input, &selection, totals_format.needs(), presentation)?;
+    let totals = match totals_format {
+        TotalsFormat::Pprof if !flags.selection.names_a_kind() => {
+            for_pprof(&input, &selection, presentation)?
+        }
+        _ => empty::some_totals(&input, &selection, totals_format.needs(), presentation)?,
+    };
     let title = match &rows(&totals, Grouping::Process, Order::Own)[..] {
         _ if selection.is_long() => "Profile".into(),
         [only] => only.name.clone(),
@@ -54,17 +62,26 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     output.write_as(format, |out| totals_format.write(&totals, flags.shown.layout(&title), out))
 }
 
+/// A profile of memory holds both what is in use and what was allocated.
+pub fn for_pprof(
+    input: &Input,
+    selection: &Selection,
+    presentation: Presentation,
+) -> Result<Totals> {
+    if selection.kind.is_time() {
+        return empty::some_totals(input, selection, Detail::Totals, presentation);
+    }
+    let [in_use, allocated] =
+        Kind::OF_ALLOCATORS.map(|kind| Selection { kind, ..selection.clone() });
+    let mut totals = Presented(input, presentation).totals(&in_use, Detail::Totals)?;
+    let allocated = empty::some_totals(input, &allocated, Detail::Totals, presentation)?;
+    totals.add(Block { coverage: Coverage::default(), ..allocated.into_block() });
+    Ok(totals)
+}
+
 /// A capture holds every kind of sample, unless one was asked for.
 pub fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) -> Result<()> {
-    let kinds = match input {
-        _ if one_kind => vec![selection.kind],
-        // The first release knows no stalls, and refuses a query for them.
-        Input::Agent(agent) if !agent.status()?.kinds.contains_key(Kind::Stall.name()) => {
-            Kind::ALL.into_iter().filter(|kind| *kind != Kind::Stall).collect()
-        }
-        Input::Agent(_) => Kind::ALL.into(),
-        Input::File(file) => file.kinds(),
-    };
+    let kinds = if one_kind { vec![selection.kind] } else { input.known_kinds()? };
     let (mut coverage, mut count) = (Coverage::default(), 0);
     for (pass, kind) in kinds.into_iter().enumerate() {
         // Each pass gets the range that the first one found, although time has moved on.
@@ -83,8 +100,8 @@ pub fn copy(input: &Input, selection: &Selection, one_kind: bool, sink: Sink) ->
                 }
                 // The time is covered once, however many kinds it has.
                 if pass > 0 {
-                    let of_totals =
-                        Some(block.coverage.without_amounts()).filter(Coverage::is_coarse);
+                    let of_totals = Some(block.coverage.without_amounts())
+                        .filter(|coverage| coverage.is_coarse() || coverage.counts_bytes());
                     block.coverage =
                         Coverage { lost: block.coverage.lost, ..of_totals.unwrap_or_default() };
                 }

@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod export;
 pub mod heatmap;
 pub mod manual;
+pub mod memory;
 pub mod slow;
 pub mod status;
 pub mod threads;

@@ -60,7 +60,10 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let listing = Listing::new(&totals, &function);
     let files = annotated::files(&listing, &totals.coverage, &flags.sources, &input);
     match flags.format {
-        EventFormat::Json => table::print_json(&annotated::json(&function, &listing, &files)),
+        EventFormat::Json => table::print_json(&table::with_weight_names(
+            annotated::json(&function, &listing, &files),
+            &totals.coverage,
+        )),
         EventFormat::Table => print(&function, &listing, &files, &totals),
     }
 }

@@ -24,7 +24,15 @@ pub fn spawn(
     if let Some(user) = account.as_ref().and_then(|account| User::from_uid(account.uid).ok()?) {
         command.env("HOME", user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
     }
-    launch::spawn(command, collector.targets.clone(), account).map_err(|error| {
+    let probes = collector.allocator_probes.as_ref();
+    let child = launch::spawn(command, collector.targets.clone(), account, probes.is_some());
+    let child = child.and_then(|child| {
+        let pid = profiler_agent::ids::Pid(child.id());
+        probes
+            .map_or(Ok(()), |probes| launch::release(&child, || probes.update(pid)))
+            .map(|()| child)
+    });
+    child.map_err(|error| {
         eprintln!(
             "profctl: cannot run {:?}: {error}; give the path of an executable file",
             command.get_program()

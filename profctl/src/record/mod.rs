@@ -1,6 +1,7 @@
 //! `profctl record`: the agent's pipeline, for one run and one target.
 
 mod command;
+mod memory;
 mod runtime_flags;
 
 use std::ffi::OsString;
@@ -9,15 +10,15 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use profiler_agent::budget::Budget;
 use profiler_agent::pipeline::{
-    Collector, MAX_FREQUENCY_HZ, Options, Prepared, Statistics, UnwindMode,
+    Collector, MAX_FREQUENCY_HZ, Options, Prepared, Statistics, TABLE_FULL, UnwindMode,
 };
 use profiler_agent::processes::host;
 use profiler_agent::sources::waits::WaitOptions;
 use profiler_agent::sys::Scope;
-use profiler_model::formats::{Format, TimedFormat};
+use profiler_model::formats::{Format, TimedFormat, TotalsFormat};
 use profiler_model::time::parse_duration;
 use profiler_model::{Block, Kind, Presenter, Totals};
 
@@ -68,6 +69,8 @@ pub struct Flags {
     /// Sample cycles with the CPU's last calls and returns, for `profctl branches`. Stacks then go by frame pointers
     #[arg(long, conflicts_with = "off_cpu")]
     branches: bool,
+    #[command(flatten)]
+    memory: memory::Flags,
     /// The shortest wait to record
     #[arg(long, value_name = "DURATION", default_value = "1ms", requires = "off_cpu", value_parser = parse_duration)]
     min_wait: Duration,
@@ -98,7 +101,8 @@ impl Flags {
     fn options(&self) -> Options {
         let children = self.children || !self.command.is_empty();
         Options {
-            frequency_hz: self.frequency,
+            frequency_hz: if self.memory.memory { 0 } else { self.frequency },
+            allocations: self.memory.options(),
             scope: Scope {
                 everything: self.all,
                 pids: self.pids.clone(),
@@ -143,6 +147,8 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let open = |path: &PathBuf| Ok((output::format_of(path, flags.format)?, Output::open(path)?));
     let outputs = flags.outputs.iter().map(open).collect::<Result<Vec<_>>>()?;
 
+    flags.memory.begin(outputs.iter().map(|(format, _)| *format))?;
+
     let keeps_times = outputs.iter().any(|(format, _)| matches!(format, Format::Timed(_)));
     let (blocks, received) = mpsc::channel();
     let gatherer = std::thread::spawn(move || {
@@ -174,11 +180,17 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     if flags.branches {
         blocks.iter_mut().for_each(|block| block.coverage.event = "cycles".into());
     }
+    flags.memory.end(&collector, &mut blocks)?;
     collector.name_late(&mut blocks);
     let totals = Totals::from_iter(blocks.iter().map(without_stalls));
     runtime_flags.iter().for_each(|flags| flags.tidy(&statistics.started));
 
-    if totals.is_empty() && flags.command.is_empty() {
+    if totals.is_empty() && flags.memory.memory {
+        let reason = memory::why_empty(&collector);
+        ensure!(!flags.command.is_empty(), reason);
+        eprintln!("profctl: {reason}");
+        return Ok(status.into());
+    } else if totals.is_empty() && flags.command.is_empty() {
         bail!(
             "{} used no CPU time, so there are no samples; record it under load, or for longer",
             flags.title()
@@ -190,15 +202,20 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         return Ok(status.into());
     }
     eprintln!("{}", summary(&totals, &statistics));
+    flags.memory.report(&totals);
     crate::notes::advice(&totals);
     // One output that fails must not cost the others.
     let written: Vec<_> = outputs
         .into_iter()
         .map(|(format, output)| {
             let presentation = flags.shown.for_file(format);
+            if format == Format::Totals(TotalsFormat::Svg) && memory::shown_in(TotalsFormat::Svg, &totals).is_empty() {
+                eprintln!("profctl: there is nothing to draw; for all that was allocated, write a capture and use --kind allocations");
+                return Ok(());
+            }
             output.write_as(format, |out| match format {
                 Format::Totals(format) => format.write(
-                    &presentation.apply(&totals),
+                    &presentation.apply(&memory::shown_in(format, &totals)),
                     flags.shown.layout(&flags.title()),
                     out,
                 ),
@@ -231,11 +248,11 @@ fn watch(
     deadline: Option<Instant>,
 ) -> Result<()> {
     let until = flags.duration.map_or(String::new(), |duration| format!(" for {duration:?}"));
-    eprintln!(
-        "Recording {} at {} Hz{until}. Ctrl-C to end.",
-        flags.title(),
-        collector.statistics.get().frequency_hz
-    );
+    let what = match collector.statistics.get().frequency_hz {
+        _ if flags.memory.memory => format!("the allocations of {}", flags.title()),
+        frequency_hz => format!("{} at {frequency_hz} Hz", flags.title()),
+    };
+    eprintln!("Recording {what}{until}. Ctrl-C to end.");
     let has_ended = || {
         !flags.all
             && flags.cgroups.is_empty()
@@ -265,9 +282,21 @@ fn summary(totals: &Totals, statistics: &Statistics) -> String {
         percent(statistics.walks_in_kernel, walks),
     );
     for (reason, count) in &statistics.lost {
-        text += &format!(
-            "\nLost {count} samples ({reason}); lower -F, raise --min-wait, or profile fewer processes."
-        );
+        let remedy = match reason.ends_with(TABLE_FULL) {
+            true => {
+                "so less is shown as in use than there is; raise --sample-bytes or --max-blocks"
+            }
+            false if totals.coverage.counts_bytes() => {
+                "so too little is shown; raise --sample-bytes"
+            }
+            false => "",
+        };
+        text += &match remedy {
+            "" => format!(
+                "\nLost {count} samples ({reason}); lower -F, raise --min-wait, or profile fewer processes."
+            ),
+            remedy => format!("\nLost {count} samples ({reason}), {remedy}."),
+        };
     }
     text
 }

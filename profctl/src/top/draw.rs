@@ -47,6 +47,11 @@ impl View {
             (false, "") => KEYS.into(),
             (false, search) => format!(" Only names with {search:?}  esc clear {KEYS}"),
         };
+        let footer = if self.kind.is_time() {
+            footer
+        } else {
+            footer.replace("CPU or waits", "in use or allocated")
+        };
         frame.render_widget(Line::from(footer).reversed(), bottom);
     }
 

@@ -25,6 +25,11 @@ impl View {
             KeyCode::Enter | KeyCode::Right => self.open(),
             KeyCode::Char('s') => self.arrange(self.kind, self.grouping, Order::Own),
             KeyCode::Char('t') => self.arrange(self.kind, self.grouping, Order::Total),
+            KeyCode::Char('w') if !self.kind.is_time() => {
+                let other =
+                    if self.kind == Kind::Memory { Kind::Allocations } else { Kind::Memory };
+                self.arrange(other, self.grouping, self.order)
+            }
             KeyCode::Char('w') if self.kind == Kind::Cpu => {
                 self.arrange(Kind::OffCpu, Grouping::Site, Order::Total)
             }

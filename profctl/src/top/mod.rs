@@ -24,7 +24,7 @@ pub struct Flags {
     /// How many rows to print; 0 means all [default: 30 in a table, else all]
     #[arg(short = 'n', long, value_name = "ROWS")]
     rows: Option<usize>,
-    /// What a row stands for [default: function, and site in a table of waits]
+    /// What a row stands for [default: function, and site in a table of waits or memory]
     #[arg(long, ignore_case = true, value_parser = one_of(&Grouping::ALL, Grouping::name))]
     by: Option<Grouping>,
     /// Rank by the time in a function itself, or by that with its callees [default: self, and total for waits]
@@ -44,7 +44,8 @@ impl Flags {
             if self.shown.threads { Grouping::Thread } else { self.table.default_grouping(kind) };
         let grouping = self.by.unwrap_or(usual);
         // Every wait ends in the same few frames of the scheduler.
-        let order = self.sort.unwrap_or(if kind == Kind::Cpu { Order::Own } else { Order::Total });
+        let order =
+            self.sort.unwrap_or(if kind == Kind::OffCpu { Order::Total } else { Order::Own });
         // A site has the name that `profctl stalls` gives it.
         let presentation = match grouping {
             Grouping::Site => Presentation::default(),

@@ -88,6 +88,8 @@ impl Report {
     fn weight_names(&self) -> [&'static str; 2] {
         if self.table.coverage.event.is_empty() {
             ["self_ns", "total_ns"]
+        } else if self.table.coverage.counts_bytes() {
+            ["self_bytes", "total_bytes"]
         } else {
             ["self_period", "total_period"]
         }

@@ -15,7 +15,7 @@ use super::parameters::Parameters;
 use super::{events, profile, timeline};
 use crate::commands::export;
 use crate::input::Input;
-use crate::{empty, source_files};
+use crate::source_files;
 
 /// The chosen range, the one that it is compared with, and one function's lines.
 const REMEMBERED: usize = 3;
@@ -81,10 +81,8 @@ fn answer(
 }
 
 fn as_pprof(Server { input, .. }: &Server, parameters: &Parameters) -> Result<Vec<u8>> {
-    let (totals, mut file) = (
-        empty::some_totals(input, &parameters.chosen(), Detail::Totals, Presentation::default())?,
-        Vec::new(),
-    );
+    let (totals, mut file) =
+        (export::for_pprof(input, &parameters.chosen(), Presentation::default())?, Vec::new());
     pprof::write(&totals, &mut file).map(|()| file)
 }
 

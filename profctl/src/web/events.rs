@@ -1,6 +1,7 @@
-//! The stalls and the slow calls that the page marks and lists.
+//! The stalls, the slow calls and the OOM kills that the page marks and lists.
 
 use anyhow::Result;
+use profiler_model::views::resident::oom_kills;
 use profiler_model::views::site::user_and_kernel_names;
 use profiler_model::views::stalls::{Part, Row, Stalls};
 use profiler_model::{Detail, Kind, Sample, Selection, Source};
@@ -21,6 +22,8 @@ pub fn list(Server { input, .. }: &Server, parameters: &Parameters) -> Result<Va
         Ok(found) => (stalls::losses(&found), found),
         Err(error) => (vec![format!("{error:#}")], Stalls::default()),
     };
+    let has_kills = input.known_kinds()?.contains(&Kind::OomKill);
+    let kills = if has_kills { oom_kills(input, &selection)? } else { Vec::new() };
     // A rule that is gone may have left calls in the history.
     let (mut slow, mut call_count) = (Vec::new(), 0);
     input.read(&Selection { kind: Kind::Call, ..selection }, Detail::Timeline, &mut |block| {
@@ -34,9 +37,16 @@ pub fn list(Server { input, .. }: &Server, parameters: &Parameters) -> Result<Va
         "notes": notes,
         "stall_count": found.rows.len(),
         "stalls": Vec::from_iter(found.rows.iter().take(MAX_STALLS).map(story)),
+        "kills": Vec::from_iter(kills.iter().take(MAX_CALLS).filter_map(kill)),
         "call_count": call_count,
         "calls": Vec::from_iter(slow.iter().filter_map(call)),
     }))
+}
+
+fn kill(sample: &Sample) -> Option<Value> {
+    let (mut kill, time) = (crate::commands::memory::kill_json(sample), millis(sample.time?));
+    (kill["from"], kill["until"]) = (time.into(), time.into());
+    Some(kill)
 }
 
 fn call(sample: &Sample) -> Option<Value> {

@@ -34,6 +34,7 @@ const ASSETS: &[(&str, &str)] = &assets![
     "functions.js",
     "heatmap.js",
     "marks.js",
+    "memory.js",
     "overview.js",
     "page.js",
     "server.js",

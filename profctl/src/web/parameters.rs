@@ -43,7 +43,7 @@ impl Parameters {
         Selection {
             since: self.from.map(time),
             until: self.until.map(time),
-            kind: if self.kind == Kind::OffCpu.name() { Kind::OffCpu } else { Kind::Cpu },
+            kind: Kind::ALL.into_iter().find(|kind| kind.name() == self.kind).unwrap_or_default(),
             pids: self.pid.into_iter().collect(),
             units: self.unit.iter().cloned().collect(),
             comms: self

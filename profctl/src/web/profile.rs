@@ -18,7 +18,8 @@ use crate::{empty, near, notes};
 
 const MAX_ROWS: usize = 100;
 /// A reason for an empty answer names flags, and the page has controls in their place.
-const CONTROLS: [(&str, &str); 6] = [
+const CONTROLS: [(&str, &str); 7] = [
+    ("use --kind allocations", "choose Allocated"),
     ("use --kind off-cpu", "choose Waits"),
     ("leave out --kind", "choose CPU time"),
     ("widen --since", "zoom out"),

@@ -6,6 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use profiler_model::time::UnixNanos;
 use profiler_model::views::heatmap::{CELL_NS, Heatmap};
+use profiler_model::views::resident::{Footprints, oom_kills};
 use profiler_model::views::timeline::Timeline;
 use profiler_model::{Coverage, Detail, Kind, Labels, Selection, Source, Text};
 use serde_json::{Value, json};
@@ -20,16 +21,19 @@ const MAX_TARGETS: usize = 200;
 const MINUTE_NS: u64 = 60_000_000_000;
 
 pub fn extent(Server { input, .. }: &Server, _: &Parameters) -> Result<Value> {
+    let mut kinds = input.known_kinds()?;
+    kinds.retain(|kind| Kind::OF_PROFILES.contains(kind) || *kind == Kind::Resident);
+    let names = Vec::from_iter(kinds.iter().map(|kind| kind.name()));
     if let Input::Agent(agent) = input {
         let (oldest, now) = (UnixNanos(agent.status()?.oldest_unix_ns), UnixNanos::now());
         let start = if oldest.0 == 0 { now.minus(MINUTE_NS) } else { oldest };
         return Ok(
-            json!({"is_file": false, "range": [millis(start).floor(), millis(now).ceil()], "counts_from_boot": false, "event": "", "kind": ""}),
+            json!({"is_file": false, "range": [millis(start).floor(), millis(now).ceil()], "counts_from_boot": false, "event": "", "kind": "", "kinds": names}),
         );
     }
     // A file opens on the first kind that it has.
     let (mut coverage, mut has_times, mut first) = (Coverage::default(), false, None);
-    for kind in [Kind::Cpu, Kind::OffCpu] {
+    for kind in kinds {
         input.read(
             &Selection { kind, ..Selection::default() },
             Detail::Timeline,
@@ -48,6 +52,7 @@ pub fn extent(Server { input, .. }: &Server, _: &Parameters) -> Result<Value> {
         "range": range.as_ref().map(|range| [millis(range.start).floor(), millis(range.end).ceil()]),
         "counts_from_boot": range.is_some_and(|range| range.start.counts_from_boot()),
         "event": &*coverage.event,
+        "kinds": names,
         "kind": first.filter(|kind| *kind != Kind::Cpu).map_or("", Kind::name),
     }))
 }
@@ -106,6 +111,25 @@ impl Targets {
         });
         listed.filter(|target| target.get("key").is_some()).collect()
     }
+
+    fn add(&mut self, labels: &profiler_model::Interned<Labels>, amount: u64) {
+        for target in [Target::Unit(labels.unit.clone()), Target::process(labels)] {
+            let (sum, latest) = self.0.entry(target).or_insert_with(|| (0, labels.clone()));
+            (*sum, *latest) = (sum.saturating_add(amount), labels.clone());
+        }
+    }
+
+    fn overview(&self, overview: Timeline<Target>) -> Value {
+        let (from, slice_ns, covered) =
+            (millis(overview.start), overview.slice_ns, overview.covered.clone());
+        let series = overview.largest(MAX_SERIES).into_iter().map(|(target, values)| {
+            let mut series =
+                target.map_or(json!({"name": "all others"}), |target| self.describe(&target));
+            series["values"] = values.into();
+            series
+        });
+        json!({"from": from, "slice_ms": slice_ns / 1_000_000, "covered": covered, "series": Vec::from_iter(series)})
+    }
 }
 
 /// A long range is stored by the minute, so its slices are whole minutes.
@@ -116,54 +140,70 @@ fn slices(selection: &Selection) -> Option<(Range<UnixNanos>, u64)> {
     Some((UnixNanos(since.0 - since.0.rem_euclid(slice_ns as i64))..until, slice_ns))
 }
 
+fn series_of(labels: &Labels, parameters: &Parameters) -> Target {
+    if parameters.by_unit { Target::Unit(labels.unit.clone()) } else { Target::process(labels) }
+}
+
+/// Every process is read, so that another can be chosen.
+fn everyone(selection: &Selection) -> Selection {
+    Selection { pids: Vec::new(), units: Vec::new(), comms: Vec::new(), ..selection.clone() }
+}
+
+/// The values of the overview are bytes times seconds, and the amount of a target is its peak.
+fn draw_resident(input: &Input, parameters: &Parameters) -> Result<Value> {
+    const MAX_ROWS: usize = 100;
+    let selection = parameters.chosen();
+    let (mut filter, mut targets) = (selection.compile()?, Targets::default());
+    let mut overview = slices(&selection).map(|(range, slice_ns)| Timeline::new(&range, slice_ns));
+    let kills = oom_kills(input, &everyone(&selection))?;
+    let Footprints { mut processes, covered, .. } =
+        Footprints::read(input, &everyone(&selection), &kills)?;
+    processes.iter().for_each(|process| targets.add(&process.labels, process.peak()));
+    processes.retain(|process| filter.keeps_labels(&process.labels));
+    if let Some(overview) = &mut overview {
+        covered.iter().for_each(|coverage| overview.cover(coverage));
+        for process in &processes {
+            for (range, bytes) in &process.levels {
+                overview.add_rate(
+                    series_of(&process.labels, parameters),
+                    range,
+                    *bytes as f64 / 1e9,
+                );
+            }
+        }
+    }
+    Ok(json!({
+        "targets": targets.list(),
+        "overview": overview.map(|overview| targets.overview(overview)),
+        "growth": Vec::from_iter(processes.iter().take(MAX_ROWS).map(crate::commands::memory::process_json)),
+    }))
+}
+
 pub fn draw(Server { input, .. }: &Server, parameters: &Parameters) -> Result<Value> {
     let selection = parameters.chosen();
+    if selection.kind == Kind::Resident {
+        return draw_resident(input, parameters);
+    }
     let (mut filter, mut targets) = (selection.compile()?, Targets::default());
     let mut overview = slices(&selection).map(|(range, slice_ns)| Timeline::new(&range, slice_ns));
     let is_short = |(since, until): (UnixNanos, UnixNanos)| {
         !Selection { since: Some(since), until: Some(until), ..Selection::default() }.is_long()
     };
     let mut map = selection.since.zip(selection.until).is_some_and(is_short).then(Heatmap::default);
-    // Every process is read, so that another can be chosen.
-    let everyone =
-        Selection { pids: Vec::new(), units: Vec::new(), comms: Vec::new(), ..selection.clone() };
-    input.read(&everyone, Detail::Timeline, &mut |mut block| {
-        for sample in &block.samples {
-            for target in
-                [Target::Unit(sample.labels.unit.clone()), Target::process(&sample.labels)]
-            {
-                let (nanos, labels) =
-                    targets.0.entry(target).or_insert_with(|| (0, sample.labels.clone()));
-                (*nanos, *labels) =
-                    (nanos.saturating_add(sample.weight.nanos), sample.labels.clone());
-            }
-        }
+    input.read(&everyone(&selection), Detail::Timeline, &mut |mut block| {
+        block.samples.iter().for_each(|sample| targets.add(&sample.labels, sample.weight.nanos));
         block.samples.retain(|sample| filter.keeps_labels(&sample.labels));
         if let Some(overview) = &mut overview {
             overview.cover(&block.coverage);
             for sample in &block.samples {
-                let target = if parameters.by_unit {
-                    Target::Unit(sample.labels.unit.clone())
-                } else {
-                    Target::process(&sample.labels)
-                };
-                overview.add(target, sample, &block.coverage);
+                overview.add(series_of(&sample.labels, parameters), sample, &block.coverage);
             }
         }
         // Totals would only be an even wash.
         map.take_if(|_| block.coverage.is_coarse());
         map.iter_mut().try_for_each(|map| map.add(&block)).context("the heat map cannot be drawn")
     })?;
-    let overview = overview.map(|overview| {
-        let (from, slice_ns) = (millis(overview.start), overview.slice_ns);
-        let covered = overview.covered.clone();
-        let series = overview.largest(MAX_SERIES).into_iter().map(|(target, values)| {
-            let mut series = target.map_or(json!({"name": "all others"}), |target| targets.describe(&target));
-            series["values"] = values.into();
-            series
-        });
-        json!({"from": from, "slice_ms": slice_ns / 1_000_000, "covered": covered, "series": Vec::from_iter(series)})
-    });
+    let overview = overview.map(|overview| targets.overview(overview));
     let map = map.filter(|map| !map.seconds().is_empty()).map(|map| {
         let columns = map.seconds().map(|second| map.has_data(second).then(|| map.column(second).to_vec()));
         json!({"from": map.seconds().start * 1000, "cell_ms": CELL_NS / 1_000_000, "columns": Vec::from_iter(columns)})

@@ -301,6 +301,7 @@ impl Config {
                 cgroups: self.cgroups.clone(),
             },
             unwind: self.unwind,
+            allocations: None,
             names_late: false,
             branches: false,
             kernel_table_bytes: self.kernel_table_memory.as_u64(),

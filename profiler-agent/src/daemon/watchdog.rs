@@ -64,7 +64,7 @@ pub async fn enforce_stop(service: Arc<Service>) {
 pub fn log_totals(service: &Service, is_cut_short: bool) {
     let statistics = service.statistics();
     let (not_stored, unwritten) = (service.history.not_stored(), service.history.unwritten());
-    let by_kind = Kind::ALL.map(|kind| {
+    let by_kind = Kind::OF_AGENT.map(|kind| {
         let index = kind as usize;
         let [taken, named, lost] =
             [statistics.taken[index], statistics.reported[index], statistics.lost_of(kind)];
@@ -72,7 +72,7 @@ pub fn log_totals(service: &Service, is_cut_short: bool) {
         let on_their_way = if is_cut_short { taken.saturating_sub(named + lost) } else { 0 };
         [taken, named.saturating_sub(not_on_disk), lost + not_on_disk + on_their_way]
     });
-    for (kind, [taken, reported, lost]) in Kind::ALL.into_iter().zip(by_kind) {
+    for (kind, [taken, reported, lost]) in Kind::OF_AGENT.into_iter().zip(by_kind) {
         tracing::info!(kind = kind.name(), taken, reported, lost, "totals");
     }
     let [taken, reported, lost] =

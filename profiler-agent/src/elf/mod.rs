@@ -16,6 +16,9 @@ use crate::ids::FileOffset;
 /// What a parser answers about a file of another format or architecture.
 pub const NOT_NATIVE_ELF: &str = "it is not a 64-bit ELF file for this machine";
 
+/// The sections of the PLT.
+pub const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
 /// Bytes, and the ELF virtual address of the first.

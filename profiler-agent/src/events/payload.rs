@@ -1,7 +1,7 @@
 //! What is particular to each kind of sample. This is the one list of the tags that BPF sends.
 
 use profiler_common::record::{
-    Call, Delay, Progress, SampleHeader, UnfinishedWait, Wait, WakeUp, tag,
+    Allocation, Call, Delay, Progress, SampleHeader, UnfinishedWait, Wait, WakeUp, tag,
 };
 use profiler_model::Kind;
 
@@ -16,6 +16,15 @@ pub enum Payload {
     Wait(Wait),
     UnfinishedWait(UnfinishedWait),
     Call(Call),
+    Allocation(Allocation),
+    Unmap(Allocation),
+    /// The agent reads this one itself.
+    Resident {
+        bytes: u64,
+    },
+    OomKill {
+        peak_bytes: u64,
+    },
     /// The rest are evidence of stalls, and make no samples of their own.
     WakeUp(WakeUp),
     RetriedWait(Wait),
@@ -27,7 +36,7 @@ pub enum Payload {
 
 impl Payload {
     /// Each tag with the kind that it is counted under.
-    pub const TAGS: [(u8, Kind); 7] = [
+    pub const TAGS: [(u8, Kind); 10] = [
         (tag::CPU_SAMPLE, Kind::Cpu),
         (tag::WAIT, Kind::OffCpu),
         (tag::CALL, Kind::Call),
@@ -35,6 +44,9 @@ impl Payload {
         (tag::WAKE_UP, Kind::Stall),
         (tag::RETRIED_WAIT, Kind::Stall),
         (tag::CONTENTION, Kind::Stall),
+        (tag::ALLOCATION, Kind::Allocations),
+        (tag::UNMAP, Kind::Memory),
+        (tag::OOM_KILL, Kind::OomKill),
     ];
 
     /// A CPU sample that BPF has not taken.
@@ -53,6 +65,13 @@ impl Payload {
             tag::WAKE_UP => Self::WakeUp(header.payload()),
             tag::RETRIED_WAIT => Self::RetriedWait(header.payload()),
             tag::CONTENTION => Self::Contention { delay: header.payload(), cpu },
+            tag::ALLOCATION => Self::Allocation(header.payload()),
+            tag::UNMAP => Self::Unmap(header.payload()),
+            tag::OOM_KILL => Self::OomKill {
+                peak_bytes: header
+                    .payload::<u64>()
+                    .saturating_mul(rustix::param::page_size() as u64),
+            },
             _ => return None,
         })
     }
@@ -62,6 +81,10 @@ impl Payload {
             Self::Cpu { .. } => Kind::Cpu,
             Self::Wait(_) | Self::UnfinishedWait(_) => Kind::OffCpu,
             Self::Call(_) => Kind::Call,
+            Self::Allocation(_) => Kind::Allocations,
+            Self::Unmap(_) => Kind::Memory,
+            Self::Resident { .. } => Kind::Resident,
+            Self::OomKill { .. } => Kind::OomKill,
             Self::WakeUp(_) | Self::RetriedWait(_) | Self::Contention { .. } => Kind::Stall,
         }
     }
@@ -83,7 +106,9 @@ impl Payload {
             Self::UnfinishedWait(wait) => wait.duration_ns,
             Self::Call(call) => call.duration_ns,
             Self::Contention { delay, .. } => delay.duration_ns,
-            Self::WakeUp(_) => 0,
+            Self::Allocation(Allocation { bytes, .. }) | Self::Resident { bytes } => bytes,
+            Self::OomKill { peak_bytes } => peak_bytes,
+            Self::WakeUp(_) | Self::Unmap(_) => 0,
         }
     }
 }

@@ -91,7 +91,7 @@ impl Writer {
 
     fn finish(mut self) {
         let problem = self.check_disk().err().or_else(|| self.write_all().1);
-        let [samples, waits, calls, stalls] = self.history.unwritten();
+        let [samples, waits, calls, stalls, ..] = self.history.unwritten();
         self.history.lock().recent.give_up();
         if let Some(problem) = problem {
             tracing::error!(

@@ -23,6 +23,7 @@ use crate::processes::Processes;
 use crate::processes::host::Proc;
 use crate::publish::Publisher;
 use crate::runtimes::{FrameNamers, Setup};
+use crate::sources::allocations::{Ledger, Probes, SharedProbes};
 use crate::sources::calls::Tracer;
 use crate::sources::waits::{OpenWaits, Switches, WaitOptions, Waits};
 use crate::sys::{Monotonic, Programs, Targets, checks};
@@ -49,6 +50,7 @@ pub struct Collector {
     pub open_waits: Option<OpenWaits>,
     /// Its probes stay attached until it is dropped.
     pub tracer: Option<Tracer>,
+    pub allocator_probes: Option<SharedProbes>,
     stop: Arc<EventFd>,
     threads: Vec<JoinHandle<Result<()>>>,
 }
@@ -100,7 +102,14 @@ impl Prepared {
             walker.prepare_runtimes();
         }
         let open_waits = waits.as_ref().map(|waits| waits.open.clone());
-        let drain = Drain::new(
+        let allocator_probes = options.allocations.map(|_| Probes::load(&programs)).transpose()?;
+        if let Some(allocations) = options.allocations {
+            namer.keep_allocations(Ledger::new(
+                programs.map("LIVE_BLOCKS")?,
+                allocations.sample_bytes,
+            ));
+        }
+        let mut drain = Drain::new(
             programs,
             waits,
             scope,
@@ -110,6 +119,18 @@ impl Prepared {
             earlier_waits.as_ref(),
         )?;
         tracer.iter_mut().try_for_each(Tracer::arm)?;
+        if let Some(probes) = allocator_probes.clone() {
+            walker.unread.iter().for_each(|pid| _ = probes.update(*pid));
+            if !walker.unread.is_empty() {
+                probes.require_an_allocator()?;
+            }
+            probes.switch(true)?;
+            let (new_code, changed) = mpsc::channel();
+            drain.new_code = Some(new_code);
+            thread::Builder::new()
+                .name("allocators".into())
+                .spawn(move || probes.follow(&changed))?;
+        }
 
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
         let mut collector = Collector {
@@ -119,6 +140,7 @@ impl Prepared {
             frame_namers,
             open_waits,
             tracer,
+            allocator_probes,
             stop: Arc::clone(&stop),
             threads: Vec::new(),
         };
@@ -182,6 +204,7 @@ impl Collector {
     /// Returns once the sink has had every sample that was taken, and has been dropped.
     pub fn stop(&mut self) -> Result<Statistics> {
         self.tracer.iter().try_for_each(Tracer::disarm)?;
+        self.allocator_probes.iter().try_for_each(|probes| probes.switch(false))?;
         self.stop.write(1)?;
         // Later stages come first, since the failure of one also stops those before it.
         let results = self

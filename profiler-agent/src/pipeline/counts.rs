@@ -4,7 +4,9 @@ use anyhow::Result;
 use profiler_common::record::{Counters, CountersByTag};
 use profiler_model::{ByKind, Kind};
 
-use super::statistics::{Losses, NESTED, RATE_LIMIT, RING_FULL, SKIPPED_PROBE, add_loss};
+use super::statistics::{
+    Losses, NESTED, RATE_LIMIT, RING_FULL, SKIPPED_PROBE, TABLE_FULL, add_loss,
+};
 use crate::events::Payload;
 use crate::sys::Sums;
 
@@ -36,6 +38,7 @@ impl KernelCounts {
                 (RATE_LIMIT, now.rate_limit - before.rate_limit),
                 (NESTED, now.nested - before.nested),
                 (SKIPPED_PROBE, now.skipped_probe - before.skipped_probe),
+                (TABLE_FULL, now.table_full - before.table_full),
             ] {
                 if count > 0 {
                     add_loss(&mut self.lost, &kind.loss_key(reason), count);

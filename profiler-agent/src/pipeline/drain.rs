@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -21,8 +21,10 @@ use super::statistics::{Losses, QUEUE_FULL, RING_FULL, SharedStatistics, THROTTL
 use crate::binaries::Binaries;
 use crate::events::perf_samples::SampleLayout;
 use crate::events::{Event, EventData, Merger, records, sideband};
+use crate::ids::Pid;
 use crate::publish::SharedPublisher;
 use crate::sources::cpu::{Clocks, StoppedTime};
+use crate::sources::resident::ResidentMemory;
 use crate::sources::waits::{OpenWaits, Waits};
 use crate::sys::perf::{self, CpuEvent};
 use crate::sys::{MAX_THREADS, Monotonic, Outputs, Programs, TracepointLink};
@@ -75,7 +77,11 @@ pub struct Drain {
     max_waiting_bytes: usize,
     /// How often a mapped file was not open already, as last read.
     misses: u64,
-    _new_programs: Option<TracepointLink>,
+    /// Only the daemon reads it.
+    resident: Option<ResidentMemory>,
+    /// It is told of each process that has started or has mapped a file.
+    pub new_code: Option<mpsc::Sender<Pid>>,
+    _links: Vec<TracepointLink>,
 }
 
 impl Drain {
@@ -93,10 +99,13 @@ impl Drain {
         let mut drain = Self {
             decoder: records::Decoder::new(clocks.period_ns()),
             clocks,
-            _new_programs: options
-                .is_daemon
-                .then(|| programs.announce_new_programs())
-                .transpose()?,
+            _links: if options.is_daemon {
+                vec![programs.announce_new_programs()?, programs.report_oom_kills()?]
+            } else {
+                Vec::new()
+            },
+            resident: options.is_daemon.then(ResidentMemory::default),
+            new_code: None,
             outputs: programs.into_outputs(),
             waits,
             scope,
@@ -156,6 +165,7 @@ impl Drain {
             let now = Monotonic::now();
             let dead = (now.since(kept_up) >= UPKEEP).then(|| self.scope.dead());
             self.read_rings();
+            self.read_resident_memory(now);
             if self.is_flooded() {
                 self.pass_on(Monotonic::now(), out, statistics)?;
                 self.pace.hurry();
@@ -192,6 +202,14 @@ impl Drain {
         self.pass_on(Monotonic::now(), out, statistics)
     }
 
+    fn read_resident_memory(&mut self, now: Monotonic) {
+        let Some(resident) = &mut self.resident else { return };
+        for reading in resident.read(now, || self.scope.present()) {
+            self.counts.taken[Kind::Resident as usize] += 1;
+            self.merger.push(reading);
+        }
+    }
+
     fn report_unfollowed_threads(&self) {
         if self.waits.as_ref().is_some_and(|waits| waits.open.take_overflow()) {
             let text = format!(
@@ -209,6 +227,12 @@ impl Drain {
             let Some(event) = self.decoder.decode(&record) else { continue };
             if let EventData::Sample(sample) = &event.data {
                 self.scope.was_sampled(sample.pid);
+                // A waker may be out of scope.
+                if let Some(resident) =
+                    self.resident.as_mut().filter(|_| !sample.payload.is_evidence())
+                {
+                    resident.was_sampled(sample.pid);
+                }
             }
             self.merger.push(event);
         }
@@ -262,6 +286,12 @@ impl Drain {
                 && lock(publisher).suspend(*pid, region.addresses())
             {
                 self.pace.saw_new_code(event.time);
+            }
+            if let (EventData::Map { pid, .. } | EventData::Fork { pid, .. }, Some(listener)) =
+                (&event.data, &self.new_code)
+                && !matches!(&event.data, EventData::Map { region, .. } if !region.has_file())
+            {
+                let _ = listener.send(*pid);
             }
             self.pace.notice(&event);
             self.merger.push(event);

@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use profiler_model::time::UnixNanos;
 use profiler_model::{
-    Block, Branch, Coverage, Dictionary, Extent, Frame, Interned, Labels, Outcome, Sample, Stack,
-    Text, Weight,
+    Block, Branch, Coverage, Dictionary, Extent, Frame, Interned, Kind, Labels, Outcome, Sample,
+    Stack, Text, Weight,
 };
 use rustc_hash::FxHashMap;
 
 use super::novelty::{KEPT_FRAMES, Novelty};
-use super::statistics::{Statistics, add_loss};
+use super::statistics::{Statistics, TABLE_FULL, add_loss};
 use super::walk::{Thread, Walked, WalkedBatch};
 use crate::ageing::SweepTimer;
 use crate::binaries::Binaries;
 use crate::budget::Budget;
 use crate::processes::labels::Placement;
 use crate::sources::Shaper;
+use crate::sources::allocations::Ledger;
 use crate::sources::stalls::Detector;
 use crate::symbols::FrameCache;
 use crate::sys::Monotonic;
@@ -167,7 +168,7 @@ impl Namer {
                 stack,
                 weight: Weight { count: 1, nanos: walked.payload.weight() },
             };
-            self.shaper.shape(walked.payload, sample, dictionary, &mut samples);
+            self.shaper.shape((walked.payload, walked.time), sample, dictionary, &mut samples);
         }
         // Samples that are still in a queue need their files, however long they have waited.
         if Monotonic::now().since(batch.range.end) < CAUGHT_UP {
@@ -176,6 +177,13 @@ impl Namer {
         let range = epoch.plus(batch.range.start.0)..epoch.plus(batch.range.end.0);
         if let Some(stalls) = &mut self.shaper.stalls {
             samples.extend(stalls.take_until(range.end, dictionary));
+        }
+        if let Some(ledger) = &mut self.shaper.ledger {
+            let table_full = Kind::Memory.loss_key(TABLE_FULL);
+            if batch.lost.keys().any(|key| Kind::Memory.owns_loss(key) && *key != table_full) {
+                ledger.forget_mappings();
+            }
+            ledger.upkeep(batch.range.end);
         }
         Block {
             samples,
@@ -187,8 +195,21 @@ impl Namer {
         self.shaper.stalls = Some(Detector::new(shortest));
     }
 
-    /// After the last batch, which is `last`, returns the stalls that were still going on.
+    pub fn keep_allocations(&mut self, ledger: Ledger) {
+        self.shaper.ledger = Some(ledger);
+    }
+
+    /// After the last batch, which is `last`, returns the memory that is still in use, or the stalls
+    /// that were still going on.
     pub fn finish(&mut self, last: &Coverage) -> Option<Block> {
+        if let Some(samples) = self.shaper.ledger.take().map(Ledger::finish) {
+            // Each keeps the time of its allocation, which other blocks have covered.
+            let range = samples.first()?.time?..last.range.as_ref()?.end;
+            return Some(Block {
+                samples,
+                coverage: Coverage { range: Some(range), ..last.clone() },
+            });
+        }
         let samples =
             self.shaper.stalls.as_mut()?.take_until(UnixNanos(i64::MAX), &mut self.dictionary);
         let end = last.range.as_ref().filter(|_| !samples.is_empty())?.end;

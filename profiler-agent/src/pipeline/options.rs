@@ -2,6 +2,7 @@
 
 use crate::budget::Budget;
 use crate::publish::{MAX_PUBLISHED_PROCESSES, PAGE_BYTES};
+use crate::sources::allocations::AllocationOptions;
 use crate::sources::calls::Tracing;
 use crate::sources::cpu::ClockOptions;
 use crate::sources::waits::WaitOptions;
@@ -27,6 +28,8 @@ pub struct Options {
     pub branches: bool,
     pub waits: Option<WaitOptions>,
     pub tracing: Option<Tracing>,
+    /// It excludes the three above.
+    pub allocations: Option<AllocationOptions>,
     pub scope: Scope,
     /// For a recording: keep what it takes to name generated code after its process has ended.
     pub names_late: bool,
@@ -48,6 +51,7 @@ impl Default for Options {
             branches: false,
             waits: None,
             tracing: None,
+            allocations: None,
             scope: Scope::default(),
             names_late: false,
             unwind: UnwindMode::Auto,
@@ -72,6 +76,7 @@ impl Options {
     pub(super) fn has_user_frames(&self) -> bool {
         self.frequency_hz > 0
             || self.waits.is_some()
+            || self.allocations.is_some()
             || self.tracing.as_ref().is_some_and(Tracing::has_user_frames)
     }
 
@@ -90,6 +95,8 @@ impl Options {
             max_table_pages: self.table_pages(),
             waits: waits.unwrap_or(none.waits),
             calls: self.tracing.as_ref().map_or(none.calls, Tracing::settings),
+            sample_bytes: self.allocations.map_or(0, |allocations| allocations.sample_bytes),
+            max_live_blocks: self.allocations.map_or(1, |allocations| allocations.max_live_blocks),
         }
     }
 
@@ -102,7 +109,8 @@ impl Options {
             self.tracing.iter().flat_map(|tracing| &tracing.rules).map(|rule| rule.per_second);
         let unlimited = rules
             .chain(self.waits.iter().map(|waits| waits.per_second))
-            .any(|limit| limit.is_none());
+            .any(|limit| limit.is_none())
+            || self.allocations.is_some();
         let cpus = perf::online_cpus().map_or(1, |cpus| cpus.len() as u64);
         let for_samples =
             cpus * u64::from(self.frequency_hz) * if self.is_daemon { 8 << 10 } else { 32 << 10 };

@@ -25,6 +25,8 @@ pub const QUEUE_FULL: &str = "queue_full";
 pub const SKIPPED_PROBE: &str = "skipped_probe";
 /// The kernel had stopped the sampling clock when it was due.
 pub const THROTTLED: &str = "throttled";
+/// A block was allocated, and there was no room to watch for its free. Only a recording has this reason.
+pub const TABLE_FULL: &str = "table_full";
 pub const LOSS_REASONS: [&str; 6] =
     [RING_FULL, RATE_LIMIT, NESTED, QUEUE_FULL, SKIPPED_PROBE, THROTTLED];
 

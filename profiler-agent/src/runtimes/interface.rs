@@ -45,6 +45,12 @@ pub trait Runtime: Sync {
         None
     }
 
+    /// For a file of this runtime, if that keeps its objects where no allocator sees them: says so, and
+    /// what to use. It runs in a worker.
+    fn own_heap(&self, _elf: &Elf, _segments: &Segments) -> Option<&'static str> {
+        None
+    }
+
     /// For a runtime that names its generated code in files.
     fn frame_namer(&self, _setup: Setup) -> Option<Box<dyn FrameNamer>> {
         None

@@ -46,6 +46,11 @@ pub fn function_table(elf: &Elf, segments: &Segments) -> Option<Box<dyn Function
     RUNTIMES.iter().find_map(|runtime| runtime.function_table(elf, segments))
 }
 
+/// See [`Runtime::own_heap`].
+pub fn own_heap(elf: &Elf, segments: &Segments) -> Option<&'static str> {
+    RUNTIMES.iter().find_map(|runtime| runtime.own_heap(elf, segments))
+}
+
 /// OpenTelemetry's word for the frames of this module, if that is a runtime's.
 pub fn frame_type(module: &str) -> Option<&'static str> {
     let mut languages = RUNTIMES.iter().filter_map(|runtime| runtime.language());

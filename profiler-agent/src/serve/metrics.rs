@@ -62,7 +62,7 @@ pub fn text(service: &Service) -> String {
         "Those that have reached the history.",
         status.samples_reported as f64,
     );
-    let losses = Kind::ALL.into_iter().flat_map(|kind| {
+    let losses = Kind::OF_AGENT.into_iter().flat_map(|kind| {
         LOSS_REASONS.map(|reason| {
             (
                 labels([("kind", kind.name()), ("reason", reason)]),

@@ -25,7 +25,10 @@ impl Service {
             format!("{lines} lines are missing from the log, because nothing read standard error; check the journal")
         });
         v1::Status {
-            kinds: Kind::ALL.into_iter().map(|kind| (kind.name().into(), counts(kind))).collect(),
+            kinds: Kind::OF_AGENT
+                .into_iter()
+                .map(|kind| (kind.name().into(), counts(kind)))
+                .collect(),
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             started_unix_ns: self.started.0,

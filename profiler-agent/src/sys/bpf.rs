@@ -36,6 +36,24 @@ fn number(fd: &impl AsFd) -> u32 {
 #[derive(Debug)]
 pub struct Link(OwnedFd);
 
+/// Removing a probe waits for the kernel's readers to finish. These are removed together, so that the waits overlap.
+#[derive(Default)]
+pub struct Links(pub Vec<Link>);
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        const THREADS: usize = 32;
+        let share = self.0.len().div_ceil(THREADS);
+        std::thread::scope(|scope| {
+            while !self.0.is_empty() {
+                let some = self.0.split_off(self.0.len().saturating_sub(share));
+                // If no thread can be had, they are dropped here.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(some));
+            }
+        });
+    }
+}
+
 impl Link {
     /// # Safety
     /// `specific` must be the member of `link_create`'s union that goes with `kind`.
@@ -91,15 +109,14 @@ impl Link {
         unsafe { Self::create(program, 0, bpf_attach_type::BPF_TRACE_KPROBE_MULTI, specific) }
     }
 
-    /// To instructions of one file, all with the same cookie. Pid 0 is every process.
+    /// To instructions of one file, each given as an offset and a cookie. Pid 0 is every process.
     pub(super) fn to_instructions(
         program: &OwnedFd,
         path: &std::ffi::CStr,
-        offsets: &[u64],
+        sites: &[(u64, u64)],
         pid: u32,
-        cookie: u64,
     ) -> io::Result<Self> {
-        let cookies = vec![cookie; offsets.len()];
+        let (offsets, cookies): (Vec<u64>, Vec<u64>) = sites.iter().copied().unzip();
         let specific = [
             path.as_ptr() as u64,
             offsets.as_ptr() as u64,

@@ -101,6 +101,12 @@ fn offsets(btf: &Btf) -> Result<KernelOffsets> {
         task_group: byte("task_struct.sched_task_group").unwrap_or(0),
         group_parent: byte("task_group.parent").unwrap_or(0),
         group_throttled_time: byte("task_group.cfs_bandwidth.throttled_time").unwrap_or(0),
+        task_signal: byte("task_struct.signal")?,
+        signal_live_threads: byte("signal_struct.live")?,
+        signal_exit_code: byte("signal_struct.group_exit_code")?,
+        signal_oom_mm: byte("signal_struct.oom_mm")?,
+        signal_peak_pages: byte("signal_struct.maxrss")?,
+        padding: 0,
     })
 }
 

@@ -62,6 +62,10 @@ pub fn of_process(pid: crate::ids::Pid) -> Option<PathBuf> {
     text.lines().find_map(|line| line.strip_prefix("0::")).map(PathBuf::from)
 }
 
+pub fn id_of_process(pid: crate::ids::Pid) -> Option<u64> {
+    Some(mount()?.join(of_process(pid)?.strip_prefix("/").ok()?).metadata().ok()?.ino())
+}
+
 /// A cgroup's id is also its file handle, so this works after its processes have gone.
 pub fn of_id(id: u64) -> Option<PathBuf> {
     #[repr(C)]

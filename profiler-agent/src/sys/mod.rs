@@ -16,7 +16,7 @@ mod programs;
 pub mod usage;
 mod version;
 
-pub use bpf::{Link, iterate};
+pub use bpf::{Link, Links, iterate};
 pub use clock::{BootTime, Monotonic};
 pub use loader::{Loader, Role, Tracepoint, TracepointLink};
 pub use maps::{FamilyMap, Map, ProcessMap, Sums, TablePages, Targets};

@@ -36,7 +36,7 @@ pub fn event_source(name: &str) -> Option<u32> {
 fn open_probe(
     source: &str,
     edge: Edge,
-    name: *const i8,
+    name: *const libc::c_char,
     place: u64,
     pid: Option<u32>,
 ) -> io::Result<File> {
@@ -67,45 +67,55 @@ pub fn kprobe_by_name(program: &OwnedFd, name: &str) -> io::Result<Link> {
     )
 }
 
-/// On one instruction. With a pid, no other process is touched.
-pub fn uprobe(
-    program: &OwnedFd,
-    path: &Path,
-    file_offset: FileOffset,
-    pid: Option<u32>,
-    cookie: u64,
-) -> io::Result<Link> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    Link::to_perf_event(
-        program,
-        open_probe("uprobe", Edge::Entry, path.as_ptr(), file_offset.0, pid)?,
-        cookie,
-    )
+/// A program that is loaded for uprobes, in the quicker of the two ways that this kernel has.
+pub struct UprobeProgram {
+    program: OwnedFd,
+    /// Whether it attaches with uprobe_multi, which has no perf event on the way to the program.
+    is_multi: bool,
 }
 
-/// As [`uprobe`], but with no perf event on the way to the program.
-pub fn many_uprobes(
-    program: &OwnedFd,
-    path: &Path,
-    file_offsets: &[FileOffset],
-    pid: Option<u32>,
-    cookie: u64,
-) -> io::Result<Link> {
-    Link::to_instructions(
-        program,
-        &CString::new(path.as_os_str().as_bytes())?,
-        &Vec::from_iter(file_offsets.iter().map(|offset| offset.0)),
-        pid.unwrap_or(0),
-        cookie,
-    )
+impl UprobeProgram {
+    pub fn load(loader: &Loader, name: &str) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            event_source("uprobe").is_some(),
+            "this kernel is built without uprobes; use one with CONFIG_UPROBE_EVENTS=y"
+        );
+        Ok(match loader.try_load(name, Role::ManyUprobes).ok().filter(has_uprobe_multi) {
+            Some(program) => Self { program, is_multi: true },
+            None => Self { program: loader.load(name)?, is_multi: false },
+        })
+    }
+
+    /// Attaches to each offset with its cookie, in their order. With a pid, no other process is touched.
+    pub fn attach(
+        &self,
+        path: &Path,
+        sites: &[(FileOffset, u64)],
+        pid: Option<u32>,
+    ) -> io::Result<Vec<Link>> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        let sites = sites.iter().map(|(offset, cookie)| (offset.0, *cookie));
+        if self.is_multi {
+            let sites = Vec::from_iter(sites);
+            return Ok(vec![Link::to_instructions(
+                &self.program,
+                &path,
+                &sites,
+                pid.unwrap_or(0),
+            )?]);
+        }
+        let attach = |(offset, cookie)| {
+            let event = open_probe("uprobe", Edge::Entry, path.as_ptr(), offset, pid)?;
+            Link::to_perf_event(&self.program, event, cookie)
+        };
+        sites.map(attach).collect()
+    }
 }
 
-/// Whether [`many_uprobes`] works. At first its pid meant one thread. The kernels that have this
-/// mended also refuse a negative pid, before they find that the path is no file.
-pub fn has_many_uprobes(program: &OwnedFd) -> bool {
-    let error = |pid| {
-        many_uprobes(program, Path::new("/"), &[FileOffset(0)], Some(pid), 0).err()?.raw_os_error()
-    };
+/// At first the pid of uprobe_multi meant one thread. The kernels that have this mended also refuse a
+/// negative pid, before they find that the path is no file.
+fn has_uprobe_multi(program: &OwnedFd) -> bool {
+    let error = |pid| Link::to_instructions(program, c"/", &[(0, 0)], pid).err()?.raw_os_error();
     error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
 }
 

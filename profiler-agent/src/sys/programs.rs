@@ -68,6 +68,9 @@ pub struct LoadOptions {
     pub max_table_pages: u32,
     pub waits: WaitSettings,
     pub calls: CallSettings,
+    /// Zero unless allocations are recorded.
+    pub sample_bytes: u64,
+    pub max_live_blocks: u32,
 }
 
 /// The smallest maps, with nothing in scope.
@@ -82,6 +85,8 @@ impl Default for LoadOptions {
             max_table_pages: 1,
             waits,
             calls,
+            sample_bytes: 0,
+            max_live_blocks: 1,
         }
     }
 }
@@ -157,6 +162,11 @@ impl Programs {
         self.loader.load_tracepoint("on_exec", "sched_process_exec")?.attach()
     }
 
+    /// While the link lives, each process that the OOM killer ends is reported.
+    pub fn report_oom_kills(&self) -> Result<TracepointLink> {
+        self.loader.load_tracepoint("on_last_exit", "sched_process_exit")?.attach()
+    }
+
     pub fn map<K: Pod, V: Pod>(&self, name: &str) -> Result<Map<K, V>> {
         Map::named(&self.loader, name)
     }
@@ -197,6 +207,8 @@ fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
         .map_max_entries("ALLOWANCES", sized(waits.per_second != 0, MAX_ALLOWANCES))
         .map_max_entries("OPEN_CALLS", sized(calls.mode >= mode::HISTOGRAM, MAX_OPEN_CALLS))
         .map_max_entries("CALL_COUNTS", sized(calls.mode == mode::COUNT, MAX_FUNCTIONS as u32))
+        .map_max_entries("ALLOCATOR_CALLS", sized(options.sample_bytes != 0, MAX_OPEN_CALLS))
+        .map_max_entries("LIVE_BLOCKS", options.max_live_blocks)
         .map_max_entries("CALL_RULES", MAX_RULES as u32)
         .map_max_entries("BUCKETS", MAX_RULES as u32)
         .load(OBJECT)
@@ -225,6 +237,7 @@ fn settings(options: &LoadOptions, cgroups: &[Cgroup]) -> Result<Settings> {
         wake_at_bytes: u64::from(options.ring_bytes) / 4,
         waits: options.waits,
         calls: options.calls,
+        sample_bytes: options.sample_bytes,
         own_pid: std::process::id(),
         whole_stack_bytes: (options.ring_bytes / 8).min(MAX_WHOLE_STACK_BYTES),
         ..Settings::zeroed()

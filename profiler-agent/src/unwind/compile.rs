@@ -14,14 +14,13 @@ use super::table::UnwindTable;
 use crate::arch::{self, dwarf_rules, infer, stub_rules};
 use crate::binaries::worker::Job;
 use crate::elf::eh_frame::EhFrames;
-use crate::elf::{Elf, NOT_NATIVE_ELF, Placed, Segments};
+use crate::elf::{Elf, NOT_NATIVE_ELF, Placed, STUB_SECTIONS, Segments};
 use crate::runtimes::{self, Recognition};
 use crate::sys::memory;
 
 /// More code than this in one run with no `.eh_frame` comes from a compiler with its own
 /// conventions, such as V8's, which keeps frame pointers.
 const MAX_INFERRED_RUN: usize = 1 << 20;
-const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Compiled {

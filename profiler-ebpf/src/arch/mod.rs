@@ -3,6 +3,7 @@
 mod x86_64;
 
 pub use x86_64::{
-    instruction_pointer, interrupted_the_kernel, is_in_system_call, probed, read_user_registers,
-    stack_pointer, system_call, was_on_interrupt_stack,
+    arguments, instruction_pointer, interrupted_the_kernel, is_in_system_call, may_be_open, probed,
+    read_user_registers, result, return_address, stack_pointer, system_call,
+    was_on_interrupt_stack,
 };

@@ -5,6 +5,7 @@ use aya_ebpf::programs::{PerfEventContext, ProbeContext};
 use profiler_common::arch::{Registers, register};
 use profiler_common::unwind::Stop;
 
+use crate::block_reader::user_word;
 use crate::maps::opaque;
 use crate::task::{SystemCall, Task};
 
@@ -43,6 +44,30 @@ pub fn probed(context: &ProbeContext, number: u8) -> u64 {
 #[inline(always)]
 pub fn stack_pointer(context: &ProbeContext) -> u64 {
     probed(context, register::SP)
+}
+
+/// At a function's entry, its first four arguments.
+#[inline(always)]
+pub fn arguments(context: &ProbeContext) -> [u64; 4] {
+    [probed(context, 5), probed(context, 4), probed(context, 1), probed(context, 2)]
+}
+
+/// At a return instruction.
+#[inline(always)]
+pub fn result(context: &ProbeContext) -> u64 {
+    probed(context, 0)
+}
+
+/// At a user function's entry or return instruction, where the stack pointer is `sp`.
+#[inline(always)]
+pub fn return_address(_: &ProbeContext, sp: u64) -> u64 {
+    user_word(sp)
+}
+
+/// Whether a call that was entered with this stack pointer and return address may still be running.
+#[inline(always)]
+pub fn may_be_open(sp: u64, return_address: u64) -> bool {
+    user_word(sp) == return_address
 }
 
 /// At a uprobe, the address of the probed instruction.

@@ -1,9 +1,9 @@
 //! Tells which goroutine is at a probe.
 
-use aya_ebpf::helpers::bpf_probe_read_user;
 use aya_ebpf::programs::ProbeContext;
 
 use crate::arch;
+use crate::block_reader::user_word;
 
 /// The DWARF number of the register in which Go keeps the running goroutine's `g`.
 const G_REGISTER: u8 = 14;
@@ -14,6 +14,5 @@ const STACK_TOP: u64 = 8;
 #[inline(always)]
 pub fn current_coroutine(context: &ProbeContext) -> (u64, u64) {
     let g = arch::probed(context, G_REGISTER);
-    // SAFETY: the helper checks the address.
-    (g, unsafe { bpf_probe_read_user((g + STACK_TOP) as *const u64) }.unwrap_or(0))
+    (g, user_word(g + STACK_TOP))
 }

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
 
-use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_ktime_get_ns, bpf_probe_read_user};
+use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_ktime_get_ns};
 use aya_ebpf::macros::{fentry, fexit, kprobe, map};
 use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::{FEntryContext, FExitContext, ProbeContext};
@@ -51,12 +51,6 @@ pub fn enter_by_trampoline(context: FEntryContext) -> u32 {
 #[fexit]
 pub fn leave_by_trampoline(context: FExitContext) -> u32 {
     Hit::by_trampoline(context.as_ptr()).map_or(0, Hit::leave)
-}
-
-#[inline(always)]
-fn user_word(address: u64) -> u64 {
-    // SAFETY: the helper checks the address.
-    unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
 }
 
 #[inline(always)]
@@ -120,7 +114,7 @@ impl Hit {
         };
         if hit.is_in_user_code() {
             (hit.sp, hit.address) = (sp, arch::instruction_pointer(context));
-            hit.return_address = user_word(sp);
+            hit.return_address = arch::return_address(context, sp);
         }
         // A return leaves its address just below the stack pointer, where signals spare it.
         if in_caller

@@ -136,8 +136,8 @@ impl Scratch {
         self.take_user_stack_from(0, 0);
     }
 
-    /// Walks as if the thread were at `entry`, the start of a function that is returning, with `sp`
-    /// at its return address. The callee-saved registers are by then what they were at the start.
+    /// For a function that is returning: walks as if the thread were at `entry`, which is that function's
+    /// start or its call, and had this `sp`. The callee-saved registers are by then what they were there.
     /// With an `entry` of zero, it walks from where the thread is.
     #[inline(never)]
     pub fn take_user_stack_from(&mut self, entry: u64, sp: u64) {

@@ -71,20 +71,38 @@ fn frame(field: &str, dictionary: &mut Dictionary) -> Interned<Frame> {
     dictionary.frame(Frame { kind, module: None, address: 0, into_function: 0, lines })
 }
 
-/// Whether counts are microseconds. Waits differ in length, so their number would say little, and
-/// CPU samples beside them must be in the same unit.
-pub fn counts_time(totals: &Totals) -> bool {
-    totals.iter().any(|((kind, ..), _)| *kind != Kind::Cpu)
+/// What the number at the end of a line counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    Samples,
+    Microseconds,
+    Bytes,
+}
+
+impl Measure {
+    /// Waits differ in length, so their number would say little, and CPU samples beside them must be in
+    /// the same unit.
+    pub fn of(totals: &Totals) -> Self {
+        match () {
+            () if totals.coverage.counts_bytes() => Self::Bytes,
+            () if totals.iter().any(|((kind, ..), _)| *kind != Kind::Cpu) => Self::Microseconds,
+            () => Self::Samples,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["samples", "us", "bytes"][self as usize]
+    }
 }
 
 pub fn fold(totals: &Totals) -> BTreeMap<String, u64> {
-    fold_as(totals, counts_time(totals), |labels| field(&labels.comm))
+    fold_as(totals, Measure::of(totals), |labels| field(&labels.comm))
 }
 
 /// `root` gives the first fields of a line, which may be none.
 pub(super) fn fold_as(
     totals: &Totals,
-    counts_time: bool,
+    measure: Measure,
     root: impl Fn(&Labels) -> String,
 ) -> BTreeMap<String, u64> {
     let mut frames = FxHashMap::default();
@@ -105,9 +123,13 @@ pub(super) fn fold_as(
             line.remove(0);
         }
         let count: &mut u64 = counts.entry(line).or_default();
-        *count = count.saturating_add(if counts_time { weight.nanos } else { weight.count });
+        *count = count.saturating_add(if measure == Measure::Samples {
+            weight.count
+        } else {
+            weight.nanos
+        });
     }
-    if counts_time {
+    if measure == Measure::Microseconds {
         counts.values_mut().for_each(|nanos| *nanos = nanos.saturating_add(500) / 1000);
     }
     counts.retain(|_, count| *count > 0);

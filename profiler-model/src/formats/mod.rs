@@ -18,10 +18,11 @@ pub mod wire;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{Detail, Sink, Totals};
 
+pub const NO_BYTES: &str = "this format cannot hold memory; write a capture, pprof, svg or folded";
 const NO_TIMES: &str = "these samples are totals with no times; write pprof, svg or folded";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,10 +108,19 @@ impl TimedFormat {
         out: &mut dyn Write,
         blocks: impl FnOnce(Sink) -> Result<()>,
     ) -> Result<()> {
-        match self {
-            Self::Capture => capture::write(out, blocks),
-            Self::PerfScript => perf_script::write(out, blocks),
-            Self::Firefox => firefox::write(out, title, blocks),
+        if self == Self::Capture {
+            return capture::write(out, blocks);
+        }
+        let of_time = |sink: Sink| {
+            blocks(&mut |block| {
+                ensure!(!block.coverage.counts_bytes(), NO_BYTES);
+                sink(block)
+            })
+        };
+        if self == Self::PerfScript {
+            perf_script::write(out, of_time)
+        } else {
+            firefox::write(out, title, of_time)
         }
     }
 }

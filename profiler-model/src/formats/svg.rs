@@ -9,7 +9,7 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::folded;
+use super::folded::{self, Measure};
 use crate::text::printable;
 use crate::time::format_duration;
 use crate::views::diff::changes;
@@ -25,17 +25,17 @@ pub struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    fn fold(self, totals: &Totals, counts_time: bool) -> BTreeMap<String, u64> {
+    fn fold(self, totals: &Totals, measure: Measure) -> BTreeMap<String, u64> {
         let root = |labels: &Labels| {
             Vec::from_iter(labels.roots(self.by_thread).map(folded::field)).join(";")
         };
-        folded::fold_as(totals, counts_time, root)
+        folded::fold_as(totals, measure, root)
     }
 }
 
 pub fn write(totals: &Totals, layout: Layout, out: &mut dyn Write) -> Result<()> {
     ensure!(!totals.is_empty(), "there are no samples to draw");
-    let stacks = layout.fold(totals, folded::counts_time(totals));
+    let stacks = layout.fold(totals, Measure::of(totals));
     let mut palette = PaletteMap::default();
     // The frame at the bottom, for all samples, has no name.
     for name in stacks.keys().flat_map(|stack| stack.split(';')).chain([""]) {
@@ -52,9 +52,7 @@ pub fn write(totals: &Totals, layout: Layout, out: &mut dyn Write) -> Result<()>
     }
     let mut options = options(layout.title, subtitle(totals));
     options.palette_map = Some(&mut palette);
-    if folded::counts_time(totals) {
-        options.count_name = "us".into();
-    }
+    options.count_name = Measure::of(totals).name().into();
     draw(&stacks, options, out)
 }
 
@@ -67,8 +65,9 @@ pub fn write_difference(
     out: &mut dyn Write,
 ) -> Result<()> {
     const UNCHANGED: Color = Color { r: 225, g: 225, b: 225 };
-    let is_time = after.coverage.event.is_empty();
-    let (stacks, mut palette) = (layout.fold(after, is_time), PaletteMap::default());
+    let measure =
+        if after.coverage.event.is_empty() { Measure::Microseconds } else { Measure::of(after) };
+    let (stacks, mut palette) = (layout.fold(after, measure), PaletteMap::default());
     for name in stacks.keys().flat_map(|stack| stack.split(';')).chain([""]) {
         palette.insert(name, UNCHANGED);
     }
@@ -87,7 +86,7 @@ pub fn write_difference(
     let legend = "With their callees, red functions have grown and blue ones have shrunk.";
     let mut options = options(layout.title, format!("{}. {legend}", after.describe()));
     options.palette_map = Some(&mut palette);
-    options.count_name = if is_time { "us" } else { "samples" }.into();
+    options.count_name = measure.name().into();
     draw(&stacks, options, out)
 }
 
@@ -112,7 +111,7 @@ fn subtitle(totals: &Totals) -> String {
         let length = format_duration(totals.coverage.covered_ns);
         text += &format!(" in {length} from {}", range.start.local("%F %T %Z"));
     }
-    text + ". Kernel frames are blue."
+    text + if totals.coverage.counts_bytes() { "." } else { ". Kernel frames are blue." }
 }
 
 /// The shade follows from the name, so a function looks the same in every graph.

@@ -65,7 +65,11 @@ impl Difference {
     }
 
     pub fn of_sums(sides: [&Totals; 2], scale: f64) -> Self {
-        Self::new(sides.map(Totals::sum), scale, noise_deviations(sides[1], 1))
+        Self::new(
+            sides.map(|side| as_sampled(side.sum(), side)),
+            scale,
+            noise_deviations(sides[1], 1),
+        )
     }
 
     pub fn size(self) -> u64 {
@@ -73,9 +77,19 @@ impl Difference {
     }
 }
 
+/// The count of blocks is an estimate from far fewer samples, and the noise is that of those.
+fn as_sampled(weight: Weight, of: &Totals) -> Weight {
+    let interval = Some(of.coverage.period_ns).filter(|_| of.coverage.counts_bytes());
+    Weight {
+        count: interval.map_or(weight.count, |interval| weight.nanos / interval.max(1)),
+        ..weight
+    }
+}
+
 /// The more rows there are, the further the noisiest of them strays. Waits are measured and not sampled.
 fn noise_deviations(totals: &Totals, rows: usize) -> f64 {
-    let is_sampled = totals.iter().all(|((kind, ..), _)| kind.extent() == Extent::Periodic);
+    let is_sampled = totals.coverage.counts_bytes()
+        || totals.iter().all(|((kind, ..), _)| kind.extent() == Extent::Periodic);
     if is_sampled { (2.0 * (COMPARISONS_PER_FALSE_ALARM * rows as f64).ln()).sqrt() } else { 0.0 }
 }
 
@@ -99,7 +113,8 @@ pub fn changes(sides: [&Totals; 2], scale: f64, grouping: Grouping, order: Order
     for (side, totals) in sides.into_iter().enumerate() {
         for row in Ranking::new(totals, grouping).rows {
             let [own, total] = by_name.entry((row.name, row.in_kernel)).or_default();
-            [own[side], total[side]] = [row.own, row.total];
+            [own[side], total[side]] =
+                [row.own, row.total].map(|weight| as_sampled(weight, totals));
         }
     }
     let deviations = noise_deviations(sides[1], by_name.len());

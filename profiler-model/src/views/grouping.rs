@@ -41,9 +41,10 @@ impl Grouping {
         }
     }
 
-    /// The default in views for people. Every wait ends in the same few functions of the scheduler.
+    /// The default in views for people. Every wait ends in the same few functions of the scheduler, and
+    /// most allocations in a few wrappers.
     pub fn for_people(kind: Kind) -> Self {
-        if kind == Kind::OffCpu { Self::Site } else { Self::Function }
+        if kind == Kind::Cpu { Self::Function } else { Self::Site }
     }
 
     pub fn needs(self) -> Detail {

@@ -7,6 +7,7 @@ pub mod heatmap;
 pub mod listing;
 mod paths;
 pub mod relatives;
+pub mod resident;
 pub mod site;
 pub mod sites;
 pub mod stalls;

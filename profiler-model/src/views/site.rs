@@ -17,12 +17,15 @@ const SYSTEM_LIBRARIES: [&str; 10] = [
     "[vdso",
 ];
 /// Standard libraries that are linked into the program.
-const SYSTEM_FUNCTIONS: [&str; 14] = [
+const SYSTEM_FUNCTIONS: [&str; 17] = [
     "std::",
     "<std::",
     "core::",
     "<core::",
     "alloc::",
+    "<alloc::",
+    "hashbrown::",
+    "<hashbrown::",
     "parking_lot",
     "runtime.",
     "runtime/",
@@ -33,6 +36,8 @@ const SYSTEM_FUNCTIONS: [&str; 14] = [
     "__",
     "[",
 ];
+/// Parts of the names of a program's own wrappers around its allocator.
+const ALLOCATING_NAMES: [&str; 3] = ["malloc", "calloc", "realloc"];
 const SYSTEM_SOURCES: [&str; 2] = ["/usr/include/", "/rustc/"];
 /// Words in the names of a program's own wrappers around a wait.
 const WAITING_WORDS: [&str; 5] = ["wait", "latch", "lock", "locks", "mutex"];
@@ -81,6 +86,7 @@ fn own_functions(stack: &Stack) -> impl Iterator<Item = &str> {
             && !is_system_library(frame)
             && !SYSTEM_FUNCTIONS.iter().any(|start| line.function.starts_with(start))
             && !SYSTEM_SOURCES.iter().any(|start| line.file.starts_with(start))
+            && !ALLOCATING_NAMES.iter().any(|part| line.function.contains(part))
             && &*line.function != "_start"
     };
     lines(stack).filter(is_own).map(|(_, line)| &*line.function)

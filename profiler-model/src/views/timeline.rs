@@ -51,9 +51,17 @@ impl<K: Hash + Eq> Timeline<K> {
             None => block.range.clone(),
         };
         let Some(range) = range.filter(|range| !range.is_empty()) else { return };
-        let rate = sample.weight.nanos as f64 / range.end.since(range.start) as f64;
+        self.add_rate(
+            key,
+            &range,
+            sample.weight.nanos as f64 / range.end.since(range.start) as f64,
+        );
+    }
+
+    /// Adds so much for each nanosecond of the range.
+    pub fn add_rate(&mut self, key: K, range: &Range<UnixNanos>, rate: f64) {
         let series = self.series.entry(key).or_default();
-        for (slice, length) in parts(self.start, self.slice_ns, self.covered.len(), &range) {
+        for (slice, length) in parts(self.start, self.slice_ns, self.covered.len(), range) {
             let nanos = (length as f64 * rate).round() as u64;
             match series.last_mut().filter(|(last, _)| *last == slice as u32) {
                 Some((_, sum)) => *sum = sum.saturating_add(nanos),

@@ -1,6 +1,7 @@
 //! Tests of the built programs, with real BPF in real kernels and with real clients.
 
 mod accuracy;
+mod allocations;
 mod answers;
 mod call_exits;
 mod churn;
@@ -36,6 +37,7 @@ mod push;
 mod push_outages;
 mod record;
 mod remote;
+mod resident;
 mod restrictions;
 mod runtimes;
 mod source_frames;

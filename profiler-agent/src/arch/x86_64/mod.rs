@@ -2,6 +2,7 @@
 
 pub mod call_sites;
 pub mod dwarf_rules;
+pub mod hot_functions;
 pub mod infer;
 pub mod perf_registers;
 pub mod returns;

@@ -21,6 +21,12 @@ impl Runtime for Go {
     fn function_table(&self, elf: &Elf, segments: &Segments) -> Option<Box<dyn FunctionTable>> {
         locate::is_go(elf).then(|| Box::new(GoBinary(locate::locate(elf, segments))) as _)
     }
+
+    fn own_heap(&self, elf: &Elf, _: &Segments) -> Option<&'static str> {
+        locate::is_go(elf).then_some(
+            "Go's own heap is not seen, only what C code allocates; for Go's objects, use the heap profile of runtime/pprof or net/http/pprof",
+        )
+    }
 }
 
 /// `None` if its table has an unknown layout.

@@ -40,6 +40,12 @@ impl Runtime for HotSpot {
         postcard::to_stdvec(&Exports::of(elf)?).ok()
     }
 
+    fn own_heap(&self, elf: &Elf, _: &Segments) -> Option<&'static str> {
+        Exports::of(elf).and(Some(
+            "the JVM's own heap is not seen, only its native memory; for Java's objects, use `jcmd PID GC.class_histogram`, a heap dump, or JFR",
+        ))
+    }
+
     fn attach(&self, facts: &[u8], load_bias: u64, memory: &TargetMemory) -> Attempt {
         let exports = postcard::from_bytes(facts).ok();
         let Some(structures) =

@@ -40,6 +40,12 @@ impl Runtime for V8 {
         postcard::to_stdvec(&Build::of(elf, segments)?).ok()
     }
 
+    fn own_heap(&self, elf: &Elf, segments: &Segments) -> Option<&'static str> {
+        Build::of(elf, segments).and(Some(
+            "V8's own heap is not seen, only buffers and native memory; for JavaScript's objects, use `node --heap-prof` or a heap snapshot",
+        ))
+    }
+
     fn attach(&self, facts: &[u8], _: u64, _: &TargetMemory) -> Attempt {
         match postcard::from_bytes(facts) {
             Ok(Build { version, constants: Some(constants) }) => {

@@ -9,32 +9,17 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use profiler_common::calls::{Site, pairing};
 
 use super::plan::{Function, Place, Plan, WIDE};
-use crate::sys::probes::{self, Edge};
-use crate::sys::{Link, Loader, Role};
+use crate::sys::probes::{self, Edge, UprobeProgram};
+use crate::sys::{Link, Links, Loader, Role};
 
 /// For the rings, the workers and the files that are mapped.
 const OTHER_DESCRIPTORS: u64 = 128;
-/// Removing a probe waits for the kernel's readers to finish, and such waits can overlap.
-const DETACHING_THREADS: usize = 32;
 
 #[derive(Default)]
-pub struct Links {
-    single: Vec<Link>,
+pub struct Attached {
+    single: Links,
     /// Each of these is on many functions.
     pub wide: Vec<Link>,
-}
-
-impl Drop for Links {
-    fn drop(&mut self) {
-        let share = self.single.len().div_ceil(DETACHING_THREADS);
-        std::thread::scope(|scope| {
-            while !self.single.is_empty() {
-                let some = self.single.split_off(self.single.len().saturating_sub(share));
-                // If no thread can be had, they are dropped here.
-                let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(some));
-            }
-        });
-    }
 }
 
 pub struct Attacher<'a> {
@@ -42,9 +27,8 @@ pub struct Attacher<'a> {
     /// Returns come first, so that no entry is seen whose return would be missed.
     edges: &'static [Edge],
     programs: HashMap<&'static str, OwnedFd>,
-    /// The programs as loaded for uprobe_multi, on a kernel that has it.
-    user_programs: HashMap<&'static str, OwnedFd>,
-    pub links: Links,
+    user_programs: HashMap<&'static str, UprobeProgram>,
+    pub links: Attached,
 }
 
 fn program_name(edge: Edge) -> &'static str {
@@ -59,7 +43,7 @@ impl<'a> Attacher<'a> {
             edges,
             programs: HashMap::new(),
             user_programs: HashMap::new(),
-            links: Links::default(),
+            links: Attached::default(),
         }
     }
 
@@ -92,7 +76,7 @@ impl<'a> Attacher<'a> {
         let mut refused = Vec::new();
         for (index, function) in plan.functions.iter().enumerate() {
             match self.one(&function.place, |pairing| cookie(index, pairing)) {
-                Ok(links) => self.links.single.extend(links),
+                Ok(links) => self.links.single.0.extend(links),
                 Err(error) if error.raw_os_error() == Some(libc::EACCES) => {
                     bail!("probes are not allowed: {error}; run with sudo, or grant CAP_SYS_ADMIN")
                 }
@@ -107,21 +91,14 @@ impl<'a> Attacher<'a> {
 
     fn load_for(&mut self, place: &Place) -> Result<()> {
         for name in self.edges.iter().map(|edge| program_name(*edge)) {
-            let is_loaded = match place {
-                Place::Trampoline { .. } => true,
-                Place::Kprobe { .. } => false,
-                Place::User { .. } => {
-                    if !self.programs.contains_key(name) && !self.user_programs.contains_key(name) {
-                        let program = self.loader.try_load(name, Role::ManyUprobes).ok();
-                        self.user_programs.extend(
-                            program.filter(probes::has_many_uprobes).map(|program| (name, program)),
-                        );
-                    }
-                    self.user_programs.contains_key(name)
+            match place {
+                Place::Kprobe { .. } if !self.programs.contains_key(name) => {
+                    self.programs.insert(name, self.loader.load(name)?);
                 }
-            };
-            if !is_loaded && !self.programs.contains_key(name) {
-                self.programs.insert(name, self.loader.load(name)?);
+                Place::User { .. } if !self.user_programs.contains_key(name) => {
+                    self.user_programs.insert(name, UprobeProgram::load(self.loader, name)?);
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -161,14 +138,11 @@ impl<'a> Attacher<'a> {
                 ];
                 let mut links = Vec::new();
                 for (edge, pairing, offsets) in groups.iter().filter(|group| !group.2.is_empty()) {
-                    let (edge, cookie) = (*edge, cookie(*pairing));
-                    if let Some(program) = self.user_programs.get(program_name(edge)) {
-                        links.push(probes::many_uprobes(program, &path, offsets, *pid, cookie)?);
-                        continue;
-                    }
-                    for offset in offsets {
-                        links.push(probes::uprobe(program(edge), &path, *offset, *pid, cookie)?);
-                    }
+                    let sites =
+                        Vec::from_iter(offsets.iter().map(|offset| (*offset, cookie(*pairing))));
+                    links.extend(
+                        self.user_programs[program_name(*edge)].attach(&path, &sites, *pid)?,
+                    );
                 }
                 Ok(links)
             }
@@ -183,7 +157,7 @@ impl<'a> Attacher<'a> {
             }
             _ => self.edges.len(),
         });
-        let needed = (probes.sum::<usize>() + self.links.single.len()) as u64 + OTHER_DESCRIPTORS;
+        let needed = (probes.sum::<usize>() + self.links.single.0.len()) as u64 + OTHER_DESCRIPTORS;
         let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         if needed > limit {
             bail!(

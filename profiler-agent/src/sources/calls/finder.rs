@@ -1,12 +1,11 @@
 //! Finds functions in a binary, and the file offsets to probe for each. It runs in a worker.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::Object;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Pattern;
@@ -14,10 +13,9 @@ use crate::arch;
 use crate::arch::call_sites::{self, CallSites};
 use crate::arch::returns::{self, Exits};
 use crate::binaries::worker::Job;
-use crate::elf::{Elf, Placed, Segments};
-use crate::elf::{demangle, eh_frame};
+use crate::elf::{Elf, demangle};
 use crate::ids::FileOffset;
-use crate::runtimes::{self, FunctionTable};
+use crate::sources::code::Code;
 use crate::sys::{MAX_FUNCTIONS, memory};
 
 #[derive(Serialize, Deserialize)]
@@ -67,69 +65,7 @@ impl Job for Finder {
     }
 }
 
-struct Symbol<'a> {
-    name: Cow<'a, str>,
-    address: u64,
-    /// It is the resolver of an IFUNC, which runs once and picks the real function.
-    is_resolver: bool,
-}
-
-struct Code<'a> {
-    bytes: &'a [u8],
-    segments: Segments,
-    symbols: Vec<Symbol<'a>>,
-    /// The end of each function by its start, including those with no symbol.
-    extents: BTreeMap<u64, u64>,
-    function_table: Option<Box<dyn FunctionTable>>,
-}
-
-impl<'a> Code<'a> {
-    fn of(elf: &Elf<'a>) -> Self {
-        let segments = Segments::of(elf);
-        let mut extents = BTreeMap::new();
-        extents.extend(
-            eh_frame::EhFrames::of(elf, &segments)
-                .functions()
-                .map(|function| (function.initial_address(), function.end_address())),
-        );
-        let mut symbols = Vec::new();
-        // Exported names come first, so that of two at one address the familiar one is shown.
-        for symbol in elf
-            .dynamic_symbols()
-            .chain(elf.symbols())
-            .filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined())
-        {
-            if symbol.size() > 0 {
-                extents.insert(symbol.address(), symbol.address().saturating_add(symbol.size()));
-            }
-            let is_resolver = symbol.elf_symbol().st_type() == object::elf::STT_GNU_IFUNC;
-            // A cold part is not called, and has no return address on top of the stack.
-            let name = symbol.name().ok().filter(|name| !name.contains(".cold"));
-            symbols.extend(name.map(|name| Symbol {
-                name: name.into(),
-                address: symbol.address(),
-                is_resolver,
-            }));
-        }
-        let function_table = runtimes::function_table(elf, &segments);
-        for (name, addresses) in function_table.iter().flat_map(|table| table.functions(elf.data()))
-        {
-            extents.extend((!addresses.is_empty()).then_some((addresses.start, addresses.end)));
-            symbols.extend(name.map(|name| Symbol {
-                name: name.into(),
-                address: addresses.start,
-                is_resolver: false,
-            }));
-        }
-        Self { bytes: elf.data(), segments, symbols, extents, function_table }
-    }
-
-    fn around(&self, address: u64) -> Option<Placed<'a>> {
-        let (start, end) =
-            self.extents.range(..=address).next_back().filter(|(_, end)| address < **end)?;
-        self.segments.bytes_from(self.bytes, *start)?.slice(*start..*end)
-    }
-
+impl Code<'_> {
     fn find(&self, request: &Request) -> Result<Found> {
         let mut pattern = Pattern::new(&request.glob)?;
         let mut matched = BTreeMap::new();
@@ -192,12 +128,6 @@ impl<'a> Code<'a> {
     fn implementations(&self, resolver: u64) -> Vec<u64> {
         let loaded = self.around(resolver).map(returns::loaded_addresses).unwrap_or_default();
         loaded.into_iter().filter(|address| self.extents.contains_key(address)).collect()
-    }
-
-    fn exits(&self, start: u64) -> Result<Exits, &'static str> {
-        returns::exits(self.around(start).ok_or("its size is unknown")?, |target| {
-            self.around(target)
-        })
     }
 
     fn call_sites(&self, functions: &BTreeSet<u64>) -> BTreeMap<u64, CallSites> {

@@ -225,10 +225,6 @@ impl Plan {
         pid: Option<u32>,
         tracing: &Tracing,
     ) -> Result<()> {
-        ensure!(
-            probes::event_source("uprobe").is_some(),
-            "this kernel is built without uprobes; use one with CONFIG_UPROBE_EVENTS=y"
-        );
         let file = Arc::new(locate::binary(binary, pid.map(crate::ids::Pid))?);
         let request =
             Request { glob: glob.into(), binary: binary.into(), with_returns: tracing.is_timed() };

@@ -8,7 +8,7 @@ use profiler_common::calls::{CallRule, Histogram};
 use profiler_common::record::{Counters, CountersByTag, RateLimit, tag};
 use profiler_model::time::nanos;
 
-use super::attach::{Attacher, Links};
+use super::attach::{Attached, Attacher};
 use super::plan::{Plan, Rule, Tracing};
 use crate::sources::waits::SwitchLinks;
 use crate::sys::cgroup::{self, Cgroup};
@@ -42,7 +42,7 @@ pub struct Tracer {
     counters: Sums<CountersByTag>,
     counts: Sums<u64>,
     histogram: Sums<Histogram>,
-    links: Links,
+    links: Attached,
     _switches: Option<SwitchLinks>,
 }
 

@@ -174,7 +174,7 @@ impl Waits {
     }
 
     fn record_from(&self, waits_from: u64) -> Result<()> {
-        Ok(self.open.control.insert(&0, &Control { waits_from, missed_a_thread: 0 })?)
+        Ok(self.open.control.insert(&0, &Control { waits_from, ..bytemuck::Zeroable::zeroed() })?)
     }
 }
 

@@ -159,7 +159,7 @@ impl Reader<'_, '_> {
         let event = heading.event.unwrap_or("samples");
         let kind = Kind::ALL
             .into_iter()
-            .find(|kind| *kind != Kind::Cpu && kind.name() == event)
+            .find(|kind| *kind != Kind::Cpu && kind.is_time() && kind.name() == event)
             .unwrap_or_default();
         if kind == Kind::Cpu && !self.intake.wants(event)? {
             self.state = State::Skipping;

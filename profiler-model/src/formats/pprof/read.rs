@@ -19,6 +19,8 @@ const FIRST_SWEEP: usize = 150_000;
 /// A sample type that is wanted.
 struct Column {
     index: usize,
+    /// The sample type that counts the same samples.
+    counts: Option<usize>,
     kind: Kind,
     /// What one of its values adds to a weight.
     scale: u64,
@@ -42,10 +44,9 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
         strings: profile.string_table.drain(..).map(Text::from).collect(),
         dictionary: Dictionary::default(),
     };
-    let (counts, columns) = reader.columns(&profile, intake)?;
+    let columns = reader.columns(&profile, intake)?;
     let frames = reader.frames(&profile, &bytes)?;
-    intake.coverage.is_whole_run =
-        profile.comment.iter().any(|comment| &*reader.text(*comment) == super::WHOLE_RUN);
+    intake.coverage.is_whole_run = reader.has_comment(&profile, super::WHOLE_RUN);
     if profile.time_nanos > 0 {
         let start = UnixNanos(profile.time_nanos);
         intake.coverage.range = Some(start..start.plus(profile.duration_nanos.max(1) as u64));
@@ -53,7 +54,8 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
     intake.coverage.covered_ns = profile.duration_nanos.max(0) as u64;
     let period_is_time =
         profile.period_type.is_some_and(|period| &*reader.text(period.unit) == "nanoseconds");
-    intake.coverage.period_ns = if period_is_time { profile.period.max(0) as u64 } else { 0 };
+    let has_period = period_is_time || intake.coverage.counts_bytes();
+    intake.coverage.period_ns = if has_period { profile.period.max(0) as u64 } else { 0 };
 
     // With no column of counts, a flame graph must still be in proportion.
     let period = if columns[0].scale == 1 && intake.coverage.event.is_empty() {
@@ -78,7 +80,8 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
         let mut frames = sample.location_id.iter().map(frame).collect::<Result<Vec<_>>>()?;
         let stack = Stack::from_names(&mut frames);
         let (stack, labels) = (reader.dictionary.stack(stack), reader.labels(sample));
-        for Column { index, kind, scale } in columns.iter().filter(|column| value(column.index) > 0)
+        for Column { index, counts, kind, scale } in
+            columns.iter().filter(|column| value(column.index) > 0)
         {
             let weight = Weight {
                 count: counts.map_or_else(|| value(*index).div_ceil(period), value),
@@ -98,12 +101,21 @@ impl Reader {
         self.strings.get(index as usize).cloned().unwrap_or_default()
     }
 
-    /// The column that counts the samples, and those that weigh them.
-    fn columns(
-        &self,
-        profile: &pprof::Profile,
-        intake: &mut Intake,
-    ) -> Result<(Option<usize>, Vec<Column>)> {
+    fn has_comment(&self, profile: &pprof::Profile, text: &str) -> bool {
+        profile.comment.iter().any(|comment| &*self.text(*comment) == text)
+    }
+
+    fn columns(&self, profile: &pprof::Profile, intake: &mut Intake) -> Result<Vec<Column>> {
+        if self.has_comment(profile, super::MEMORY) && intake.wanted_event().is_none() {
+            intake.coverage.event = Coverage::BYTES.into();
+            let column = |(pair, (kind, _))| Column {
+                index: 2 * pair + 1,
+                counts: Some(2 * pair),
+                kind,
+                scale: 1,
+            };
+            return Ok(super::MEMORY_TYPES.into_iter().enumerate().map(column).collect());
+        }
         let types = Vec::from_iter(
             profile
                 .sample_type
@@ -115,11 +127,12 @@ impl Reader {
             let index = types.iter().position(|[name, unit]| {
                 **name == super::type_name(kind) && &**unit == kind.unit()
             })?;
-            Some(Column { index, kind, scale: 1 })
+            Some(Column { index, counts, kind, scale: 1 })
         };
-        let kinds = Vec::from_iter(Kind::ALL.into_iter().filter_map(of_kind));
+        let kinds =
+            Vec::from_iter(Kind::ALL.into_iter().filter(|kind| kind.is_time()).filter_map(of_kind));
         if !kinds.is_empty() && intake.wanted_event().is_none() {
-            return Ok((counts, kinds));
+            return Ok(kinds);
         }
         let names = Vec::from_iter(types.iter().map(|[name, _]| &**name));
         let default =
@@ -139,10 +152,12 @@ impl Reader {
             .flatten()
             .find(|index| &*types[*index][1] == "count");
         let counts = names.iter().position(|name| *name == "samples").or(counts);
-        Ok((
+        Ok(vec![Column {
+            index,
             counts,
-            vec![Column { index, kind: Kind::Cpu, scale: 1000u64.pow(scale.unwrap_or(0) as u32) }],
-        ))
+            kind: Kind::Cpu,
+            scale: 1000u64.pow(scale.unwrap_or(0) as u32),
+        }])
     }
 
     fn frames(

@@ -27,47 +27,87 @@ pub fn write_measured(totals: &Totals, out: &mut dyn Write) -> Result<usize> {
     Ok(bytes.len())
 }
 
+/// The sample types, and what follows from them.
+struct Columns {
+    /// For each, the kind that it is of, if only one, and whether it counts or weighs.
+    contents: Vec<(Option<Kind>, bool)>,
+    types: Vec<pprof::ValueType>,
+    default: usize,
+    period: (pprof::ValueType, u64),
+}
+
+impl Columns {
+    fn of_time(totals: &Totals, builder: &mut ProfileBuilder) -> Self {
+        let mut kinds = Vec::from_iter(totals.sums().into_iter().map(|(kind, _)| kind));
+        kinds.extend(kinds.is_empty().then_some(Kind::Cpu));
+        let mut types = vec![builder.value_type("samples", "count")];
+        types.extend(kinds.iter().map(|kind| match &*totals.coverage.event {
+            "" => builder.value_type(&super::type_name(*kind), kind.unit()),
+            // Two sample types may not have one name.
+            Coverage::SAMPLES => builder.value_type("weight", "count"),
+            event => builder.value_type(event, "count"),
+        }));
+        let is_periodic = kinds[0].extent() == crate::Extent::Periodic;
+        Self {
+            contents: [(None, true)]
+                .into_iter()
+                .chain(kinds.iter().map(|kind| (Some(*kind), false)))
+                .collect(),
+            period: (types[1], if is_periodic { totals.coverage.period_ns } else { 1 }),
+            types,
+            default: 1,
+        }
+    }
+
+    fn of_memory(totals: &Totals, builder: &mut ProfileBuilder) -> Self {
+        let types = super::MEMORY_TYPES.iter().flat_map(|(_, [count, size])| {
+            [builder.value_type(count, "count"), builder.value_type(size, "bytes")]
+        });
+        Self {
+            types: types.collect(),
+            contents: super::MEMORY_TYPES
+                .iter()
+                .flat_map(|(kind, _)| [(Some(*kind), true), (Some(*kind), false)])
+                .collect(),
+            default: if totals.iter().any(|((kind, ..), _)| *kind == Kind::Memory) { 3 } else { 1 },
+            period: (builder.value_type("space", "bytes"), totals.coverage.period_ns),
+        }
+    }
+}
+
 fn encode(totals: &Totals) -> pprof::Profile {
-    let mut builder = ProfileBuilder::default();
+    let (mut builder, coverage) = (ProfileBuilder::default(), &totals.coverage);
     builder.string("");
-    let mut kinds = Vec::from_iter(totals.sums().into_iter().map(|(kind, _)| kind));
-    kinds.extend(kinds.is_empty().then_some(Kind::Cpu));
+    let columns = if coverage.counts_bytes() { Columns::of_memory } else { Columns::of_time }(
+        totals,
+        &mut builder,
+    );
     let sample = totals
         .iter()
         .map(|((kind, labels, stack), weight)| pprof::Sample {
             location_id: builder.stack(stack),
-            value: [weight.count]
-                .into_iter()
-                .chain(kinds.iter().map(|column| if column == kind { weight.nanos } else { 0 }))
-                .map(saturating)
-                .collect(),
+            value: Vec::from_iter(columns.contents.iter().map(|(only, counts)| match only {
+                Some(other) if other != kind => 0,
+                _ => saturating(if *counts { weight.count } else { weight.nanos }),
+            })),
             label: builder.labels(labels),
         })
         .collect();
-    let times = Vec::from_iter(kinds.iter().map(|kind| match &*totals.coverage.event {
-        "" => builder.value_type(&super::type_name(*kind), kind.unit()),
-        // Two sample types may not have one name.
-        Coverage::SAMPLES => builder.value_type("weight", "count"),
-        event => builder.value_type(event, "count"),
-    }));
-    let coverage = &totals.coverage;
     let losses =
         coverage.lost.iter().map(|(reason, count)| format!("lost {count} samples: {reason}"));
-    let comments = losses.chain(coverage.is_whole_run.then(|| super::WHOLE_RUN.into()));
+    let comments = losses
+        .chain(coverage.is_whole_run.then(|| super::WHOLE_RUN.into()))
+        .chain(coverage.counts_bytes().then(|| super::MEMORY.into()));
     pprof::Profile {
         sample,
-        sample_type: [&[builder.value_type("samples", "count")], &times[..]].concat(),
-        period_type: Some(times[0]),
-        period: if kinds[0].extent() == crate::Extent::Periodic {
-            saturating(coverage.period_ns)
-        } else {
-            1
-        },
+        period_type: Some(columns.period.0),
+        period: saturating(columns.period.1),
         time_nanos: coverage.range.as_ref().map_or(0, |range| range.start.0),
         // Parca refuses a profile with no duration.
         duration_nanos: saturating(coverage.covered_ns.max(1)),
         comment: comments.map(|text| builder.string(&text)).collect(),
-        default_sample_type: times[0].r#type,
+        default_sample_type: columns.types[columns.default].r#type,
+        sample_type: columns.types,
         mapping: builder.mappings.into_values().collect(),
         location: builder.locations,
         function: builder.functions.into_values().collect(),

@@ -1,6 +1,7 @@
 //! `make bench`: measures the product beside its peers, in one run. `ONLY=NAME` picks the
 //! benchmarks whose names start so.
 
+mod allocations;
 mod answers;
 mod calls;
 mod cost;
@@ -18,7 +19,7 @@ mod whole;
 use cost::Workload;
 use system_tests::languages::Language;
 
-const BENCHMARKS: [(&str, fn()); 27] = [
+const BENCHMARKS: [(&str, fn()); 28] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
@@ -40,6 +41,7 @@ const BENCHMARKS: [(&str, fn()); 27] = [
     ("user-call", calls::user_function),
     ("kernel-call", calls::kernel_function),
     ("wide-glob", calls::wide_glob),
+    ("malloc", allocations::run),
     ("files", files::run),
     ("disk", history::disk),
     ("day", history::day),
