@@ -5,14 +5,25 @@ export PATH := $(CURDIR)/target/tools/bin:$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 # Loading BPF takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env) "PATH=$(PATH)"
 
-.PHONY: build deb run test lint check bench setup
+# `ARCH=arm64` on an x86-64 machine builds for that, in a directory of its own.
+ARM64 := aarch64-unknown-linux-gnu
+CROSS := $(if $(filter-out aarch64,$(shell uname -m)),$(filter arm64 aarch64,$(ARCH)))
+FOR_ARM64 := CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --release --locked --target $(ARM64)
+ifneq ($(filter-out amd64 x86_64 arm64 aarch64,$(ARCH)),)
+$(error ARCH is $(ARCH); choose amd64 or arm64)
+endif
+
+.PHONY: build deb run test test-arm64 lint check bench setup
 
 build: setup
-	cargo build --release --locked
+	$(if $(CROSS),@scripts/setup.sh cross)
+	$(if $(CROSS),$(FOR_ARM64),cargo build --release --locked)
 
+# The manual pages are written by a profctl that runs here.
 deb: build
 	@scripts/setup.sh deb
-	scripts/deb.sh target/release target/debian
+	$(if $(CROSS),cargo build --release --locked)
+	scripts/deb.sh target$(if $(CROSS),/$(ARM64))/release target/debian target/release/profctl
 
 setup:
 	@scripts/setup.sh build
@@ -45,6 +56,13 @@ test: setup
 	$(if $(ONLY),,$(call BESIDE,nice -n 19 scripts/lint.sh,$(CARGO_TEST) --test-threads=3 $(WAITING)))
 	$(if $(ONLY),,$(CARGO_TEST) --test-threads=2 $(GUESTS))
 	$(CARGO_TEST) --test-threads=1 $(or $(ONLY),$(addprefix --skip ,$(WAITING) $(GUESTS)))
+
+# It takes an x86-64 machine, and emulates the guests.
+test-arm64: setup
+	@scripts/setup.sh test-arm64
+	$(FOR_ARM64)
+	cargo build --release --locked --all-targets
+	$(CARGO_TEST) --test-threads=1 --ignored arm64::$(ONLY)
 
 bench: build
 	@scripts/setup.sh bench

@@ -43,6 +43,9 @@
 # Keep each process's command line, to tell namesakes apart. Command lines can hold secrets. They are never pushed.
 #process_titles: false
 
+# The names of pods are read from the directories pods and containers in this one.
+#kubelet_logs: /var/log
+
 # TCP listeners: gRPC for profctl, and HTTP for pprof scrapes and /metrics. There are none by default.
 # Beyond loopback they take TLS, and a token or client certificates. For example:
 #   grpc: 0.0.0.0:9443

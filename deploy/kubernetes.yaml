@@ -1,5 +1,5 @@
 # An agent on each node, which pushes to a Collector. Build the image from the Dockerfile, and put its name below.
-# Ask one with: kubectl -n profiler exec POD -- profctl top --by container --once
+# Ask one with: kubectl -n profiler exec POD -- profctl top --by pod --once
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -30,7 +30,7 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
-      nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+      nodeSelector: {kubernetes.io/os: linux}
       tolerations: [{operator: Exists}]
       containers:
         - name: agent
@@ -47,10 +47,15 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/profiler, readOnly: true}
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            # The names of pods and containers are read from the names of the files in these two.
+            - {name: pods, mountPath: /var/log/pods, readOnly: true}
+            - {name: containers, mountPath: /var/log/containers, readOnly: true}
             - {name: history, mountPath: /var/lib/profiler}
             - {name: socket, mountPath: /run/profiler}
       volumes:
         - {name: config, configMap: {name: profiler-agent}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: pods, hostPath: {path: /var/log/pods, type: Directory}}
+        - {name: containers, hostPath: {path: /var/log/containers, type: Directory}}
         - {name: history, hostPath: {path: /var/lib/profiler, type: DirectoryOrCreate}}
         - {name: socket, emptyDir: {}}

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 const TARGET: &str = "bpfel-unknown-none";
-const RUSTFLAGS: [&str; 3] =
-    ["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf"];
+const RUSTFLAGS: [&str; 2] = ["-Cdebuginfo=2", "-Clink-arg=--btf"];
 
 fn main() -> ExitCode {
     match build() {
@@ -29,13 +28,14 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
     })?;
     // Beside this script's own directory, because clippy runs a second copy that has another.
     let directory = PathBuf::from(env::var("OUT_DIR")?).join("../../bpf");
+    let architecture = format!("--cfg=bpf_target_arch={:?}", env::var("CARGO_CFG_TARGET_ARCH")?);
     let status = Command::new(env::var("CARGO")?)
         .args(["build", "--release", "--package=profiler-ebpf", "-Zbuild-std=core"])
         .args(["--target", TARGET, "--target-dir"])
         .arg(&directory)
         // BPF has no prebuilt `core`, and building one is not a stable feature of cargo.
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
+        .env("CARGO_ENCODED_RUSTFLAGS", [&[&*architecture], &RUSTFLAGS[..]].concat().join("\x1f"))
         .env("CARGO_INCREMENTAL", "0")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;

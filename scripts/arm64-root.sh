@@ -22,11 +22,16 @@ for kernel in 6.1:cloud-arm64 6.12:arm64-16k; do
 done
 
 apt-get "${options[@]}" install -qq -y --download-only --no-install-recommends \
-    busybox-static dpkg libc6 libstdc++6 linux-perf nodejs openjdk-17-jre-headless python3-minimal systemd
+    binutils busybox-static dpkg libc6 libstdc++6 linux-perf nodejs openjdk-17-jre-headless php8.2-cli python3 ruby3.1 systemd
 for directory in bin sbin lib; do ln -s "usr/$directory" "$work/root/$directory"; done
 for package in "$work"/cache/archives/*.deb; do
     dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$work/root"
+    # The guest's dpkg takes each for installed.
+    { dpkg-deb -f "$package" Package Version Architecture Maintainer Description; printf 'Status: install ok installed\n\n'; } >>"$work/status"
 done
+install -D -m 644 -t "$work/root/var/lib/dpkg" "$work/status"
 # A guest holds all of it in memory.
 rm -rf "$work"/root/usr/share/{doc,locale,man,perl,zoneinfo} "$work"/root/usr/lib/aarch64-linux-gnu/gconv
+# The guest starts only the units that a test gives it.
+rm -r "$work"/root/usr/lib/systemd/system/*.wants
 mv "$work/root" "$tools/arm64-root"

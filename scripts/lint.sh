@@ -8,8 +8,12 @@ shellcheck .ci/run scripts/*.sh deploy/debian/{postinst,prerm}
 
 # In the profile of the build, so that build scripts and macros are compiled once.
 cargo clippy --release --locked --all-targets -- -D warnings
-RUSTC_BOOTSTRAP=1 RUSTFLAGS='--cfg=bpf_target_arch="x86_64"' \
-    cargo clippy --locked --package profiler-ebpf --target bpfel-unknown-none -Zbuild-std=core -- -D warnings
+for architecture in x86_64 aarch64; do
+    RUSTC_BOOTSTRAP=1 RUSTFLAGS="--cfg=bpf_target_arch=\"$architecture\"" cargo clippy --locked --package profiler-ebpf \
+        --target bpfel-unknown-none --target-dir "target/lint/$architecture" -Zbuild-std=core -- -D warnings
+done
+# This also shows that the arm64 build compiles, with its BPF programs.
+cargo clippy --release --locked --target aarch64-unknown-linux-gnu -- -D warnings
 
 diff tests/collector/main.go <(gofmt tests/collector/main.go)
 # An older Go cannot load its modules.

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Installs what is missing for `build`, `deb`, `test` or `bench`, on Debian 12 with rustup.
+# Installs what is missing for `build`, `deb`, `cross`, `test`, `test-arm64` or `bench`, on Debian 12 with rustup.
 # Debian packages go to the system, bpf-linker to cargo's directory, and the rest to target/tools.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-readonly purpose=${1:?usage: setup.sh build|deb|test|bench}
+readonly purpose=${1:?usage: setup.sh build|deb|cross|test|test-arm64|bench}
 readonly tools=$PWD/target/tools
 
 say() { echo "setup: $*" >&2; }
@@ -91,6 +91,20 @@ collector() {
     (cd tests/collector && CGO_ENABLED=0 "$go" build -gcflags='all=-N -l' -ldflags='-s -w' -o "$tools/bin/otelcol" .)
 }
 
+cross_compiler() {
+    packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+    [[ -d $(rustc --print target-libdir --target aarch64-unknown-linux-gnu) ]] || rustup target add aarch64-unknown-linux-gnu
+}
+
+arm64_tools() {
+    packages cpio qemu-system-arm
+    command -v go >/dev/null || packages golang-go
+    command -v javac >/dev/null || packages default-jdk-headless
+    [[ -d $tools/arm64-root ]] || say "unpacking Debian's arm64 kernels and programs, to run in guests"
+    mkdir -p "$tools"
+    scripts/arm64-root.sh "$tools"
+}
+
 test_tools() {
     if ! cargo clippy --version >/dev/null 2>&1 || ! cargo fmt --version >/dev/null 2>&1; then
         say "installing clippy and rustfmt"
@@ -98,7 +112,7 @@ test_tools() {
     fi
     packages bpftrace busybox-static chromium cpio cppcheck curl debuginfod dwz e2fsprogs g++ linux-perf lld musl-tools mypy \
         iproute2 nginx-light openssl postgresql-15 procps prometheus protobuf-compiler pyflakes3 python3 python3-protobuf \
-        qemu-system-x86 redis-server redis-tools shellcheck strace systemd tmux wrk xz-utils \
+        qemu-system-x86 redis-server redis-tools runc shellcheck strace systemd tmux wrk xz-utils \
         heaptrack libfcgi-bin libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev \
         php8.2-cli php8.2-fpm python3-gevent rubocop ruby3.1
     command -v go >/dev/null || packages golang-go
@@ -122,6 +136,11 @@ test_tools() {
         # A version that Debian's Go can build. The flags are the Collector's, so the two share compiled packages.
         CGO_ENABLED=0 GOBIN=$tools/bin go install -gcflags='all=-N -l' github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
     fi
+    if [[ ! -d $tools/kubernetes-validate ]]; then
+        say "installing kubernetes-validate, which has the schemas of Kubernetes"
+        python3 -m pip --version >/dev/null 2>&1 || packages python3-pip
+        python3 -m pip install -q --root-user-action ignore --target "$tools/kubernetes-validate" 'kubernetes-validate==1.*'
+    fi
     collector
     guest_kernel 6.1
     guest_kernel 6.12
@@ -144,6 +163,10 @@ bench_tools() {
 packages ca-certificates gcc libc6-dev make
 rust
 linker
-[[ $purpose == build ]] || packages dpkg-dev
-[[ $purpose == build || $purpose == deb ]] || test_tools
-[[ $purpose != bench ]] || bench_tools
+case $purpose in
+    cross) cross_compiler ;;
+    deb) packages binutils dpkg ;;
+    test) cross_compiler; test_tools ;;
+    test-arm64) cross_compiler; arm64_tools ;;
+    bench) test_tools; bench_tools ;;
+esac

@@ -176,8 +176,19 @@ impl Agent {
         Ok(answer.map_err(failed)?.into_inner())
     }
 
+    /// An older agent would ignore them, and answer for every process.
+    fn require_selectors(&self, selection: &Selection) -> Result<()> {
+        let names_pods = !(selection.pods.is_empty() && selection.namespaces.is_empty());
+        anyhow::ensure!(
+            !names_pods || self.status()?.selects_pods,
+            "this agent is too old to know pods; upgrade it, or use --container"
+        );
+        Ok(())
+    }
+
     /// `None` if the agent is too old for the question.
     pub fn rank(&self, selection: &Selection, question: Question) -> Result<Option<Ranking>> {
+        self.require_selectors(selection)?;
         let request = &wire::functions::request(selection, question);
         let mut stream =
             self.call(|mut client| async move { client.list_functions(request.clone()).await })?;
@@ -198,6 +209,7 @@ impl Agent {
 
 impl Source for Agent {
     fn read(&self, selection: &Selection, detail: Detail, sink: Sink) -> Result<()> {
+        self.require_selectors(selection)?;
         let request = &wire::request(selection, detail);
         let mut stream =
             self.call(|mut client| async move { client.stream_samples(request.clone()).await })?;

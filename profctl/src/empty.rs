@@ -179,8 +179,8 @@ pub fn missing_process(input: &Input, selection: &Selection) -> Option<String> {
 }
 
 fn misspelled_name(input: &Input, selection: &Selection) -> Result<Option<String>> {
-    let Selection { since, until, comms, units, .. } = selection.clone();
-    if comms.is_empty() && units.is_empty() {
+    let Selection { since, until, comms, units, pods, namespaces, .. } = selection.clone();
+    if [&comms, &units, &pods, &namespaces].iter().all(|names| names.is_empty()) {
         return Ok(None);
     }
     let mut seen = std::collections::HashSet::<Interned<Labels>>::new();
@@ -191,7 +191,21 @@ fn misspelled_name(input: &Input, selection: &Selection) -> Result<Option<String
     }
     let of_threads = seen.iter().flat_map(|labels| [&*labels.comm, &*labels.process]).collect();
     let of_units = seen.iter().map(|labels| &*labels.unit).collect();
+    let of_pods = seen.iter().map(|labels| &*labels.pod).collect();
+    let of_namespaces = seen.iter().map(|labels| &*labels.namespace).collect();
+    if !(pods.is_empty() && namespaces.is_empty())
+        && seen.iter().all(|labels| labels.pod.is_empty())
+    {
+        return Ok(Some("no sample in this range has the name of a pod; check that the agent can read the kubelet's /var/log/pods".into()));
+    }
     for (flag, wanted, alone, names) in [
+        ("--pod", &selection.pods, Selection { pods, ..Selection::default() }, of_pods),
+        (
+            "--namespace",
+            &selection.namespaces,
+            Selection { namespaces, ..Selection::default() },
+            of_namespaces,
+        ),
         ("--comm", &selection.comms, Selection { comms, ..Selection::default() }, of_threads),
         ("--unit", &selection.units, Selection { units, ..Selection::default() }, of_units),
     ] {

@@ -32,9 +32,15 @@ pub struct Flags {
     /// This systemd unit; nginx means nginx.service
     #[arg(long = "unit", value_name = "NAME")]
     units: Vec<String>,
-    /// The container whose id starts like this
+    /// The container whose id starts like this, or that has this name in its pod
     #[arg(long = "container", value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     containers: Vec<String>,
+    /// Kubernetes pods with such a name, or such a NAMESPACE/NAME
+    #[arg(long = "pod", value_name = "GLOB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pods: Vec<String>,
+    /// The pods of this Kubernetes namespace
+    #[arg(long = "namespace", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    namespaces: Vec<String>,
     /// From this time: 5m, 03:12:07.250, 'yesterday 03:12', RFC 3339 or Unix time [default: a minute before the end]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     since: Option<String>,
@@ -88,8 +94,20 @@ impl Flags {
     }
 
     fn resolve(&self, input: &Input) -> Result<Selection> {
-        let Self { pids, tids, comms, cgroups, units, containers, kind, focus, ignore, .. } =
-            self.clone();
+        let Self {
+            pids,
+            tids,
+            comms,
+            cgroups,
+            units,
+            containers,
+            pods,
+            namespaces,
+            kind,
+            focus,
+            ignore,
+            ..
+        } = self.clone();
         let now = jiff::ZonedDateTime::now();
         let parse = |text: &str| {
             let Some(offset) = text.trim().strip_prefix('+') else { return parse_time(text, &now) };
@@ -116,6 +134,8 @@ impl Flags {
             cgroups,
             units,
             containers,
+            pods,
+            namespaces,
             focus,
             ignore,
         };

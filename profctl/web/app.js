@@ -30,7 +30,7 @@ const period = () => range('view') ?? extent.answer?.range ?? null;
 
 /** @param {import('./marks.js').Mark} mark */
 function onMark(mark) {
-  if ('peak_bytes' in mark) return go({ kind: 'resident', pid: mark.pid, unit: null, comm: null, ...NO_RANGES });
+  if ('peak_bytes' in mark) return go({ kind: 'resident', pid: mark.pid, unit: null, pod: null, comm: null, ...NO_RANGES });
   // The cause of a stall may be in any process, and that of a slow call is in its own.
   const target = 'why' in mark ? {} : { pid: mark.pid };
   go({ event: keyOf(mark), range: spelled([mark.from, mark.until]), zoom: null, ...target });
@@ -117,7 +117,7 @@ function refresh() {
   showControls(period(), extent.answer.counts_from_boot);
   element('function').hidden = !name;
   profile.update(showsResident() ? null : address('profile', { ...stacks(), ...times(range('before'), 'before_'), inverted: view.has('inverted'), threads: view.has('threads') }));
-  timeline.update(address('timeline', { ...times(period()), by_unit: view.has('by') }));
+  timeline.update(address('timeline', { ...times(period()), by: view.get('by') }));
   events.update(period() && address('events', { ...times(period()), kind: null }));
   detail.update(name && address('function', { ...stacks(), name, kernel: view.has('kernel') }));
   found.update(search && address('search', { ...stacks(), name: search }));

@@ -8,12 +8,12 @@ import { element, go, range, showsResident, spelled, state } from './page.js';
  */
 
 export const NO_RANGES = { range: null, before: null, zoom: null, event: null };
-const TARGET_KEYS = ['pid', 'unit', 'comm'];
+const TARGET_KEYS = ['pid', 'unit', 'pod', 'comm'];
 const ZOOM_OUT_FACTOR = 4;
 
 /** @param {Target} target */
 export function chooseTarget({ key, value }) {
-  go({ pid: null, unit: null, comm: null, zoom: null, event: null, ...(key && { [key]: value }) });
+  go({ pid: null, unit: null, pod: null, comm: null, zoom: null, event: null, ...(key && { [key]: value }) });
 }
 
 /** @param {(Target & {ns: number})[]} targets */
@@ -42,6 +42,7 @@ export function showControls(period, countsFromBoot) {
     if (input !== document.activeElement) input.value = countsFromBoot ? String(time / 1000) : localTime(time);
   });
   element('profile').hidden = element('download').hidden = element('compare').hidden = showsResident();
+  element('overview').classList.toggle('tall', showsResident());
   element('growth').hidden = !showsResident();
   element('clear').hidden = !range('range') && !range('before');
 }

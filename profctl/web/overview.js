@@ -82,11 +82,12 @@ export class Overview {
 
   /**
    * A slice at the edge of the data is judged by its part that has data, unless that is very little.
+   * A reading of resident memory also holds beyond that edge.
    * @param {number} slice
    */
   #during(slice) {
     const { slice_ms, covered } = this.#slices;
-    return covered[slice] > 1e5 * slice_ms ? covered[slice] : 1e6 * slice_ms;
+    return covered[slice] > 1e5 * slice_ms && !showsResident() ? covered[slice] : 1e6 * slice_ms;
   }
 
   /** @param {CanvasRenderingContext2D} pen */

@@ -23,7 +23,7 @@ export function showProblem(owner, text) {
  * @param {import('./page.js').Parameters} parameters
  */
 export function address(route, parameters) {
-  const selection = Object.fromEntries(['pid', 'unit', 'comm', 'kind'].map((key) => [key, state().get(key)]));
+  const selection = Object.fromEntries(['pid', 'unit', 'pod', 'comm', 'kind'].map((key) => [key, state().get(key)]));
   return `api/${route}?${merged(new URLSearchParams(), { ...selection, ...parameters })}`;
 }
 

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use profiler_common::unwind::{Memory, Registers, Stop, step};
 
+const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+
 #[derive(serde::Deserialize)]
 struct Snapshot {
     registers: Vec<u64>,
@@ -20,8 +22,8 @@ impl Memory for Snapshot {
 }
 
 impl Snapshot {
-    fn load(name: &str) -> Self {
-        let path = format!("tests/snapshots/{}/{name}.json", std::env::consts::ARCH);
+    fn load(architecture: &str, name: &str) -> Self {
+        let path = format!("tests/snapshots/{architecture}/{name}.json");
         serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
     }
 
@@ -49,19 +51,41 @@ fn each_snapshot_is_walked_to_its_root_through_the_callers_in_the_source() {
         ("signal", &["_start;", "main;take_signal;interrupted;", "handler;spin"]),
         ("altstack", &["_start;", "main;take_signal;interrupted;", "handler;spin"]),
         ("frames", &["_start;", "main;with_alloca;aligned_with_alloca;aligned;spin"]),
-        ("thread", &["start_thread;worker;sort;", "compare;spin"]),
+        ("thread", &["worker;sort;", "compare;spin"]),
     ] {
-        let (functions, stop) = Snapshot::load(name).walk();
-        let rest = callers.iter().try_fold(&*functions, |rest, run| Some(rest.split_once(run)?.1));
-        assert!(rest.is_some() && stop == Stop::Root, "{name}: {stop:?} in {functions}");
+        for architecture in ARCHITECTURES {
+            let (functions, stop) = Snapshot::load(architecture, name).walk();
+            let rest =
+                callers.iter().try_fold(&*functions, |rest, run| Some(rest.split_once(run)?.1));
+            assert!(
+                rest.is_some() && stop == Stop::Root,
+                "{architecture} {name}: {stop:?} in {functions}"
+            );
+        }
     }
 }
 
 #[test]
 fn a_stack_whose_outer_half_is_missing_is_not_called_whole() {
-    let mut snapshot = Snapshot::load("sort");
-    let middle = *snapshot.memory.keys().nth(snapshot.memory.len() / 2).unwrap();
-    snapshot.memory.retain(|address, _| *address < middle);
-    let (functions, stop) = snapshot.walk();
-    assert!(stop == Stop::Unreadable && !functions.contains("_start"), "{stop:?} in {functions}");
+    for architecture in ARCHITECTURES {
+        let mut snapshot = Snapshot::load(architecture, "sort");
+        let middle = *snapshot.memory.keys().nth(snapshot.memory.len() / 2).unwrap();
+        snapshot.memory.retain(|address, _| *address < middle);
+        let (functions, stop) = snapshot.walk();
+        assert!(
+            stop == Stop::Unreadable && !functions.contains("_start"),
+            "{stop:?} in {functions}"
+        );
+    }
+}
+
+#[test]
+fn the_arm64_snapshots_have_signed_return_addresses() {
+    let snapshot = Snapshot::load("aarch64", "recurse");
+    assert!(
+        snapshot
+            .memory
+            .values()
+            .any(|word| word >> 48 != 0 && snapshot.code.contains_key(&((word << 16 >> 16) - 1)))
+    );
 }

@@ -22,11 +22,20 @@ pub struct Labels {
     pub pod_uid: Text,
     /// The process's command line, if that is collected.
     pub title: Text,
+    /// The names that Kubernetes gives them.
+    pub pod: Text,
+    pub namespace: Text,
+    pub container: Text,
 }
 
 impl Labels {
     pub fn process_name(&self) -> &str {
         if self.process.is_empty() { &self.comm } else { &self.process }
+    }
+
+    /// As in `shop/checkout-7d9f`. It is empty outside a pod.
+    pub fn qualified_pod(&self) -> String {
+        if self.pod.is_empty() { String::new() } else { format!("{}/{}", self.namespace, self.pod) }
     }
 
     /// Tells a person which process this is.

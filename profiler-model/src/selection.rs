@@ -30,6 +30,8 @@ pub struct Selection {
     pub cgroups: Vec<String>,
     pub units: Vec<String>,
     pub containers: Vec<String>,
+    pub pods: Vec<String>,
+    pub namespaces: Vec<String>,
     pub focus: Vec<String>,
     pub ignore: Vec<String>,
 }
@@ -49,8 +51,12 @@ impl Selection {
         self.since.or(self.until).is_some()
     }
 
+    fn label_texts(&self) -> [&Vec<String>; 6] {
+        [&self.comms, &self.cgroups, &self.units, &self.containers, &self.pods, &self.namespaces]
+    }
+
     pub fn looks_at_labels(&self) -> bool {
-        let texts = [&self.comms, &self.cgroups, &self.units, &self.containers];
+        let texts = self.label_texts();
         !(self.pids.is_empty() && self.tids.is_empty() && texts.iter().all(|list| list.is_empty()))
     }
 
@@ -74,22 +80,17 @@ impl Selection {
             start < end,
             "the range is reversed or empty: {start} is not before {end}; give the earlier time first"
         );
-        let lists =
-            [&self.comms, &self.cgroups, &self.units, &self.containers, &self.focus, &self.ignore];
-        let texts = || lists.into_iter().flatten();
+        let texts = || self.label_texts().into_iter().chain([&self.focus, &self.ignore]).flatten();
         let values = texts().count() + self.pids.len() + self.tids.len();
         ensure!(values <= MAX_VALUES, "a selection may hold at most {MAX_VALUES} values");
         ensure!(
             texts().all(|text| text.len() <= MAX_PATTERN_BYTES),
             "a name or pattern may be at most {MAX_PATTERN_BYTES} bytes long"
         );
-        let mut comms = GlobSetBuilder::new();
-        for comm in &self.comms {
-            comms.add(Glob::new(comm)?);
-        }
         Ok(Filter {
             selection: self,
-            comms: comms.build()?,
+            comms: compile_globs(&self.comms)?,
+            pods: compile_globs(&self.pods)?,
             focus: compile_patterns(&self.focus)?,
             ignore: compile_patterns(&self.ignore)?,
             labels: FxHashMap::default(),
@@ -97,6 +98,14 @@ impl Selection {
             frames: FxHashMap::default(),
         })
     }
+}
+
+fn compile_globs(globs: &[String]) -> Result<GlobSet> {
+    let mut set = GlobSetBuilder::new();
+    for glob in globs {
+        set.add(Glob::new(glob)?);
+    }
+    Ok(set.build()?)
 }
 
 fn compile_patterns(patterns: &[String]) -> Result<RegexSet> {
@@ -111,6 +120,7 @@ fn compile_patterns(patterns: &[String]) -> Result<RegexSet> {
 pub struct Filter<'a> {
     selection: &'a Selection,
     comms: GlobSet,
+    pods: GlobSet,
     focus: RegexSet,
     ignore: RegexSet,
     labels: FxHashMap<Interned<Labels>, bool>,
@@ -151,7 +161,7 @@ impl Filter<'_> {
         fn any<T>(values: &[T], matches: impl Fn(&T) -> bool) -> bool {
             values.is_empty() || values.iter().any(matches)
         }
-        let (wanted, comms) = (self.selection, &self.comms);
+        let (wanted, comms, pods) = (self.selection, &self.comms, &self.pods);
         if !wanted.looks_at_labels() {
             return true;
         }
@@ -163,7 +173,11 @@ impl Filter<'_> {
                     || comms.is_match(&*labels.process))
                 && any(&wanted.cgroups, |cgroup| is_in_cgroup(&labels.cgroup, cgroup))
                 && any(&wanted.units, |unit| is_unit(&labels.unit, unit))
-                && any(&wanted.containers, |id| labels.container_id.starts_with(&id.to_lowercase()))
+                && any(&wanted.containers, |wanted| is_container(labels, &wanted.to_lowercase()))
+                && any(&wanted.namespaces, |namespace| *labels.namespace == **namespace)
+                && (pods.is_empty()
+                    || !labels.pod.is_empty()
+                        && (pods.is_match(&*labels.pod) || pods.is_match(labels.qualified_pod())))
         })
     }
 
@@ -217,6 +231,12 @@ fn is_in_cgroup(cgroup: &str, wanted: &str) -> bool {
     let mut mounts = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup", "/"].into_iter();
     let relative = mounts.find_map(|mount| wanted.strip_prefix(mount).ok()).unwrap_or(wanted);
     Path::new(cgroup.trim_start_matches('/')).starts_with(relative)
+}
+
+/// By the start of its id, or by its whole name.
+fn is_container(labels: &Labels, wanted: &str) -> bool {
+    labels.container_id.starts_with(wanted)
+        || !labels.container.is_empty() && *labels.container == *wanted
 }
 
 fn is_unit(unit: &str, wanted: &str) -> bool {

@@ -23,7 +23,7 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
-stty -F /dev/ttyS1 raw
+stty -F $RESULTS raw
 cd /work
 "#;
 
@@ -31,9 +31,9 @@ const STEP: &str = r#"
 step() {
     timeout 240 sh -e "/steps/$1" >/tmp/stdout 2>/tmp/stderr
     status=$?
-    { printf '\036%s\037%s\037' "$1" $status; cat /tmp/stdout; printf '\037'; cat /tmp/stderr; } >/dev/ttyS1
+    { printf '\036%s\037%s\037' "$1" $status; cat /tmp/stdout; printf '\037'; cat /tmp/stderr; } >$RESULTS
     # Setting the port waits until all has been sent.
-    stty -F /dev/ttyS1 raw
+    stty -F $RESULTS raw
     # The steps after one that hangs would mostly hang too.
     [ $status != 143 ] || poweroff -f
 }
@@ -47,7 +47,7 @@ hold() {
     rm -f /tmp/go; mkfifo /tmp/go
     "$@" <>/tmp/go >/tmp/held.out &
     held=$!
-    until grep -q '^0 0x0 ' /proc/$held/syscall; do sleep 0.1; done
+    until grep -qE '^(0|63) 0x0 ' /proc/$held/syscall; do sleep 0.1; done
 }
 tracer() {
     name=$1; shift
@@ -71,8 +71,13 @@ pub fn bpftrace_until(pid: &str) -> String {
 pub struct Guest<'a> {
     scratch: &'a Scratch,
     kernel: PathBuf,
+    is_arm64: bool,
     steps: Vec<String>,
     under_systemd: bool,
+}
+
+pub fn arm64_build() -> PathBuf {
+    project().join("target/aarch64-unknown-linux-gnu/release")
 }
 
 /// By the name of the step.
@@ -81,14 +86,30 @@ pub type Results = BTreeMap<String, Finished>;
 impl<'a> Guest<'a> {
     /// It has busybox, the product's programs, and the users `profiler` and `someone`.
     pub fn new(scratch: &'a Scratch, series: &str) -> Self {
-        let kernel = project().join(format!("target/tools/linux-{series}"));
-        assert!(kernel.exists(), "the {series} guest kernel is missing; run `make test`");
-        let _ = fs::remove_dir_all(scratch.path("root"));
-        let mut guest = Self { scratch, kernel, steps: Vec::new(), under_systemd: false };
+        let mut guest = Self::with_users(scratch, &format!("linux-{series}"), false);
         guest
             .copy("/bin/busybox", "/bin/busybox")
             .program(built("profctl"))
             .program(built("profiler-agent"));
+        guest
+    }
+
+    /// It also has all that `scripts/arm64-root.sh` has unpacked, where `/bin` and `/lib` are links into `/usr`.
+    pub fn arm64(scratch: &'a Scratch, series: &str) -> Self {
+        let mut guest = Self::with_users(scratch, &format!("linux-{series}-arm64"), true);
+        guest.program(arm64_build().join("profctl")).program(arm64_build().join("profiler-agent"));
+        guest
+    }
+
+    fn with_users(scratch: &'a Scratch, kernel: &str, is_arm64: bool) -> Self {
+        let kernel = project().join("target/tools").join(kernel);
+        assert!(
+            kernel.exists(),
+            "{} is missing; run `make test` or `make test-arm64`",
+            kernel.display()
+        );
+        let _ = fs::remove_dir_all(scratch.path("root"));
+        let mut guest = Self { scratch, kernel, is_arm64, steps: Vec::new(), under_systemd: false };
         guest.write("/etc/passwd", "root:x:0:0::/:/bin/sh\nprofiler:x:900:900::/:/bin/false\nsomeone:x:1000:1000::/:/bin/sh\n");
         guest.write("/etc/group", "root:x:0:\nprofiler:x:900:\nsomeone:x:1000:\n");
         guest
@@ -138,9 +159,10 @@ impl<'a> Guest<'a> {
     /// Makes systemd the first process, and runs the steps as a service.
     pub fn under_systemd(&mut self) -> &mut Self {
         self.under_systemd = true;
-        self.program("/lib/systemd/systemd")
-            .program("/bin/systemctl")
-            .write("/etc/os-release", "ID=test\n");
+        if !self.is_arm64 {
+            self.program("/lib/systemd/systemd").program("/bin/systemctl");
+        }
+        self.write("/etc/os-release", "ID=test\n");
         self.write("/etc/systemd/system/sysinit.target", "[Unit]\n")
             .write("/etc/systemd/system/basic.target", "[Unit]\n");
         self.write(
@@ -162,20 +184,40 @@ impl<'a> Guest<'a> {
         } else {
             "sh /run-steps"
         };
-        self.write("/run-steps", format!("{STEP}{steps}poweroff -f\n"))
-            .write("/init", format!("{PRELUDE}exec {first}\n"));
-        self.scratch
-            .command("sh")
-            .args(["-c", "cd root && find . | cpio --quiet -o -H newc >../initrd"])
-            .finish()
-            .ok();
-        let machine = "-accel tcg,thread=multi -cpu max -smp 2 -m 2048 -display none -no-reboot -nic none -initrd initrd";
-        let ports = "-serial file:console -serial file:results";
-        let mut qemu =
-            self.scratch.run(&format!("timeout 900 qemu-system-x86_64 {machine} {ports}"));
+        let (console, port, machine) = if self.is_arm64 {
+            let second_port =
+                "-chardev file,id=results,path=results -device pci-serial,chardev=results";
+            (
+                "ttyAMA0",
+                "ttyS0",
+                format!(
+                    "aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -m 3072 -serial file:console {second_port}"
+                ),
+            )
+        } else {
+            (
+                "ttyS0",
+                "ttyS1",
+                "x86_64 -cpu max -m 2048 -serial file:console -serial file:results".into(),
+            )
+        };
+        let with_port = |script: String| script.replace("$RESULTS", &format!("/dev/{port}"));
+        self.write("/run-steps", with_port(format!("{STEP}{steps}sleep 0.5; poweroff -f\n")))
+            .write("/init", with_port(format!("{PRELUDE}exec {first}\n")));
+        let base = self.is_arm64.then(|| project().join("target/tools/arm64-root"));
+        for directory in base.into_iter().chain(["root".into()]) {
+            self.scratch.shell(&format!(
+                "(cd {} && find . | cpio --quiet -o -H newc) >>next-initrd",
+                directory.display()
+            ));
+        }
+        self.scratch.shell("mv next-initrd initrd");
+        let mut qemu = self.scratch.run(&format!(
+            "timeout 900 qemu-system-{machine} -accel tcg,thread=multi -smp 2 -display none -no-reboot -nic none -initrd initrd"
+        ));
         qemu.arg("-kernel")
             .arg(self.kernel.join("vmlinuz"))
-            .args(["-append", "console=ttyS0 quiet panic=-1"]);
+            .args(["-append", &format!("console={console} quiet panic=-1")]);
 
         let text = |name| {
             String::from_utf8_lossy(&fs::read(self.scratch.path(name)).unwrap_or_default())

@@ -1,6 +1,9 @@
 //! Replays real samples of each runtime through its reader, with no kernel. What is expected follows
 //! from the workloads' source. `docs/testing.md` says how the snapshots are taken.
 
+// The snapshots hold this architecture's frames.
+#![cfg(target_arch = "x86_64")]
+
 use std::cell::Cell;
 
 use profiler_agent::runtimes::memory::TargetMemory;

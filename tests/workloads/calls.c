@@ -92,7 +92,11 @@ int quick(int value);
 __asm__(".text\n"
         ".type quick, @function\n"
         ".type quick_return, @function\n"
+#ifdef __aarch64__
+        "quick: add w0, w0, 1\n"
+#else
         "quick: lea 1(%rdi), %eax\n"
+#endif
         "quick_return: ret\n"
         ".size quick, . - quick\n"
         ".size quick_return, . - quick_return\n");

@@ -25,7 +25,11 @@ FRAME void sort(void) {
 FRAME void leaf(void) { COUNT_TO(3); }
 
 /* It is all prologue and epilogue. */
+#ifdef __aarch64__
+FRAME void saves(void) { __asm__ volatile("" ::: "x19", "x20", "x21", "x22", "x29", "x30"); }
+#else
 FRAME void saves(void) { __asm__ volatile("" ::: "rbx", "rbp", "r12", "r13", "r14", "r15"); }
+#endif
 
 FRAME void mid(void) {
     for (int round = 0; round < 100000; round++) {

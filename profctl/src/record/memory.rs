@@ -51,7 +51,7 @@ impl Flags {
                 |format| matches!(format, Format::Totals(_) | Format::Timed(TimedFormat::Capture));
             ensure!(formats.all(holds_bytes), Usage(NO_BYTES.into()));
             eprintln!(
-                "Each allocation with its free will cost the target 2 to 10 us more, sampled or not. At 100,000 a second, that is up to a whole CPU."
+                "Each allocation with its free will cost the target up to about 10 us more, sampled or not. At 100,000 a second, that is a whole CPU."
             );
         }
         Ok(())

@@ -17,12 +17,14 @@ pub struct Parameters {
     kind: String,
     pid: Option<u32>,
     unit: Option<String>,
+    pod: Option<String>,
     /// For a file that has no pids.
     comm: Option<String>,
     focus: Option<String>,
     ignore: Option<String>,
     frames: String,
-    pub by_unit: bool,
+    /// What a series of the overview stands for: `unit`, `pod`, or else a process.
+    pub by: String,
     pub inverted: bool,
     pub threads: bool,
     /// A function's whole name, or for a search a part of one.
@@ -46,6 +48,7 @@ impl Parameters {
             kind: Kind::ALL.into_iter().find(|kind| kind.name() == self.kind).unwrap_or_default(),
             pids: self.pid.into_iter().collect(),
             units: self.unit.iter().cloned().collect(),
+            pods: self.pod.iter().cloned().collect(),
             comms: self
                 .comm
                 .iter()

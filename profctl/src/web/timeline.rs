@@ -61,12 +61,18 @@ pub fn extent(Server { input, .. }: &Server, _: &Parameters) -> Result<Value> {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Target {
     Unit(Text),
+    /// Its namespace and its name.
+    Pod(Text, Text),
     Process(u32),
     /// In a file that has no pids.
     Named(Text),
 }
 
 impl Target {
+    fn pod(labels: &Labels) -> Self {
+        Self::Pod(labels.namespace.clone(), labels.pod.clone())
+    }
+
     fn process(labels: &Labels) -> Self {
         if labels.pid == 0 {
             Self::Named(labels.process_name().into())
@@ -86,6 +92,11 @@ impl Targets {
     fn describe(&self, target: &Target) -> Value {
         match target {
             Target::Unit(name) if name.is_empty() => json!({"name": "no unit"}),
+            Target::Pod(_, name) if name.is_empty() => json!({"name": "no pod"}),
+            Target::Pod(..) => {
+                let name = self.0[target].1.qualified_pod();
+                json!({"key": "pod", "value": name, "name": name})
+            }
             Target::Named(name) if name.is_empty() => json!({"name": "all"}),
             Target::Unit(name) => json!({"key": "unit", "value": name, "name": name}),
             Target::Named(name) => json!({"key": "comm", "value": name, "name": name}),
@@ -95,13 +106,15 @@ impl Targets {
         }
     }
 
-    /// Units and then processes, the busiest first.
+    /// Pods and units, and then processes, the busiest first.
     fn list(&self) -> Vec<Value> {
         let mut all = Vec::from_iter(&self.0);
         all.sort_unstable_by_key(|(_, (nanos, _))| std::cmp::Reverse(*nanos));
         let of_sort = |is_unit| {
             all.iter()
-                .filter(move |(target, _)| matches!(target, Target::Unit(_)) == is_unit)
+                .filter(move |(target, _)| {
+                    matches!(target, Target::Unit(_) | Target::Pod(..)) == is_unit
+                })
                 .take(MAX_TARGETS)
         };
         let listed = [true, false].into_iter().flat_map(of_sort).map(|(target, (nanos, _))| {
@@ -113,7 +126,10 @@ impl Targets {
     }
 
     fn add(&mut self, labels: &profiler_model::Interned<Labels>, amount: u64) {
-        for target in [Target::Unit(labels.unit.clone()), Target::process(labels)] {
+        let pod = (!labels.pod.is_empty()).then(|| Target::pod(labels));
+        for target in
+            [Target::Unit(labels.unit.clone()), Target::process(labels)].into_iter().chain(pod)
+        {
             let (sum, latest) = self.0.entry(target).or_insert_with(|| (0, labels.clone()));
             (*sum, *latest) = (sum.saturating_add(amount), labels.clone());
         }
@@ -141,12 +157,22 @@ fn slices(selection: &Selection) -> Option<(Range<UnixNanos>, u64)> {
 }
 
 fn series_of(labels: &Labels, parameters: &Parameters) -> Target {
-    if parameters.by_unit { Target::Unit(labels.unit.clone()) } else { Target::process(labels) }
+    match &*parameters.by {
+        "unit" => Target::Unit(labels.unit.clone()),
+        "pod" => Target::pod(labels),
+        _ => Target::process(labels),
+    }
 }
 
 /// Every process is read, so that another can be chosen.
 fn everyone(selection: &Selection) -> Selection {
-    Selection { pids: Vec::new(), units: Vec::new(), comms: Vec::new(), ..selection.clone() }
+    Selection {
+        pids: Vec::new(),
+        units: Vec::new(),
+        pods: Vec::new(),
+        comms: Vec::new(),
+        ..selection.clone()
+    }
 }
 
 /// The values of the overview are bytes times seconds, and the amount of a target is its peak.

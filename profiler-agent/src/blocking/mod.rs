@@ -12,12 +12,23 @@ pub use hangs::{Hang, Resource};
 pub use pool::{Pending, Pool, touch};
 pub use watch::{POLL, Watch, give_up, has_given_up, set_patience};
 
+static INSPECTORS: Pool = Pool::new("inspect");
+
 /// For calls that read a process's memory or its files in `/proc`. These wait for the process's own
 /// locks, which it may hold while it waits for a page.
 pub fn inspect<T: Send + 'static>(
     pid: crate::ids::Pid,
     read: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
-    static INSPECTORS: Pool = Pool::new("inspect");
     INSPECTORS.submit(move || touch(Resource::Process(pid)).and_then(|()| read())).wait()?
+}
+
+/// For calls that read directories below this one of the agent's own view, whose disk may hang.
+pub fn list<T: Send + 'static>(
+    path: std::path::PathBuf,
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    INSPECTORS
+        .submit(move || touch(Resource::Path { root_mount: 0, path }).map(|()| read()))
+        .wait()?
 }

@@ -52,6 +52,7 @@ pub struct Config {
     pub allow_unsafe_kernel: bool,
     #[serde(deserialize_with = "scalars::one")]
     pub process_titles: bool,
+    pub kubelet_logs: PathBuf,
     pub off_cpu: OffCpu,
     pub slow_calls: Vec<SlowCalls>,
     pub grpc: Option<Address>,
@@ -136,6 +137,7 @@ impl Default for Config {
             kernel_table_memory: ByteSize(options.kernel_table_bytes),
             allow_unsafe_kernel: false,
             process_titles: false,
+            kubelet_logs: options.kubelet_logs,
             off_cpu: OffCpu::default(),
             slow_calls: Vec::new(),
             grpc: None,
@@ -308,6 +310,7 @@ impl Config {
             budget: Budget(self.max_memory.as_u64()),
             is_daemon: true,
             titles: self.process_titles,
+            kubelet_logs: self.kubelet_logs.clone(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
         }
     }

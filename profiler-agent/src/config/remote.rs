@@ -72,6 +72,9 @@ pub struct Push {
     pub max_age: Duration,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    /// Whether waits are sent as well as CPU samples.
+    #[serde(default, deserialize_with = "scalars::one")]
+    pub waits: bool,
     pub tenant: Option<String>,
     /// If this is set, the token is sent as that user's password.
     pub username: Option<String>,

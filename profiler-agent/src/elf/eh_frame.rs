@@ -1,10 +1,15 @@
 //! The entries of a file's `.eh_frame`, one for each function. It runs only in a worker.
 
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
 use gimli::{
     BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindSection,
+    UnwindContext, UnwindSection, UnwindTableRow,
 };
 use object::read::elf::ProgramHeader;
+use profiler_common::unwind::Rule;
+use profiler_common::unwind::table::MAX_WORDS;
 
 use super::{Elf, Placed, Segments};
 
@@ -18,10 +23,41 @@ pub struct EhFrames<'a> {
 impl<'a> EhFrames<'a> {
     pub fn of(elf: &Elf<'a>, segments: &Segments) -> Self {
         let placed = locate(elf, segments).unwrap_or(Placed { address: 0, bytes: &[] });
-        Self {
-            section: EhFrame::new(placed.bytes, LittleEndian),
-            bases: BaseAddresses::default().set_eh_frame(placed.address),
+        let mut section = EhFrame::new(placed.bytes, LittleEndian);
+        // One opcode has a meaning of its own there, for signed return addresses. Other machines do not use it.
+        section.set_vendor(gimli::Vendor::AArch64);
+        Self { section, bases: BaseAddresses::default().set_eh_frame(placed.address) }
+    }
+
+    /// Has `append` add the rules for each row and its addresses. Returns the address ranges that these cover.
+    pub fn translate(
+        &self,
+        rows: &mut Vec<(u64, Rule)>,
+        append: impl Fn(
+            &FrameDescriptionEntry<Reader>,
+            &UnwindTableRow<usize>,
+            Range<u64>,
+            &mut Vec<(u64, Rule)>,
+        ),
+    ) -> Result<Vec<Range<u64>>> {
+        let (mut context, mut covered) = (UnwindContext::new(), Vec::new());
+        for function in self.functions() {
+            let Ok(mut table) = function.rows(&self.section, &self.bases, &mut context) else {
+                continue;
+            };
+            let start = function.initial_address();
+            let mut end = start;
+            while let Ok(Some(row)) = table.next_row() {
+                let addresses = row.start_address()..row.end_address().min(function.end_address());
+                if !addresses.is_empty() {
+                    end = addresses.end;
+                    append(&function, row, addresses, rows);
+                    ensure!(rows.len() <= MAX_WORDS, "it has more than {MAX_WORDS} unwind rows");
+                }
+            }
+            covered.push(start..end);
         }
+        Ok(covered)
     }
 
     /// An entry that cannot be read costs its own function, not the file.

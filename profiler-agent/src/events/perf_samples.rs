@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings as abi;
 use profiler_common::unwind::{Registers, Stop};
 
 use super::{Branch, Comm, Payload, Sample, StackCopy, UserStack};
-use crate::arch::perf_registers;
+use crate::arch::{self, Architecture};
 use crate::ids::{Pid, RuntimeAddress, Tid};
 
 /// In a call chain, these and all above them say whose frames follow.
@@ -100,9 +100,9 @@ impl SampleLayout {
         ]
     }
 
-    /// The sample has no comm. `None` if the record is too short. Stack copies are used only if
-    /// `is_native`.
-    pub fn sample(&self, misc: u16, body: &[u8], is_native: bool) -> Option<Sample> {
+    /// The sample has no comm. `None` if the record is too short. `machine` is the name of the
+    /// architecture, if that is known. Stack copies of any other than ours are left out.
+    pub fn sample(&self, misc: u16, body: &[u8], machine: Option<&[u8]>) -> Option<Sample> {
         use abi::*;
         let mut fields = Fields(body);
         let mut word =
@@ -142,9 +142,12 @@ impl SampleLayout {
         } else {
             Vec::new()
         };
-        let rest = self
-            .stack_copy(&mut fields)?
-            .filter(|_| is_native && perf_registers::are_native(self.user_registers));
+        let architecture = arch::ALL.into_iter().find(|known| {
+            machine.is_none_or(|name| name == known.name.as_bytes())
+                && (known.has_perf_registers)(self.user_registers)
+        });
+        let rest = architecture
+            .map_or(Some(None), |architecture| self.stack_copy(&mut fields, architecture))?;
         if stacks[usize::from(!in_kernel)].is_empty() {
             stacks[usize::from(!in_kernel)].extend(address);
         }
@@ -213,11 +216,15 @@ impl SampleLayout {
     }
 
     /// Reads the registers and the stack that `--call-graph dwarf` records.
-    fn stack_copy(&self, fields: &mut Fields) -> Option<Option<Box<StackCopy>>> {
+    fn stack_copy(
+        &self,
+        fields: &mut Fields,
+        architecture: &Architecture,
+    ) -> Option<Option<Box<StackCopy>>> {
         let abi = if self.has(abi::PERF_SAMPLE_REGS_USER) { fields.u64()? } else { 0 };
         let mut registers = Registers::default();
         for index in (0..64).filter(|index| abi != 0 && self.user_registers >> index & 1 != 0) {
-            perf_registers::set(&mut registers, index, fields.u64()?);
+            (architecture.set_perf_register)(&mut registers, index, fields.u64()?);
         }
         let size = if self.has(abi::PERF_SAMPLE_STACK_USER) { fields.u64()? } else { 0 };
         if size == 0 || abi != u64::from(abi::PERF_SAMPLE_REGS_ABI_64) {

@@ -78,7 +78,7 @@ impl Record<'_> {
     pub fn sample(&self, layout: &SampleLayout) -> Option<(Monotonic, Sample)> {
         let [time, _] =
             (self.kind == abi::PERF_RECORD_SAMPLE).then(|| layout.time_and_id(self.body, true))?;
-        Some((Monotonic(time?), layout.sample(self.misc, self.body, true)?))
+        Some((Monotonic(time?), layout.sample(self.misc, self.body, None)?))
     }
 
     /// How many records the ring had no room for, if this one tells of that.

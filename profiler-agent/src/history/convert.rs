@@ -142,11 +142,26 @@ fn remembered<T>(
 }
 
 pub fn store_labels(labels: &Labels, into: &mut FileDictionary) -> u32 {
-    let Labels { pid, tid, comm, process, cgroup, unit, container_id, pod_uid, title } = labels;
+    let Labels {
+        pid,
+        tid,
+        comm,
+        process,
+        cgroup,
+        unit,
+        container_id,
+        pod_uid,
+        title,
+        pod,
+        namespace,
+        container,
+    } = labels;
     let texts = [comm, process, cgroup, unit, container_id, pod_uid]
         .map(|text| into.texts.add(text.as_bytes()));
-    let title = (!title.is_empty()).then(|| into.texts.add(title.as_bytes()));
-    into.add_labels(&StoredLabels { pid: *pid, tid: *tid, texts, title })
+    let more = [title, pod, namespace, container];
+    let count = more.iter().rposition(|text| !text.is_empty()).map_or(0, |last| last + 1);
+    let more_texts = more[..count].iter().map(|text| into.texts.add(text.as_bytes())).collect();
+    into.add_labels(&StoredLabels { pid: *pid, tid: *tid, texts, more_texts })
 }
 
 fn store_frame(frame: &Frame, into: &mut FileDictionary) -> u32 {
@@ -218,7 +233,10 @@ impl<'a> Exporter<'a> {
         if let Some(known) = self.labels.get(&number) {
             return Ok(known.clone());
         }
-        let StoredLabels { pid, tid, texts, title } = self.dictionary.label_set(number)?;
+        let StoredLabels { pid, tid, texts, more_texts } = self.dictionary.label_set(number)?;
+        let [title, pod, namespace, container] = [0, 1, 2, 3].map(|position| {
+            more_texts.get(position).map_or(Ok(Text::default()), |text| self.text(*text))
+        });
         let [comm, process, cgroup, unit, container_id, pod_uid] =
             texts.map(|text| self.text(text));
         let labels = Labels {
@@ -230,7 +248,10 @@ impl<'a> Exporter<'a> {
             unit: unit?,
             container_id: container_id?,
             pod_uid: pod_uid?,
-            title: title.map(|title| self.text(title)).transpose()?.unwrap_or_default(),
+            title: title?,
+            pod: pod?,
+            namespace: namespace?,
+            container: container?,
         };
         if self.labels.len() > MAX_CACHED_STACKS {
             self.labels.clear();

@@ -13,6 +13,8 @@ const MAX_BYTES: usize = 8 << 20;
 /// The first stacks have no frames. Each is the root of those with the outcome of its number.
 pub const ROOTS: u32 = 16;
 
+const SERIALIZES: &str = "these types always serialize";
+
 /// Texts are given by number.
 #[derive(Serialize, Deserialize)]
 pub struct StoredFrame {
@@ -37,9 +39,10 @@ pub struct StoredLabels {
     pub tid: u32,
     /// The positions of the texts, in the order of [`profiler_model::Labels`].
     pub texts: [u32; 6],
-    /// It is stored after the rest, and only if there is one.
+    /// Those of the labels that follow, as far as the last that is not empty. They are stored one by one
+    /// after the rest, so an entry may lack them and a reader may ignore them.
     #[serde(skip)]
-    pub title: Option<u32>,
+    pub more_texts: Vec<u32>,
 }
 
 /// Finds an entry's number. It is built only once something is added.
@@ -102,7 +105,7 @@ impl Entries {
     }
 
     pub fn encode(&mut self, entry: &impl Serialize) -> u32 {
-        self.add(&postcard::to_stdvec(entry).expect("these types always serialize"))
+        self.add(&postcard::to_stdvec(entry).expect(SERIALIZES))
     }
 
     fn since(&self, first: usize) -> (Vec<u32>, &[u8]) {
@@ -185,16 +188,24 @@ impl FileDictionary {
     }
 
     pub fn add_labels(&mut self, labels: &StoredLabels) -> u32 {
-        match labels.title {
-            Some(title) => self.labels.encode(&(labels, title)),
-            None => self.labels.encode(labels),
-        }
+        let entry = labels
+            .more_texts
+            .iter()
+            .try_fold(postcard::to_stdvec(labels).expect(SERIALIZES), |entry, text| {
+                postcard::to_extend(text, entry)
+            });
+        self.labels.add(&entry.expect(SERIALIZES))
     }
 
     pub fn label_set(&self, number: u32) -> Result<StoredLabels> {
-        let (labels, rest) = postcard::take_from_bytes(self.labels.get(number)?)?;
-        let title = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?;
-        Ok(StoredLabels { title, ..labels })
+        let (mut labels, mut rest) =
+            postcard::take_from_bytes::<StoredLabels>(self.labels.get(number)?)?;
+        while !rest.is_empty() {
+            let (text, after) = postcard::take_from_bytes(rest)?;
+            labels.more_texts.push(text);
+            rest = after;
+        }
+        Ok(labels)
     }
 
     /// For each stack, the root that it leads to.

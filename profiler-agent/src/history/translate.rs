@@ -101,7 +101,7 @@ impl<'a> Translator<'a> {
                 )
             }
             KeepLabels::All => {
-                for text in labels.texts.iter_mut().chain(&mut labels.title) {
+                for text in labels.texts.iter_mut().chain(&mut labels.more_texts) {
                     *text = self.text(*text, into)?;
                 }
                 into.add_labels(&labels)

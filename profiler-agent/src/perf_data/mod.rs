@@ -118,14 +118,15 @@ impl Reader<'_, '_> {
     }
 
     fn sample(&mut self, record: &Record, header: &Header) -> Result<()> {
-        let is_native =
-            header.architecture.as_deref().is_none_or(|name| name == crate::arch::NAME.as_bytes());
         let event = header.events.get(record.event);
         if event.is_some() && !self.intake.wants(event.map_or("", |event| &event.name))? {
             return Ok(());
         }
         let Some((event, mut sample)) = event.and_then(|event| {
-            Some((event, event.layout.sample(record.misc, &record.body, is_native)?))
+            Some((
+                event,
+                event.layout.sample(record.misc, &record.body, header.architecture.as_deref())?,
+            ))
         }) else {
             self.unreadable += 1;
             return Ok(());

@@ -96,6 +96,7 @@ impl Prepared {
         if options.waits.as_ref().is_some_and(|waits| waits.with_unfinished) {
             scope.add_present_members();
         }
+        walker.placements.kubelet_logs.clone_from(&options.kubelet_logs);
         walker.titles = options.titles.then(Default::default);
         if options.has_user_frames() {
             walker.unread = scope.present();

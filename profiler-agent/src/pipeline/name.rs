@@ -243,6 +243,9 @@ fn label(
         container_id: dictionary.text(&placement.container_id),
         pod_uid: dictionary.text(&placement.pod_uid),
         title,
+        pod: dictionary.text(&placement.names.pod),
+        namespace: dictionary.text(&placement.names.namespace),
+        container: dictionary.text(&placement.names.container),
     };
     dictionary.labels(labels)
 }

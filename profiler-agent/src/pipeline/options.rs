@@ -41,6 +41,8 @@ pub struct Options {
     pub is_daemon: bool,
     /// Whether samples carry the command lines of their processes.
     pub titles: bool,
+    /// The directory that holds the kubelet's `pods` and `containers`.
+    pub kubelet_logs: std::path::PathBuf,
     pub allow_unsafe_kernel: bool,
 }
 
@@ -59,6 +61,7 @@ impl Default for Options {
             budget: Budget::DEFAULT,
             is_daemon: false,
             titles: false,
+            kubelet_logs: "/var/log".into(),
             allow_unsafe_kernel: false,
         }
     }

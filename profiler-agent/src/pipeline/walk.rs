@@ -35,6 +35,8 @@ pub struct Thread {
     pub comm: Comm,
     pub process: Comm,
     pub cgroup_id: u64,
+    /// The name of a container can become known after its first samples.
+    pub has_container_name: bool,
 }
 
 pub struct Walked {
@@ -90,7 +92,7 @@ impl WalkedBatch {
 
 pub struct Walker {
     processes: Processes,
-    placements: Placements,
+    pub placements: Placements,
     user_stacks: UserStacks,
     batch: WalkedBatch,
     swept: Monotonic,
@@ -248,14 +250,16 @@ impl Walker {
         let comm = process.filter(|_| comm == Comm::default()).map_or(comm, |process| process.name);
         let process =
             process.filter(|_| pid.first_thread() != tid).map_or(comm, |process| process.name);
-        batch.placements.entry(cgroup_id).or_insert_with(|| self.placements.of(cgroup_id, pid));
+        let placement =
+            batch.placements.entry(cgroup_id).or_insert_with(|| self.placements.of(cgroup_id, pid));
+        let has_container_name = !placement.names.container.is_empty();
         if let Some((titles, stack)) = self.titles.as_mut().zip(sample.user_stack.as_ref()) {
             batch
                 .titles
                 .entry((pid, process))
                 .or_insert_with(|| titles.of(pid, process, stack.image.start_time_ns));
         }
-        let thread = Thread { pid, tid, comm, process, cgroup_id };
+        let thread = Thread { pid, tid, comm, process, cgroup_id, has_container_name };
         batch.samples.push(Walked {
             time,
             payload,

@@ -1,21 +1,30 @@
 //! What a cgroup's path tells about the processes in it.
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
+use super::pods::{PodIndex, PodNames};
+use crate::blocking;
 use crate::sys::cgroup;
 
 const MAX_CGROUPS: NonZero<usize> = NonZero::new(8 << 10).unwrap();
+/// The kubelet's directories are read at most this often, and for a container's name only while that is new.
+/// A pod's sandbox never gets one.
+const READ_PODS_AGAIN: Duration = Duration::from_millis(200);
+const WAIT_FOR_NAME: Duration = Duration::from_secs(30);
 
 /// What is unknown is empty.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Placement {
     pub cgroup: String,
     pub unit: String,
     pub container_id: String,
     pub pod_uid: String,
+    pub names: PodNames,
 }
 
 impl Placement {
@@ -28,6 +37,7 @@ impl Placement {
             unit: innermost(unit),
             container_id: innermost(container_id),
             pod_uid: innermost(pod_uid),
+            names: PodNames::default(),
         }
     }
 }
@@ -55,26 +65,55 @@ fn pod_uid(part: &str) -> Option<String> {
     (digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(uid)
 }
 
-pub struct Placements(LruCache<u64, Arc<Placement>>);
+pub struct Placements {
+    /// By cgroup id, each with when it was first seen.
+    known: LruCache<u64, (Arc<Placement>, Instant)>,
+    /// See [`PodIndex::read`].
+    pub kubelet_logs: PathBuf,
+    pods: Option<(PodIndex, Instant)>,
+}
 
 impl Default for Placements {
     fn default() -> Self {
-        Self(LruCache::unbounded())
+        Self { known: LruCache::unbounded(), kubelet_logs: PathBuf::new(), pods: None }
     }
 }
 
 impl Placements {
     pub fn of(&mut self, cgroup_id: u64, pid: crate::ids::Pid) -> Arc<Placement> {
-        if self.0.len() > MAX_CGROUPS.get() {
-            self.0.pop_lru();
+        if self.known.len() > MAX_CGROUPS.get() {
+            self.known.pop_lru();
         }
-        Arc::clone(self.0.get_or_insert(cgroup_id, || {
+        let (placement, seen) = self.known.get_or_insert_mut(cgroup_id, || {
             // Opening by id takes CAP_DAC_READ_SEARCH.
             let find = || cgroup::of_id(cgroup_id).or_else(|| cgroup::of_process(pid));
             // perf's samples have no cgroup, and their pids may be of another host.
             let path = (cgroup_id != 0).then(find).flatten().unwrap_or_default();
-            Placement::of_path(&path.to_string_lossy()).into()
-        }))
+            (Placement::of_path(&path.to_string_lossy()).into(), Instant::now())
+        });
+        if !placement.pod_uid.is_empty()
+            && placement.names.container.is_empty()
+            && seen.elapsed() < WAIT_FOR_NAME
+        {
+            if self
+                .pods
+                .as_ref()
+                .is_none_or(|(_, read)| *read < *seen || read.elapsed() >= READ_PODS_AGAIN)
+            {
+                let logs = self.kubelet_logs.clone();
+                let index =
+                    blocking::list(self.kubelet_logs.clone(), move || PodIndex::read(&logs));
+                self.pods = Some((index.unwrap_or_default(), Instant::now()));
+            }
+            let names = self
+                .pods
+                .as_ref()
+                .and_then(|(index, _)| index.find(&placement.container_id, &placement.pod_uid));
+            if let Some(names) = names.filter(|names| **names != placement.names) {
+                Arc::make_mut(placement).names = names.clone();
+            }
+        }
+        Arc::clone(placement)
     }
 }
 

@@ -5,6 +5,7 @@ pub mod host;
 pub mod labels;
 mod location;
 mod maps;
+pub mod pods;
 mod table;
 pub mod titles;
 

@@ -1,4 +1,4 @@
-//! Sends CPU samples to other systems. It reads them from the history, behind a cursor, so neither
+//! Sends CPU samples, and waits if asked, to other systems. It reads them from the history, behind a cursor, so neither
 //! an outage nor a restart loses any.
 
 mod batch;

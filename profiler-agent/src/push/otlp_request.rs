@@ -11,7 +11,15 @@ use rustc_hash::FxHashMap;
 
 use super::services;
 
-const LABELS: [&str; 4] = ["service.name", "host.name", "container.id", "k8s.pod.uid"];
+const LABELS: [&str; 7] = [
+    "service.name",
+    "host.name",
+    "container.id",
+    "k8s.pod.uid",
+    "k8s.pod.name",
+    "k8s.namespace.name",
+    "k8s.container.name",
+];
 
 /// Entry 0 is the zero value.
 struct IndexedSet<T>(IndexSet<T, DefaultHashBuilder>);
@@ -52,7 +60,7 @@ fn value(kind: Kind) -> Option<otlp::Value> {
 pub fn encode(block: &Block, labels: &BTreeMap<String, String>) -> otlp::Request {
     let mut builder = DictionaryBuilder::default();
     let resource_profiles =
-        services::split(&block.samples).into_iter().map(|(service, samples)| {
+        services::split(&block.samples).into_iter().map(|((service, are_waits), samples)| {
             let attribute = |(key, text)| otlp::KeyValue { key, value: value(Kind::Text(text)) };
             let scope = otlp::Scope {
                 name: "profiler-agent".into(),
@@ -64,7 +72,7 @@ pub fn encode(block: &Block, labels: &BTreeMap<String, String>) -> otlp::Request
                 }),
                 scope_profiles: vec![otlp::ScopeProfiles {
                     scope: Some(scope),
-                    profiles: vec![builder.profile(block, &samples)],
+                    profiles: vec![builder.profile(block, &samples, are_waits)],
                 }],
             }
         });
@@ -91,32 +99,44 @@ impl DictionaryBuilder {
         self.attributes.index(otlp::Attribute { key_index, value: value(kind) })
     }
 
-    fn profile(&mut self, block: &Block, samples: &[&Sample]) -> otlp::Profile {
-        let mut times = IndexMap::<_, Vec<u64>, DefaultHashBuilder>::default();
+    /// A CPU sample has only its time, and a wait also its length.
+    fn profile(&mut self, block: &Block, samples: &[&Sample], are_waits: bool) -> otlp::Profile {
+        let mut events = IndexMap::<_, (Vec<u64>, Vec<i64>), DefaultHashBuilder>::default();
         for sample in samples {
-            times
-                .entry((&sample.labels, &sample.stack))
-                .or_default()
-                .extend(sample.time.map(|time| time.0 as u64));
+            let (times, values) = events.entry((&sample.labels, &sample.stack)).or_default();
+            times.extend(sample.time.map(|time| time.0 as u64));
+            values.extend(are_waits.then_some(sample.weight.nanos as i64));
         }
         let samples =
-            times.into_iter().map(|((labels, stack), timestamps_unix_nano)| otlp::Sample {
-                stack_index: self.stack(stack),
-                attribute_indices: vec![
-                    self.attribute("thread.name", Kind::Text(labels.comm.to_string())),
-                    self.attribute("thread.id", Kind::Number(labels.tid.into())),
-                    self.attribute("process.pid", Kind::Number(labels.pid.into())),
-                ],
-                timestamps_unix_nano,
+            events.into_iter().map(|((labels, stack), (timestamps_unix_nano, values))| {
+                otlp::Sample {
+                    values,
+                    stack_index: self.stack(stack),
+                    attribute_indices: vec![
+                        self.attribute("thread.name", Kind::Text(labels.comm.to_string())),
+                        self.attribute("thread.id", Kind::Number(labels.tid.into())),
+                        self.attribute("process.pid", Kind::Number(labels.pid.into())),
+                    ],
+                    timestamps_unix_nano,
+                }
             });
         let (samples, range) = (samples.collect(), block.coverage.range.as_ref());
         let mut value_type = |name, unit| {
             Some(otlp::ValueType { type_index: self.string(name), unit_index: self.string(unit) })
         };
+        let (sample_type, period_type, period) = if are_waits {
+            (value_type("off_cpu", "nanoseconds"), value_type("off_cpu", "nanoseconds"), 1)
+        } else {
+            (
+                value_type("samples", "count"),
+                value_type("cpu", "nanoseconds"),
+                block.coverage.period_ns as i64,
+            )
+        };
         otlp::Profile {
-            sample_type: value_type("samples", "count"),
-            period_type: value_type("cpu", "nanoseconds"),
-            period: block.coverage.period_ns as i64,
+            sample_type,
+            period_type,
+            period,
             time_unix_nano: range.map_or(0, |range| range.start.0 as u64),
             duration_nano: range.map_or(0, |range| range.end.since(range.start)),
             samples,

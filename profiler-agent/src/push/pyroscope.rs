@@ -18,7 +18,8 @@ use crate::config::Push;
 use crate::credentials::{cryptography, read_certificates, read_credential};
 
 const PATH: &str = "/push.v1.PusherService/Push";
-const LABELS: [&str; 4] = ["service_name", "hostname", "container_id", "pod_uid"];
+const LABELS: [&str; 7] =
+    ["service_name", "hostname", "container_id", "pod_uid", "pod", "namespace", "container"];
 
 pub struct Pyroscope {
     client: ureq::Agent,
@@ -56,17 +57,20 @@ impl Pyroscope {
             .timeout_global(Some(TIME_LIMIT))
             .http_status_as_error(false)
             .max_redirects(0);
-        let mut labels = config.labels.clone();
-        labels.insert("__name__".into(), "process_cpu".into());
         let url = format!("{}{PATH}", config.url.trim_end_matches('/').trim_end_matches(PATH));
-        Ok(Self { client: client.build().into(), url, headers: receiver::headers(config)?, labels })
+        Ok(Self {
+            client: client.build().into(),
+            url,
+            headers: receiver::headers(config)?,
+            labels: config.labels.clone(),
+        })
     }
 
     /// Returns the body, and its size if the profiles in it were not compressed.
     fn request(&self, block: &Block) -> Result<(Vec<u8>, usize)> {
         let mut saved = 0;
         let (mut request, mut dictionary) = (PushRequest::default(), Dictionary::default());
-        for (service, samples) in services::split(&block.samples) {
+        for ((service, are_waits), samples) in services::split(&block.samples) {
             // Each label of a sample makes another series, so ids stay out.
             let mut relabel = |sample: &Sample| Sample {
                 labels: dictionary
@@ -80,11 +84,12 @@ impl Pyroscope {
             let mut raw_profile = Vec::new();
             saved +=
                 pprof::write_measured(&totals, &mut raw_profile)?.saturating_sub(raw_profile.len());
-            let labels = service
-                .labels(LABELS, &self.labels)
-                .into_iter()
-                .map(|(name, value)| Label { name, value })
-                .collect();
+            let mut labels = service.labels(LABELS, &self.labels);
+            labels.insert(
+                "__name__".into(),
+                if are_waits { "off_cpu" } else { "process_cpu" }.into(),
+            );
+            let labels = labels.into_iter().map(|(name, value)| Label { name, value }).collect();
             request.series.push(Series { labels, samples: vec![RawSample { raw_profile }] });
         }
         Ok((request.encode_to_vec(), request.encoded_len() + saved))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use profiler_model::{Labels, Sample};
+use profiler_model::{Kind, Labels, Sample};
 
 /// The length of a container's id as `docker ps` shows it.
 const SHORT_ID: usize = 12;
@@ -12,6 +12,8 @@ pub struct Service<'a> {
     pub name: &'a str,
     pub container_id: &'a str,
     pub pod_uid: &'a str,
+    /// The names of the pod, of its namespace and of the container.
+    pod_names: [&'a str; 3],
 }
 
 impl<'a> Service<'a> {
@@ -22,19 +24,27 @@ impl<'a> Service<'a> {
         let process = labels.process_name().split('/').next().unwrap_or_default();
         let names = [labels.container_id.get(..SHORT_ID).unwrap_or_default(), unit, process];
         let name = names.into_iter().find(|name| !name.is_empty()).unwrap_or("unnamed");
-        Self { name, container_id: &labels.container_id, pod_uid: &labels.pod_uid }
+        Self {
+            name,
+            container_id: &labels.container_id,
+            pod_uid: &labels.pod_uid,
+            pod_names: [&labels.pod, &labels.namespace, &labels.container],
+        }
     }
 
-    /// `names` are the protocol's for the service, the host, the container and the pod. What is
+    /// `names` are the protocol's for the service, the host, the ids of the container and the pod, and
+    /// `pod_names`. What is
     /// configured overrides them.
     pub fn labels(
         &self,
-        names: [&str; 4],
+        names: [&str; 7],
         configured: &BTreeMap<String, String>,
     ) -> BTreeMap<String, String> {
         let host = nix::sys::utsname::uname()
             .map_or(String::new(), |host| host.nodename().to_string_lossy().into());
-        let own = names.into_iter().zip([self.name, &host, self.container_id, self.pod_uid]);
+        let own = names.into_iter().zip(
+            [self.name, &host, self.container_id, self.pod_uid].into_iter().chain(self.pod_names),
+        );
         let mut labels = BTreeMap::from_iter(
             own.map(|(name, value)| (name.into(), value.into())).chain(configured.clone()),
         );
@@ -43,10 +53,14 @@ impl<'a> Service<'a> {
     }
 }
 
-pub fn split(samples: &[Sample]) -> BTreeMap<Service<'_>, Vec<&Sample>> {
+/// Each part is a profile of its own. The flag tells waits from CPU samples.
+pub fn split(samples: &[Sample]) -> BTreeMap<(Service<'_>, bool), Vec<&Sample>> {
     let mut services = BTreeMap::<_, Vec<_>>::new();
-    samples
-        .iter()
-        .for_each(|sample| services.entry(Service::of(&sample.labels)).or_default().push(sample));
+    for sample in samples {
+        services
+            .entry((Service::of(&sample.labels), sample.kind == Kind::OffCpu))
+            .or_default()
+            .push(sample);
+    }
     services
 }

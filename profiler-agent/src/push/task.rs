@@ -92,7 +92,14 @@ impl Task {
             self.history.blocks_after(self.cursor, self.oldest_wanted(), self.batch_blocks)
         {
             self.sleep(self.pace.delay())?;
-            let read = || batch::read(&self.history, numbers.clone(), self.oldest_wanted());
+            let read = || {
+                batch::read(
+                    &self.history,
+                    numbers.clone(),
+                    self.oldest_wanted(),
+                    self.prepared.config.waits,
+                )
+            };
             let blocks = numbers.end() - numbers.start() + 1;
             let block = match self.history.on_disk(read) {
                 Ok(Some(block)) => block,
@@ -105,7 +112,7 @@ impl Task {
                     break;
                 }
             };
-            let (count, mut bytes) = (block.samples.len(), 0);
+            let (count, found, mut bytes) = (block.samples.len(), batch::cpu_samples(&block), 0);
             let mut parts = batch::split(block, MAX_SAMPLES);
             parts.reverse();
             while let Some(part) = parts.pop() {
@@ -123,7 +130,7 @@ impl Task {
                 }
             }
             if parts.is_empty() {
-                self.move_past(&numbers, count as u64);
+                self.move_past(&numbers, found);
                 if 2 * count <= MAX_SAMPLES && 2 * bytes <= self.pace.max_bytes() {
                     self.batch_blocks = (2 * blocks).clamp(self.batch_blocks, MAX_BLOCKS);
                 }
@@ -211,7 +218,7 @@ impl Task {
                 &mut progress.samples_sent
             } else {
                 &mut progress.samples_dropped
-            } += count;
+            } += batch::cpu_samples(block);
             progress.until_unix_ns = end.map_or(0, |end| end.0);
         });
         self.report(problem.unwrap_or_default());

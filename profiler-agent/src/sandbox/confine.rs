@@ -101,7 +101,7 @@ pub fn enter() -> Result<()> {
 extern "C" fn on_refused_call(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes the interrupted thread's context.
     let context = unsafe { &mut *context.cast::<libc::ucontext_t>() };
-    let [call, directory, path, third] = arch::trapped_call(context);
+    let [call, directory, path, third] = arch::seccomp::trapped_call(context);
     let descriptor = || {
         // SAFETY: both calls below take a path as their second argument.
         let path = unsafe { CStr::from_ptr(path as *const _) }.to_str().ok()?;
@@ -117,10 +117,10 @@ extern "C" fn on_refused_call(_: c_int, _: *mut libc::siginfo_t, context: *mut c
             // SAFETY: the caller gave this buffer for a `struct stat`.
             descriptor().map(|fd| unsafe { libc::syscall(libc::SYS_fstat, fd, third) })
         }
-        libc::SYS_readlink | libc::SYS_getcwd => None,
+        arch::seccomp::READ_LINK | libc::SYS_getcwd => None,
         _ => Some(-i64::from(libc::ENOSYS)),
     };
-    arch::set_call_result(context, result.unwrap_or(-i64::from(libc::ENOENT)));
+    arch::seccomp::set_call_result(context, result.unwrap_or(-i64::from(libc::ENOENT)));
 }
 
 /// Reads a short message, and the files that came with it. 0 bytes mean that the peer has gone.

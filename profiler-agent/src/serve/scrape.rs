@@ -66,6 +66,8 @@ impl Scrape {
                 "cgroup" => selection.cgroups.push(value.clone()),
                 "unit" => selection.units.push(value.clone()),
                 "container" => selection.containers.push(value.clone()),
+                "pod" => selection.pods.push(value.clone()),
+                "namespace" => selection.namespaces.push(value.clone()),
                 "focus" => selection.focus.push(value.clone()),
                 "ignore" => selection.ignore.push(value.clone()),
                 _ => {}

@@ -29,6 +29,7 @@ impl Service {
                 .into_iter()
                 .map(|kind| (kind.name().into(), counts(kind)))
                 .collect(),
+            selects_pods: true,
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             started_unix_ns: self.started.0,

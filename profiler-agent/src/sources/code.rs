@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
-use crate::arch::returns::{self, Exits};
+use crate::arch::{Exits, returns};
 use crate::elf::{Elf, Placed, Segments, eh_frame};
 use crate::runtimes::{self, FunctionTable};
 

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
+use rustix::param::page_size;
 
-const PAGE_BYTES: usize = 4096;
 /// Room for some 2,000 records, and within what any user may lock.
-const RING_BYTES: usize = 64 * PAGE_BYTES;
+const RING_BYTES: usize = 256 << 10;
 
 /// With these, other records still end with their ids and their time.
 pub const BRANCH_SAMPLE_FIELDS: u32 = abi::PERF_SAMPLE_IP
@@ -118,7 +118,7 @@ impl CpuEvent {
     }
 
     fn start(file: File, sampler: Option<Sampler>) -> io::Result<Self> {
-        let ring = MmapOptions::new().len(PAGE_BYTES + RING_BYTES).map_raw(&file)?;
+        let ring = MmapOptions::new().len(page_size() + RING_BYTES).map_raw(&file)?;
         if let Some(Sampler { program, .. }) = sampler {
             // SAFETY: both descriptors are open.
             checked(unsafe { ioctls::SET_BPF(file.as_raw_fd(), program.as_raw_fd() as u32) })?;
@@ -166,7 +166,7 @@ impl CpuEvent {
             // SAFETY: the range is inside the data pages, and the kernel leaves the bytes between
             // tail and head alone.
             into.extend(unsafe {
-                std::slice::from_raw_parts(self.ring.as_ptr().add(PAGE_BYTES + start), length)
+                std::slice::from_raw_parts(self.ring.as_ptr().add(page_size() + start), length)
             });
             position += length as u64;
         }

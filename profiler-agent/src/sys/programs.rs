@@ -80,7 +80,7 @@ impl Default for LoadOptions {
         Self {
             scope: Scope::default(),
             has_targets: true,
-            ring_bytes: 4096,
+            ring_bytes: rustix::param::page_size() as u32,
             max_processes: 1,
             max_table_pages: 1,
             waits,

@@ -5,13 +5,13 @@ use std::fs::File;
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use profiler_common::unwind::Rule;
 
 use super::table::UnwindTable;
-use crate::arch::{self, dwarf_rules, infer, stub_rules};
+use crate::arch;
 use crate::binaries::worker::Job;
 use crate::elf::eh_frame::EhFrames;
 use crate::elf::{Elf, NOT_NATIVE_ELF, Placed, STUB_SECTIONS, Segments};
@@ -45,10 +45,10 @@ impl Job for Compiler {
 
 fn compile(bytes: &[u8]) -> Result<Compiled> {
     let elf = Elf::parse(bytes).context(NOT_NATIVE_ELF)?;
-    ensure!(elf.architecture() == arch::ELF, NOT_NATIVE_ELF);
+    let architecture = arch::of_file(&elf).context(NOT_NATIVE_ELF)?;
     let segments = Segments::of(&elf);
     let mut described = Vec::new();
-    let mut covered = dwarf_rules::translate(&EhFrames::of(&elf, &segments), &mut described)?;
+    let mut covered = (architecture.translate)(&EhFrames::of(&elf, &segments), &mut described)?;
     if let Some(table) = runtimes::function_table(&elf, &segments) {
         covered.extend(table.unwind_rows(bytes, &mut described));
     }
@@ -65,11 +65,11 @@ fn compile(bytes: &[u8]) -> Result<Compiled> {
         rows.push((code.range().end, Rule::GUESS));
         for gap in gaps(code.range(), &covered).into_iter().filter_map(|gap| code.slice(gap)) {
             if STUB_SECTIONS.contains(&name) {
-                stub_rules::append(gap, &mut rows);
+                (architecture.stub_rules)(gap, &mut rows);
             } else if gap.bytes.len() > MAX_INFERRED_RUN {
                 rows.push((gap.address, Rule::GUESS));
             } else {
-                infer::infer(gap, &functions, entry, &mut rows);
+                (architecture.infer)(gap, &functions, entry, &mut rows);
             }
         }
     }
@@ -80,7 +80,9 @@ fn compile(bytes: &[u8]) -> Result<Compiled> {
     });
     Ok(Compiled {
         table: UnwindTable::build(in_file.collect())?,
-        runtime: runtimes::recognise(&elf, &segments),
+        runtime: (architecture.elf == arch::NATIVE.elf)
+            .then(|| runtimes::recognise(&elf, &segments))
+            .flatten(),
     })
 }
 
@@ -141,15 +143,17 @@ mod tests {
     }
 
     #[test]
-    fn a_function_starts_with_its_return_address_on_top_of_the_stack() {
+    fn a_function_starts_with_its_return_address_where_the_call_has_put_it() {
         let bytes = vdso();
         let elf = Elf::parse(&*bytes).unwrap();
-        let symbol =
-            elf.dynamic_symbols().find(|symbol| symbol.name() == Ok("clock_gettime")).unwrap();
+        let symbol = elf
+            .dynamic_symbols()
+            .find(|symbol| symbol.name().is_ok_and(|name| name.ends_with("_clock_gettime")))
+            .unwrap();
         let offset = Segments::of(&elf).offset_of(symbol.address()).unwrap().0 as u32;
         assert_eq!(
             compile(&bytes).unwrap().table.find(offset, &mut |_| ()),
-            Some(Rule::after_pushing(0))
+            Some(profiler_common::arch::AT_ENTRY)
         );
     }
 

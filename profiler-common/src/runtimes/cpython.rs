@@ -17,7 +17,7 @@ pub struct Layout {
     pub interpreter_next: u32,
     pub interpreter_threads: u32,
     pub thread_next: u16,
-    /// Of the thread's `pthread_t`, which on x86-64 is its thread pointer.
+    /// Of the thread's `pthread_t`.
     pub thread_id: u16,
     pub thread_frame: u16,
     /// If `thread_frame` leads to a `_PyCFrame`, where that keeps the frame. Else [`ABSENT`].
@@ -124,7 +124,7 @@ impl Walk {
             self.interpreter = field(memory, interpreter, layout.interpreter_next)?;
             return Some(());
         }
-        if field(memory, self.thread, layout.thread_id)? == thread_pointer {
+        if crate::arch::is_thread(field(memory, self.thread, layout.thread_id)?, thread_pointer) {
             let current = field(memory, self.thread, layout.thread_frame)?;
             self.frame = if layout.cframe_frame == ABSENT {
                 current

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Attached, Cursor, Description, FrameList, Heap, RuntimeFrame, digest, tag};
-use crate::arch::THREAD_VECTOR;
+use crate::arch::{HAS_FRAME_RECORDS, thread_local_block};
 use crate::unwind::{Memory, Registers, Rule};
 
 /// These are the same in all versions. They are byte offsets in an instruction sequence and in its body.
@@ -22,7 +22,6 @@ const MAGIC_DUMMY: u64 = 0x7999_0001;
 /// In a file with no symbol for the execution context, so many thread-local words are tried.
 pub const MAX_THREAD_LOCAL_WORDS: u16 = 32;
 const MAX_STACK_WORDS: u64 = 1 << 28;
-const THREAD_VECTOR_ENTRY_BYTES: u64 = 16;
 
 /// YJIT's code has one native frame however deep Ruby calls go. That holds three saved registers,
 /// and more of them while it calls for help.
@@ -31,7 +30,7 @@ const JIT_PUSHED_WORDS: core::ops::Range<i32> = 3..16;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Vm {
-    /// The address at which the loader has put the file's module number. Zero for a program, which is module 1.
+    /// See [`thread_local_block`].
     pub module_slot: u64,
     /// The start and the end of the interpreter's code.
     pub code: [u64; 2],
@@ -39,7 +38,8 @@ pub struct Vm {
     pub context_offset: u16,
     pub context_words: u16,
     pub frame_bytes: u16,
-    pub padding: u16,
+    /// The slot leads to this offset in the block.
+    pub slot_offset: u16,
 }
 
 impl Attached for Vm {
@@ -77,9 +77,8 @@ pub fn position_of(frame: &RuntimeFrame) -> u32 {
 impl FrameList for Vm {
     #[inline(always)]
     fn first(&self, thread_pointer: u64, heap: &impl Heap) -> Cursor {
-        let module = if self.module_slot == 0 { 1 } else { heap.read(self.module_slot) };
-        let vector: u64 = heap.field(thread_pointer, THREAD_VECTOR);
-        let block = heap.read(vector.wrapping_add(THREAD_VECTOR_ENTRY_BYTES.wrapping_mul(module)));
+        let block = thread_local_block(thread_pointer, self.module_slot, heap)
+            .wrapping_sub(self.slot_offset.into());
         for index in 0..self.context_words.min(MAX_THREAD_LOCAL_WORDS) {
             let context = heap.field(block, self.context_offset.wrapping_add(8 * index));
             let [stack, words, frame]: [u64; 3] = heap.read(context);
@@ -111,13 +110,16 @@ impl FrameList for Vm {
 }
 
 impl Vm {
-    /// Steps over YJIT's code, which keeps no frame pointer. Its Ruby frames are in the list.
+    /// Steps over YJIT's code, which may keep no frame pointer. Its Ruby frames are in the list.
     #[inline(always)]
     pub(super) fn describe(
         &self,
         registers: &Registers,
         stack: &mut impl Memory,
     ) -> Option<Description> {
+        if HAS_FRAME_RECORDS {
+            return Some(Description::new(RuntimeFrame::new(tag::RUBY, 0, 0), Rule::GUESS));
+        }
         let [start, end] = self.code;
         let mut returns_to_ruby = |words: &i32| {
             let found = stack.read(registers.sp().wrapping_add(8 * *words as u64));

@@ -3,6 +3,7 @@
 use aya_ebpf::helpers::bpf_task_pt_regs;
 use aya_ebpf::programs::{PerfEventContext, ProbeContext};
 use profiler_common::arch::{Registers, register};
+use profiler_common::process::Image;
 use profiler_common::unwind::Stop;
 
 use crate::block_reader::user_word;
@@ -16,6 +17,9 @@ const IP: usize = 16;
 const CS: usize = 17;
 /// The code segment of a 32-bit process.
 const USER32_CS: u16 = 0x23;
+
+/// The DWARF number of the register that leads to the running coroutine, where a compiler keeps one.
+pub const KEPT_BY_COROUTINES: u8 = 14;
 
 const KERNEL_STACK_BYTES: u64 = 16 << 10;
 
@@ -80,11 +84,11 @@ pub fn instruction_pointer(context: &ProbeContext) -> u64 {
 /// The registers that a thread had when it last entered the kernel. The verifier must know `task`
 /// to be a pointer to one.
 #[inline(always)]
-pub fn read_user_registers(task: Task, into: &mut Registers) -> Result<(), Stop> {
+pub fn read_user_registers(task: Task, _: &Image, into: &mut Registers) -> Result<(), Stop> {
     // SAFETY: the helper returns the task's `struct pt_regs`.
     let saved = unsafe { &*(bpf_task_pt_regs(task.0 as *mut _) as *const PtRegs) };
     into.code_address = opaque(&saved[IP]);
-    into.unwound = 0;
+    (into.state, into.signature_bits) = (0, 0);
     for (register, position) in into.general.iter_mut().zip(GENERAL) {
         *register = opaque(&saved[position]);
     }

@@ -106,7 +106,7 @@ impl Scratch {
     fn take_registers(&mut self, task: Task) -> bool {
         let Some(image) = task.image() else { return false };
         (self.record.header.image, self.record.header.version) = (image, 0);
-        let result = arch::read_user_registers(task, &mut self.record.header.registers);
+        let result = arch::read_user_registers(task, &image, &mut self.record.header.registers);
         self.record.header.stop = result.err().unwrap_or(Stop::Deferred) as u8;
         result.is_ok()
     }

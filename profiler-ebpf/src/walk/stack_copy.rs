@@ -4,7 +4,7 @@ use core::ops::ControlFlow;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use profiler_common::arch::{RED_ZONE, signal_frame};
+use profiler_common::arch::{RED_ZONE, SIGNAL_FRAME, SignalFrame};
 use profiler_common::record::{STACK_CHUNK_BYTES, STACK_COPY_BYTES, SampleHeader, StackChunk, tag};
 use profiler_common::unwind::Memory;
 
@@ -109,14 +109,14 @@ impl Body for FindSignalFrame<'_> {
     fn round(&mut self, index: u32) -> ControlFlow<()> {
         let StackCopy { altstack, altstack_size, .. } = *self.copy;
         let top = altstack.wrapping_add(altstack_size) & !7;
-        let context = top.wrapping_sub(signal_frame::INSTRUCTION_POINTER + 8 * u64::from(index));
+        let context = top.wrapping_sub(SIGNAL_FRAME.instruction_pointer + 8 * u64::from(index));
         let mut field = |offset| self.stack.read(context.wrapping_add(offset));
-        if field(signal_frame::ALTSTACK) != Some(altstack)
-            || field(signal_frame::ALTSTACK_SIZE) != Some(altstack_size)
+        if field(SignalFrame::ALTSTACK) != Some(altstack)
+            || field(SignalFrame::ALTSTACK_SIZE) != Some(altstack_size)
         {
             return ControlFlow::Continue(());
         }
-        self.copy.interrupted_sp = field(signal_frame::STACK_POINTER).unwrap_or(0);
+        self.copy.interrupted_sp = field(SIGNAL_FRAME.stack_pointer).unwrap_or(0);
         ControlFlow::Break(())
     }
 }

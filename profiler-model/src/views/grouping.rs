@@ -14,10 +14,11 @@ pub enum Grouping {
     Process,
     Unit,
     Container,
+    Pod,
 }
 
 impl Grouping {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Function,
         Self::Line,
         Self::File,
@@ -25,6 +26,7 @@ impl Grouping {
         Self::Process,
         Self::Unit,
         Self::Container,
+        Self::Pod,
         Self::Site,
     ];
 
@@ -38,6 +40,7 @@ impl Grouping {
             Self::Process => "process",
             Self::Unit => "unit",
             Self::Container => "container",
+            Self::Pod => "pod",
         }
     }
 
@@ -51,7 +54,9 @@ impl Grouping {
         match self {
             Self::Function | Self::Site | Self::File => Detail::Functions,
             Self::Line => Detail::Lines,
-            Self::Thread | Self::Process | Self::Unit | Self::Container => Detail::Labels,
+            Self::Thread | Self::Process | Self::Unit | Self::Container | Self::Pod => {
+                Detail::Labels
+            }
         }
     }
 
@@ -64,6 +69,7 @@ impl Grouping {
             Self::Process => Some(labels.describe_process()),
             Self::Unit => Some(or_none(&labels.unit)),
             Self::Container => Some(or_none(&labels.container_id)),
+            Self::Pod => Some(or_none(&labels.qualified_pod())),
         }
     }
 

@@ -10,7 +10,7 @@ use system_tests::scratch::Scratch;
 const BACKENDS: [&str; 2] = ["kprobe", "fentry"];
 
 /// Two tracers at once. `-C` sees no sleep as slow.
-const SLEEPS: &str = r#"
+pub const SLEEPS: &str = r#"
     hold calls sleeps
     tracer on-cpu profctl funcslower --backend $backend -p $held -C do_nanosleep 190000
     tracer wall profctl funcslower --backend $backend -p $held --stacks --format json do_nanosleep 190000
@@ -55,7 +55,7 @@ fn guest<'a>(scratch: &'a Scratch, series: &str) -> Guest<'a> {
     guest
 }
 
-fn assert_exactly_the_slow_sleeps(finished: &Finished) {
+pub fn assert_exactly_the_slow_sleeps(finished: &Finished) {
     assert_eq!(finished.events().len(), 5, "{finished:?}");
     for event in finished.events() {
         let stack = Vec::from_iter(

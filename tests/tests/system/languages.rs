@@ -16,7 +16,7 @@ fn record(scratch: &Scratch, program: &Running) -> Folded {
 }
 
 /// Threads that compile or collect garbage are left out, since they do not run the chain.
-fn of_workload(profile: &Folded) -> Folded {
+pub fn of_workload(profile: &Folded) -> Folded {
     [
         "CompileBroker*",
         "VMThread*",

@@ -3,6 +3,7 @@
 mod accuracy;
 mod allocations;
 mod answers;
+mod arm64;
 mod call_exits;
 mod churn;
 mod clients;
@@ -22,6 +23,7 @@ mod history_losses;
 mod hosts;
 mod inputs;
 mod kernel_functions;
+mod kubernetes;
 mod languages;
 mod listeners;
 mod moments;

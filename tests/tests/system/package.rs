@@ -7,7 +7,7 @@ use system_tests::scratch::Scratch;
 use system_tests::{built, project};
 
 /// The workload is another user's, and only that user can read its file.
-const TOP: &str = "
+pub const TOP: &str = "
     chown someone /usr/bin/stacks
     chmod 700 /usr/bin/stacks
     grep -E '^(Uid|CapEff|Seccomp)' /proc/$(systemctl show -P MainPID profiler-agent)/status >&2

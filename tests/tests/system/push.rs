@@ -180,3 +180,55 @@ fn pyroscope_gets_a_labelled_profile_again_after_a_passing_error_and_not_after_a
     wait_for("its count", || (sent(&agent) >= samples(&next.2)).then_some(()));
     assert_eq!(agent.status()["pushes"][0]["samples_dropped"], samples(&refused.2));
 }
+
+#[test]
+fn waits_reach_a_collector_and_pyroscope_only_if_they_are_asked_for() {
+    let Some(otelcol) = optional_tool("bin/otelcol") else { return };
+    let (scratch, address) = (Scratch::default(), system_tests::servers::free_address());
+    let shipped = std::fs::read_to_string(project().join("deploy/collector.yaml")).unwrap();
+    scratch.write(
+        "collector.yaml",
+        shipped.replace("debug", "print").replace("127.0.0.1:4317", &address.to_string()),
+    );
+    let mut command = scratch.command(&otelcol);
+    command.args(["--feature-gates", "service.profilesSupport", "--config", "collector.yaml"]);
+    let _collector = command
+        .stdout(std::fs::File::create(scratch.path("received")).unwrap())
+        .stderr(std::process::Stdio::null())
+        .start();
+    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [with, without] = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+    let config = format!(
+        "push:
+          - {{protocol: otlp, url: 'http://{address}', interval: 1s, waits: true}}
+          - {{protocol: pyroscope, url: 'http://{with}', interval: 1s, waits: true}}
+          - {{protocol: pyroscope, url: 'http://{without}', interval: 1s}}"
+    );
+    let requests = listeners.map(|listener| stand_in(listener, &[]));
+    let script = "import time\nwhile True: sum(range(5_000_000)); time.sleep(0.25)";
+    let program = scratch.run("python3 -c").arg(script).start();
+    let _agent = Agent::start(&scratch, &config, &format!("--pid {}", program.pid()));
+    let [with, without] = requests.map(|requests| {
+        let bodies = (0..2).map(|_| requests.recv_timeout(Duration::from_secs(60)).unwrap().2);
+        let series =
+            Vec::from_iter(bodies.flat_map(|body| PushRequest::decode(&*body).unwrap().series));
+        series
+            .into_iter()
+            .rfind(|series| series.labels.iter().any(|label| label.value == "off_cpu"))
+    });
+    scratch.write("pushed", &with.unwrap().samples[0].raw_profile);
+    let asleep = pprof::read(scratch.path("pushed"))
+        .into_iter()
+        .find(|sample| sample.names[0] == "[asleep]")
+        .unwrap();
+    system_tests::assert_near(
+        "a sleep",
+        asleep.weight as f64 / asleep.count as f64,
+        0.25e9,
+        0.05e9,
+    );
+    assert!(without.is_none());
+    wait_for("a wait in the Collector", || {
+        scratch.read("received").contains("[asleep]").then_some(())
+    });
+}

@@ -6,29 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::{Code, EncodingKind, FlowControl, Instruction, Register};
-use serde::{Deserialize, Serialize};
 
 use super::returns::{Body, jump_target};
+use crate::arch::probe_sites::{CallSites, MAX_CALL_PROBES};
 use crate::elf::Placed;
 
-/// For one function. Its calls from further places are not timed.
-const MAX_PROBES: usize = 128;
 /// The opcode of a direct call, which a 32-bit distance follows.
 const CALL: u8 = 0xe8;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CallSites {
-    /// The instructions that follow the calls.
-    pub after: BTreeSet<u64>,
-    /// Jumps that reach one of those without making the call.
-    pub around: BTreeSet<u64>,
-}
-
-impl CallSites {
-    pub fn probes(&self) -> usize {
-        self.after.len() + self.around.len()
-    }
-}
 
 /// The kernel refuses the others, and may say so only once the file is mapped.
 fn can_probe(instruction: &Instruction) -> bool {
@@ -78,7 +62,7 @@ pub fn find<'a>(
             }
             let jumps = jumps.get(&next.ip()).map_or(&[][..], Vec::as_slice);
             let sites = found.entry(call.near_branch_target()).or_default();
-            if sites.probes() + jumps.len() < MAX_PROBES
+            if sites.probes() + jumps.len() < MAX_CALL_PROBES
                 && can_probe(next)
                 && jumps.iter().copied().all(can_probe)
             {

@@ -2,11 +2,8 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
-use gimli::{
-    CfaRule, EhFrame, Operation, RegisterRule, UnwindContext, UnwindExpression, UnwindTableRow,
-    X86_64,
-};
+use anyhow::Result;
+use gimli::{CfaRule, EhFrame, Operation, RegisterRule, UnwindExpression, UnwindTableRow, X86_64};
 use profiler_common::arch::{Rule, RuleKind, Slot, register};
 
 use crate::elf::eh_frame::{EhFrames, Reader};
@@ -14,31 +11,15 @@ use profiler_common::unwind::table::MAX_WORDS;
 
 /// Appends (address, rule) to `rows`, and returns the address ranges that these cover.
 pub fn translate(frames: &EhFrames, rows: &mut Vec<(u64, Rule)>) -> Result<Vec<Range<u64>>> {
-    let EhFrames { section, bases } = frames;
-    let mut context = UnwindContext::new();
-    let mut covered = Vec::new();
-    for function in frames.functions() {
-        let Ok(mut table) = function.rows(section, bases, &mut context) else { continue };
-        let start = function.initial_address();
-        let mut end = start;
-        while let Ok(Some(row)) = table.next_row() {
-            let addresses = row.start_address()..row.end_address().min(function.end_address());
-            if addresses.is_empty() {
-                continue;
-            }
-            end = addresses.end;
-            if function.is_signal_trampoline() {
-                rows.push((addresses.start, Rule::SIGNAL));
-            } else if let Some(pushed_from) = stub_push_offset(row, section) {
-                stub_rows(addresses, pushed_from, rows);
-            } else {
-                rows.push((addresses.start, rule(row, section).unwrap_or(Rule::UNSUPPORTED)));
-            }
-            ensure!(rows.len() <= MAX_WORDS, "it has more than {MAX_WORDS} unwind rows");
+    frames.translate(rows, |function, row, addresses, rows| {
+        if function.is_signal_trampoline() {
+            rows.push((addresses.start, Rule::SIGNAL));
+        } else if let Some(pushed_from) = stub_push_offset(row, &frames.section) {
+            stub_rows(addresses, pushed_from, rows);
+        } else {
+            rows.push((addresses.start, rule(row, &frames.section).unwrap_or(Rule::UNSUPPORTED)));
         }
-        covered.push(start..end);
-    }
-    Ok(covered)
+    })
 }
 
 fn operations<'a>(

@@ -8,24 +8,17 @@ use iced_x86::{
 };
 
 use super::returns::jump_target;
+use crate::arch::probe_sites::{HotSites, MAX_INSTRUCTIONS};
 use crate::elf::Placed;
 
-const MAX_INSTRUCTIONS: usize = 50_000;
 /// A better place for the probe on the entry is sought among so many instructions.
 const MAX_SKIPPED: usize = 12;
 /// These must be as the caller left them when the probe on the entry runs.
 const NEEDED: [Register; 5] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::RSP];
 
-pub struct Sites {
-    pub entry: u64,
-    pub returns: Vec<u64>,
-    /// The jumps with no condition to code that was not followed.
-    pub jumps_away: Vec<u64>,
-}
-
 /// Follows every direct jump from the start. `code_from` gives the code at an address, as far as its function can reach.
-pub fn sites<'a>(start: u64, code_from: impl Fn(u64) -> Option<Placed<'a>>) -> Option<Sites> {
+pub fn sites<'a>(start: u64, code_from: impl Fn(u64) -> Option<Placed<'a>>) -> Option<HotSites> {
     let (mut instructions, mut seen, mut waiting) = (Vec::new(), BTreeSet::new(), vec![start]);
     while let Some(address) = waiting.pop().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
         let Some(code) = code_from(address) else { continue };
@@ -48,7 +41,7 @@ pub fn sites<'a>(start: u64, code_from: impl Fn(u64) -> Option<Placed<'a>>) -> O
     let jumps = instructions.iter().filter(|jump| {
         jump.is_jmp_short_or_near() && code_from(jump.near_branch_target()).is_none()
     });
-    Some(Sites {
+    Some(HotSites {
         entry,
         returns: returns.map(Instruction::ip).collect(),
         jumps_away: jumps.map(Instruction::ip).collect(),
@@ -92,7 +85,7 @@ mod tests {
 
     fn of(bytes: &[u8]) -> (u64, Vec<u64>) {
         let code = Placed { address: 0, bytes };
-        let Sites { entry, returns, .. } =
+        let HotSites { entry, returns, .. } =
             sites(0, |address| code.slice(address..bytes.len() as u64)).unwrap();
         (entry, returns)
     }

@@ -1,26 +1,38 @@
 //! x86-64.
 
 pub mod call_sites;
-pub mod dwarf_rules;
+mod dwarf_rules;
 pub mod hot_functions;
-pub mod infer;
-pub mod perf_registers;
+mod infer;
+mod perf_registers;
 pub mod returns;
-pub mod stub_names;
-pub mod stub_rules;
+#[cfg(target_arch = "x86_64")]
+pub mod seccomp;
+mod stubs;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 use crate::elf::Placed;
 
-/// The architecture's name, as `uname` and perf spell it.
-pub const NAME: &str = "x86_64";
-pub const ELF: object::Architecture = object::Architecture::X86_64;
+pub const ARCHITECTURE: super::Architecture = super::Architecture {
+    name: "x86_64",
+    elf: object::Architecture::X86_64,
+    translate: dwarf_rules::translate,
+    infer: infer::infer,
+    stub_rules: stubs::append,
+    stub_slots: stubs::slots,
+    only_jump: stubs::only_jump,
+    has_perf_registers: perf_registers::are_recorded,
+    set_perf_register: perf_registers::set,
+};
+/// The names of the kernel's functions for system calls start so.
+pub const SYSTEM_CALL_PREFIX: &str = "__x64_";
 pub const SECCOMP: seccompiler::TargetArch = seccompiler::TargetArch::x86_64;
 /// Where the kernel keeps a thread's pointer to its thread-local storage.
 pub const THREAD_POINTER_MEMBER: &str = "task_struct.thread.fsbase";
-/// With this the loader fills in the number of a file's thread-local block.
-pub const MODULE_RELOCATION: object::elf::RelocationType = object::elf::R_X86_64_DTPMOD64;
+/// With this the loader fills in a slot that leads to a file's thread-local block, and whether that leads to a variable in it.
+pub const THREAD_LOCAL_RELOCATION: (object::elf::RelocationType, bool) =
+    (object::elf::R_X86_64_DTPMOD64, false);
 pub const LIBRARY_DIRECTORIES: [&str; 5] = [
     "/usr/local/lib",
     "/usr/lib/x86_64-linux-gnu",
@@ -28,16 +40,6 @@ pub const LIBRARY_DIRECTORIES: [&str; 5] = [
     "/usr/lib64",
     "/usr/lib",
 ];
-
-/// The number of a system call that seccomp has trapped, and its first three arguments.
-pub fn trapped_call(context: &libc::ucontext_t) -> [i64; 4] {
-    [libc::REG_RAX, libc::REG_RDI, libc::REG_RSI, libc::REG_RDX]
-        .map(|number| context.uc_mcontext.gregs[number as usize])
-}
-
-pub fn set_call_result(context: &mut libc::ucontext_t, result: i64) {
-    context.uc_mcontext.gregs[libc::REG_RAX as usize] = result;
-}
 
 fn targets(code: Placed, flow: FlowControl) -> impl Iterator<Item = u64> {
     let instructions =

@@ -16,7 +16,7 @@ const SEGMENT_REGISTERS: u64 = 0xf000;
 
 /// Whether perf records this set of registers on this architecture. Other machines' sets include
 /// those that it leaves out here.
-pub fn are_native(recorded: u64) -> bool {
+pub fn are_recorded(recorded: u64) -> bool {
     recorded & SEGMENT_REGISTERS == 0
 }
 

@@ -11,11 +11,9 @@ use iced_x86::{
     Register,
 };
 
+use crate::arch::probe_sites::{Exits, MAX_PIECES, MAX_RETURNS, TOO_MANY_RETURNS};
 use crate::elf::Placed;
 
-/// How many other pieces of code the search for returns may follow jumps into.
-const MAX_PIECES: usize = 16;
-const MAX_RETURNS: usize = 128;
 /// Go's check for room on the stack is within this many instructions of the start.
 const STACK_CHECK_INSTRUCTIONS: usize = 6;
 
@@ -102,15 +100,6 @@ pub fn jump_target(instruction: &Instruction) -> Option<u64> {
         .then(|| instruction.near_branch_target())
 }
 
-/// How a function can end.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Exits {
-    /// The `ret` instructions of its [`Body`].
-    pub returns: Vec<u64>,
-    /// It can also jump to code whose returns are not among those, as through the PLT.
-    pub jumps_away: bool,
-}
-
 pub fn exits<'a>(
     code: Placed<'a>,
     around: impl Fn(u64) -> Option<Placed<'a>>,
@@ -119,7 +108,7 @@ pub fn exits<'a>(
     let returns = instructions.iter().filter(|instruction| instruction.code() == Code::Retnq);
     let returns = Vec::from_iter(returns.map(Instruction::ip));
     if returns.len() > MAX_RETURNS {
-        return Err("it has more than 128 return instructions");
+        return Err(TOO_MANY_RETURNS);
     }
     // A switch indexes a table of addresses, or adds an entry of its table to the table's address.
     let is_switch = |position: usize| {

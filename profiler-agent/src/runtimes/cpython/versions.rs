@@ -1,4 +1,4 @@
-//! Where each version keeps things, on x86-64. The numbers are `offsetof` in its own headers.
+//! Where each version keeps things, on 64-bit Linux. The numbers are `offsetof` in its own headers.
 
 use profiler_common::runtimes::cpython::{ABSENT, Layout};
 

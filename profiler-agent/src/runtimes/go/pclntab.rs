@@ -20,8 +20,8 @@ impl Version {
     /// After the magic number come padding, the size of the smallest instruction, and of a pointer.
     pub(super) fn of(header: &[u8]) -> Option<Self> {
         match header.first_chunk()? {
-            [0xf0, 0xff, 0xff, 0xff, 0, 0, 1, 8] => Some(Self::From118),
-            [0xf1, 0xff, 0xff, 0xff, 0, 0, 1, 8] => Some(Self::From120),
+            [0xf0, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8] => Some(Self::From118),
+            [0xf1, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8] => Some(Self::From120),
             _ => None,
         }
     }
@@ -49,6 +49,8 @@ fn text_at(bytes: &[u8], offset: u32) -> Option<&str> {
 
 pub struct Pclntab<'a> {
     version: Version,
+    /// Distances between addresses count in units of so many bytes. It is 4 on arm64, and else 1.
+    pub quantum: u8,
     text: u64,
     names: &'a [u8],
     units: &'a [u8],
@@ -96,6 +98,7 @@ impl<'a> Pclntab<'a> {
         let records = part(8)?;
         Some(Self {
             version: Version::of(bytes)?,
+            quantum: *bytes.get(6)?,
             text: places.text,
             names: part(4)?,
             units: part(5)?,
@@ -212,12 +215,13 @@ impl<'a> Function<'a> {
         let mut bytes =
             start.and_then(|start| self.table.values.get(start as usize..)).unwrap_or_default();
         let (Range { start: mut address, end }, mut value) = (self.addresses.clone(), -1i32);
-        let mut is_first = true;
+        let (mut is_first, quantum) = (true, u64::from(self.table.quantum));
         std::iter::from_fn(move || {
             let change = varint(&mut bytes)
                 .filter(|change| std::mem::take(&mut is_first) || *change != 0)?;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-            let run = address..address.saturating_add(varint(&mut bytes)?.into()).min(end);
+            let run =
+                address..address.saturating_add(quantum * u64::from(varint(&mut bytes)?)).min(end);
             address = run.end;
             (!run.is_empty()).then_some((run, value))
         })

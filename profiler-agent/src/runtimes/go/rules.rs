@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use profiler_common::unwind::Rule;
+use profiler_common::arch::{Rule, aarch64, register};
 
 use super::pclntab::Pclntab;
 
@@ -25,13 +25,13 @@ pub fn unwind_rows(table: &Pclntab, rows: &mut Vec<(u64, Rule)>, limit: usize) -
         let has_frame = switches && function.stack_sizes().any(|(_, pushed)| pushed > 0);
         let mut end = function.addresses.start;
         for (run, pushed) in function.stack_sizes().take(limit.saturating_sub(rows.len())) {
-            let by_size = Rule::after_pushing(pushed);
             let rule = match pushed {
                 _ if is_root => Rule::ROOT,
                 // Across the switch, as into C and back, only the frame pointer leads to the caller.
                 _ if switches && (pushed > 0 || !has_frame) => Rule::FRAME_POINTER,
-                1.. => by_size.with_saved_frame_pointer(),
-                _ => by_size,
+                _ if table.quantum == 4 => with_link_register(pushed, function.name()),
+                1.. => Rule::after_pushing(pushed).with_saved_frame_pointer(),
+                _ => Rule::after_pushing(pushed),
             };
             rows.push((run.start, rule));
             end = run.end;
@@ -39,4 +39,13 @@ pub fn unwind_rows(table: &Pclntab, rows: &mut Vec<(u64, Rule)>, limit: usize) -
         covered.push(function.addresses.start..end);
     }
     covered
+}
+
+/// A frame has the return address at its bottom, and the frame pointer just below that.
+fn with_link_register(pushed: i32, function: Option<&str>) -> Rule {
+    // The signal handler that makes the thread call this has pushed 16 bytes of its own.
+    let size = pushed.saturating_add(if function == Some("runtime.asyncPreempt") { 16 } else { 0 });
+    let link = (pushed > 0).then(|| -i64::from(size));
+    aarch64::linked(register::SP, size, link.map(|link| link - 8), link)
+        .unwrap_or(Rule::UNSUPPORTED)
 }

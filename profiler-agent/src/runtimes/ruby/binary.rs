@@ -16,7 +16,7 @@ use crate::ids::FileOffset;
 pub struct Build {
     pub version: String,
     /// These four are as in [`profiler_common::runtimes::ruby::Vm`].
-    pub module_slot: Option<u64>,
+    pub module_slot: Option<(u64, u16)>,
     pub code: [u64; 2],
     pub context_offset: u16,
     pub context_words: u16,
@@ -60,18 +60,20 @@ fn thread_local_bytes(elf: &Elf) -> u64 {
     found.map_or(0, |header| header.p_memsz(elf.endian()))
 }
 
-/// Where the loader puts the number of the file's own thread-local block.
-fn module_slot(elf: &Elf) -> Option<u64> {
-    let is_own = |target| match target {
-        RelocationTarget::Symbol(index) => elf
-            .dynamic_symbol_table()
-            .and_then(|table| table.symbol_by_index(index).ok())
-            .is_some_and(|symbol| !symbol.is_undefined()),
-        _ => true,
+/// A slot by which the loader leads to the file's own thread-local block, and the offset in the block that it leads to.
+fn module_slot(elf: &Elf) -> Option<(u64, u16)> {
+    let own_offset = |target| match target {
+        RelocationTarget::Symbol(index) => {
+            let symbol = elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+            (!symbol.is_undefined()).then(|| symbol.address())
+        }
+        _ => Some(0),
     };
-    let wanted = RelocationFlags::Elf { r_type: arch::MODULE_RELOCATION };
-    let mut relocations = elf.dynamic_relocations()?;
-    relocations
-        .find(|(_, found)| found.flags() == wanted && is_own(found.target()))
-        .map(|(slot, _)| slot)
+    let (r_type, leads_to_variable) = arch::THREAD_LOCAL_RELOCATION;
+    elf.dynamic_relocations()?
+        .filter(|(_, found)| found.flags() == RelocationFlags::Elf { r_type })
+        .find_map(|(slot, found)| {
+            let offset = own_offset(found.target())?.wrapping_add_signed(found.addend());
+            Some((slot, if leads_to_variable { offset.try_into().ok()? } else { 0 }))
+        })
 }

@@ -49,12 +49,12 @@ impl Runtime for Ruby {
             return Attempt::UnknownVersion(text);
         };
         let vm = Vm {
-            module_slot: build.module_slot.map_or(0, |slot| load_bias.wrapping_add(slot)),
+            module_slot: build.module_slot.map_or(0, |(slot, _)| load_bias.wrapping_add(slot)),
             code: build.code.map(|address| load_bias.wrapping_add(address)),
             context_offset: build.context_offset,
             context_words: build.context_words,
             frame_bytes: version.frame_bytes,
-            padding: 0,
+            slot_offset: build.module_slot.map_or(0, |(_, offset)| offset),
         };
         Attempt::Attached(text, Arc::new(Process { vm, version, build }))
     }

@@ -82,7 +82,7 @@ impl Job for Finder {
 
     fn answer(&mut self, (): (), file: Option<File>) -> Result<Allocator> {
         let bytes = memory::map_in_worker(&file.context("no file came")?)?;
-        let elf = Elf::parse(&*bytes).ok().filter(|elf| elf.architecture() == arch::ELF);
+        let elf = Elf::parse(&*bytes).ok().filter(|elf| elf.architecture() == arch::NATIVE.elf);
         let elf = elf.context(NOT_NATIVE_ELF)?;
         let code = Code::of(&elf);
         Ok(Allocator {

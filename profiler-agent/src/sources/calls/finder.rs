@@ -9,9 +9,7 @@ use object::Object;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Pattern;
-use crate::arch;
-use crate::arch::call_sites::{self, CallSites};
-use crate::arch::returns::{self, Exits};
+use crate::arch::{self, CallSites, Exits, call_sites, returns};
 use crate::binaries::worker::Job;
 use crate::elf::{Elf, demangle};
 use crate::ids::FileOffset;
@@ -54,7 +52,7 @@ impl Job for Finder {
 
     fn answer(&mut self, request: Request, file: Option<File>) -> Result<Found> {
         let bytes = memory::map_in_worker(&file.context("no file came")?)?;
-        let elf = Elf::parse(&*bytes).ok().filter(|elf| elf.architecture() == arch::ELF);
+        let elf = Elf::parse(&*bytes).ok().filter(|elf| elf.architecture() == arch::NATIVE.elf);
         let elf = elf.with_context(|| {
             format!(
                 "{} is not an ELF file for this machine; name the program itself, not a script",

@@ -53,7 +53,7 @@ fn is_dangerous(name: &str) -> bool {
 
 /// A system call also goes by its name without the architecture, as in `sys_nanosleep`.
 fn short_name(name: &str) -> Option<&str> {
-    name.strip_prefix("__x64_").filter(|rest| rest.starts_with("sys_"))
+    name.strip_prefix(crate::arch::SYSTEM_CALL_PREFIX).filter(|rest| rest.starts_with("sys_"))
 }
 
 fn is_function(symbol: &kallsyms::Symbol) -> bool {

@@ -157,6 +157,7 @@ pub fn waker(stack: &Stack) -> WokenBy {
     let in_interrupt = has(&[
         "asm_common_interrupt",
         "asm_sysvec_",
+        "gic_handle_irq",
         "irq_exit_rcu",
         "__irq_exit_rcu",
         "run_ksoftirqd",

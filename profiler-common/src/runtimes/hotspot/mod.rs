@@ -253,7 +253,9 @@ impl Vm {
             }
         }
         // Only generated code calls a compiled method. Anything else means that the frame is not as thought.
-        if !stack.read(arch::return_slot(rule, sp)).is_some_and(|caller| self.has_code_at(caller)) {
+        if !arch::return_address(rule, registers, stack)
+            .is_some_and(|caller| self.has_code_at(caller))
+        {
             rule = Rule::NONE;
         }
         let (compile_id, offset) =

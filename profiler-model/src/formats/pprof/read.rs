@@ -219,6 +219,9 @@ impl Reader {
                 "unit" => labels.unit = text,
                 "container_id" => labels.container_id = text,
                 "pod_uid" => labels.pod_uid = text,
+                "pod" => labels.pod = text,
+                "namespace" => labels.namespace = text,
+                "container" => labels.container = text,
                 _ => {}
             }
         }

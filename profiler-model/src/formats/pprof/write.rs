@@ -150,6 +150,9 @@ impl ProfileBuilder {
             ("unit", &labels.unit),
             ("container_id", &labels.container_id),
             ("pod_uid", &labels.pod_uid),
+            ("pod", &labels.pod),
+            ("namespace", &labels.namespace),
+            ("container", &labels.container),
         ];
         let known = all.into_iter().filter(|(_, value)| !value.is_empty());
         known

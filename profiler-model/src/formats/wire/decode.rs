@@ -136,6 +136,9 @@ impl Decoder {
             container_id: self.text(labels.container_id)?,
             pod_uid: self.text(labels.pod_uid)?,
             title: self.text(labels.title)?,
+            pod: self.text(labels.pod)?,
+            namespace: self.text(labels.namespace)?,
+            container: self.text(labels.container)?,
         })
     }
 }

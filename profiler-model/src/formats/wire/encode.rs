@@ -206,6 +206,9 @@ impl Encoder {
                 container_id: self.string(&labels.container_id),
                 pod_uid: self.string(&labels.pod_uid),
                 title: self.string(&labels.title),
+                pod: self.string(&labels.pod),
+                namespace: self.string(&labels.namespace),
+                container: self.string(&labels.container),
             };
             self.bytes += ENTRY_BYTES;
             self.message.labels.push(entry);

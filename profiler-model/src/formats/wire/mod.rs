@@ -93,6 +93,8 @@ impl From<Selection> for v1::Selection {
             cgroups,
             units,
             containers,
+            pods,
+            namespaces,
             focus,
             ignore,
         } = selection;
@@ -109,6 +111,8 @@ impl From<Selection> for v1::Selection {
             cgroups,
             units,
             containers,
+            pods,
+            namespaces,
             focus,
             ignore,
         }
@@ -119,8 +123,19 @@ impl TryFrom<v1::Selection> for Selection {
     type Error = anyhow::Error;
 
     fn try_from(message: v1::Selection) -> anyhow::Result<Self> {
-        let v1::Selection { pids, tids, comms, cgroups, units, containers, focus, ignore, .. } =
-            message;
+        let v1::Selection {
+            pids,
+            tids,
+            comms,
+            cgroups,
+            units,
+            containers,
+            pods,
+            namespaces,
+            focus,
+            ignore,
+            ..
+        } = message;
         let [since, until] = [message.since_unix_ns, message.until_unix_ns].map(optional_time);
         let Some(kind) = from_number(&Kind::ALL, message.kind) else {
             anyhow::bail!("this agent does not know sample kind {}; upgrade it", message.kind)
@@ -135,6 +150,8 @@ impl TryFrom<v1::Selection> for Selection {
             cgroups,
             units,
             containers,
+            pods,
+            namespaces,
             focus,
             ignore,
         })

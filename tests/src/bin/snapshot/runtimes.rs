@@ -85,18 +85,28 @@ fn save(program: &Running, suffix: &str) {
             .and_then(|()| ptrace::interrupt(thread))
             .unwrap();
         waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();
-        let r = ptrace::getregs(thread).unwrap();
-        snapshot.thread_pointer = r.fs_base;
-        snapshot.registers = vec![
-            r.rip, 0, r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10,
-            r.r11, r.r12, r.r13, r.r14, r.r15,
-        ];
+        read_registers(thread, &mut snapshot);
         let version = record_memory(&mut snapshot, &pid);
         ptrace::detach(thread, None).unwrap();
         version
     });
     let name = format!("{}-{}{suffix}.gz", snapshot.runtime, version.replace(' ', "-"));
     snapshot.save(&directory().join(name.to_lowercase()));
+}
+
+#[cfg(target_arch = "x86_64")]
+fn read_registers(thread: Pid, into: &mut Snapshot) {
+    let r = ptrace::getregs(thread).unwrap();
+    into.thread_pointer = r.fs_base;
+    into.registers = vec![
+        r.rip, 0, r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11,
+        r.r12, r.r13, r.r14, r.r15,
+    ];
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn read_registers(_: Pid, _: &mut Snapshot) {
+    panic!("the snapshots of runtimes are taken on x86-64")
 }
 
 /// That code is not ours, and so stays out of the snapshots.

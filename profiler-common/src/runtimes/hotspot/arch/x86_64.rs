@@ -1,13 +1,12 @@
 //! HotSpot's frames on x86-64.
 
+use super::{CALLER_SP_SLOT, MAX_STUB_FRAME, has_no_frame, return_slot, whole_frame};
 use crate::arch::{Registers, Rule, RuleKind, Slot, register};
 use crate::runtimes::Heap;
 use crate::runtimes::hotspot::Vm;
 use crate::unwind::Memory;
 
 /// Bytes below the frame pointer of an interpreted frame.
-pub const CALLER_SP_SLOT: u64 = 8;
-pub const METHOD_SLOT: u64 = 3 * 8;
 pub const BYTECODE_SLOT: u64 = 8 * 8;
 
 /// DWARF numbers. The interpreter has its bytecode pointer in R13, but between two methods the caller's
@@ -29,8 +28,6 @@ const SUB_RSP: u32 = 0xec_8148;
 const SHORT_IMMEDIATE: u32 = 0x200;
 /// From `sub rsp` to the end of a prologue, which may hold the collector's barrier.
 const MAX_PROLOGUE_TAIL: u64 = 48;
-/// A stub with a frame pointer has no more than this below it.
-const MAX_STUB_FRAME: u64 = 4096;
 
 #[inline(always)]
 fn three_bytes(address: u64, heap: &impl Heap) -> u32 {
@@ -47,16 +44,10 @@ pub fn bytecode_pointer(registers: &Registers) -> u64 {
     registers.general[R13 as usize]
 }
 
-/// The frame's size includes the return address, and below that the caller's RBP.
+/// For a rule that is based on the stack pointer.
 #[inline(always)]
-pub fn whole_frame(bytes: i32) -> Rule {
-    Rule::offset(register::SP, bytes).with_saved_frame_pointer()
-}
-
-/// Where a rule that is based on the stack pointer finds the return address.
-#[inline(always)]
-pub fn return_slot(rule: Rule, sp: u64) -> u64 {
-    sp.wrapping_add_signed(rule.offset.into()).wrapping_sub(8)
+pub fn return_address(rule: Rule, registers: &Registers, stack: &mut impl Memory) -> Option<u64> {
+    stack.read(return_slot(rule, registers.sp()))
 }
 
 /// For a compiled method whose frame is not yet built, or is taken down already. It is built at `complete`.
@@ -164,10 +155,8 @@ pub fn innermost_stub(
 ) -> Rule {
     let (sp, base, code) =
         (registers.sp(), registers.frame_pointer(), three_bytes(registers.code_address, heap));
-    let is = |start: &[u8; 4]| name == u32::from_le_bytes(*start);
-    let has_no_frame = is(b"vtab") | is(b"I2C/") | is(b"Meth") | is(b"Inli") | is(b"adap");
     let mut returns_at = |slot: u64| stack.read(slot).is_some_and(|caller| vm.has_code_at(caller));
-    let may_have_frame = !(has_no_frame | (code as u8 == PUSH_RBP) | (code as u8 == RET));
+    let may_have_frame = !(has_no_frame(name) | (code as u8 == PUSH_RBP) | (code as u8 == RET));
     if code == MOV_RBP_RSP {
         PUSHED_FRAME_POINTER
     } else if may_have_frame
