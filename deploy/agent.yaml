@@ -54,7 +54,7 @@
 #   token_file: /etc/profiler/token
 #allow_insecure_listeners: false
 
-# Send CPU profiles to other systems. For example:
+# Send CPU profiles to other systems, and waits too with `waits: true`. For example:
 #   push:
 #     - {protocol: otlp, url: "https://collector.example:4317", labels: {deployment.environment.name: prod}}
 #     - {protocol: pyroscope, url: "https://pyroscope.example", tenant: web, token_file: /etc/profiler/push-token}

@@ -6,7 +6,7 @@ static void *volatile kept;
 static PyObject *keeps_in_extension(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     kept = malloc(30000);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef methods[] = {{"keep", keeps_in_extension, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};

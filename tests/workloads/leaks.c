@@ -41,7 +41,8 @@ SITE void keeps_realloc(void) {
 SITE void keeps_after_failure(void) {
     volatile size_t too_much = SIZE_MAX / 2;
     kept = malloc(777);
-    if (realloc(kept, too_much) || malloc(too_much)) abort();
+    void *volatile grown = realloc(kept, too_much), *volatile made = malloc(too_much);
+    if (grown || made) abort();
 }
 SITE void keeps_mapping(void) {
     char *region = map(8 * MIB, PROT_READ | PROT_WRITE);

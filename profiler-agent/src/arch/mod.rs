@@ -31,6 +31,9 @@ use crate::elf::{Elf, Placed};
 /// Each rule holds from its address to that of the next.
 pub type Rows = Vec<(u64, Rule)>;
 
+/// The slot of the GOT through which each stub jumps, and the stub's addresses.
+pub type StubSlots = Vec<(u64, Range<u64>)>;
+
 pub struct Architecture {
     /// As `uname` and perf spell it.
     pub name: &'static str,
@@ -42,8 +45,8 @@ pub struct Architecture {
     pub infer: fn(Placed, &BTreeSet<u64>, Option<u64>, &mut Rows),
     /// The same for a section of the PLT.
     pub stub_rules: fn(Placed, &mut Rows),
-    /// For a section of the PLT and its name: the slot of the GOT through which each stub jumps, and the stub's addresses.
-    pub stub_slots: fn(Placed, &str) -> Vec<(u64, Range<u64>)>,
+    /// Takes a section of the PLT and its name.
+    pub stub_slots: fn(Placed, &str) -> StubSlots,
     /// Where a function leads that does nothing but jump.
     pub only_jump: fn(Placed) -> Option<u64>,
     /// Whether perf records this set of registers here. That tells the architecture of a file that does not say.

@@ -387,7 +387,8 @@ fn a_migration_that_is_killed_halfway_loses_no_sample_and_no_cursor() {
     // The files are now like those from before a kind was added.
     drop(totals(released.path()).map(|path| run(&path, "ALTER TABLE blocks DROP COLUMN calls")));
     let before = answers(released.path());
-    assert_eq!(before.0.each_ref().map(|folded| folded.is_empty()), [false, false, true, true]);
+    let stored = Kind::ALL.into_iter().zip(&before.0).filter(|(_, folded)| !folded.is_empty());
+    assert_eq!(Vec::from_iter(stored.map(|(kind, _)| kind)), [Kind::Cpu, Kind::OffCpu]);
     assert_eq!(before.1, Some(1798222188831));
 
     // A copy that is made in the middle of a transaction is what a kill would leave.

@@ -126,8 +126,9 @@ fn rust_go_and_python_are_whole_and_named() {
     // The first samples are in the dynamic loader, whose stacks do not start at `_start`.
     let rust = profile(&results, "rust").filter(|stack| !stack[1].starts_with("ld-linux"));
     assert_99_percent("Rust", &rust, "_start;..;names::main;*go");
-    // The scheduler's own threads run none of the workload.
+    // The scheduler has threads and stacks of its own, which hold none of the workload.
     let go = profile(&results, "go").without("runtime.sysmon").without("runtime.schedule");
+    let go = go.filter(|stack| stack[1] != "runtime.mcall");
     assert_99_percent("Go", &go, "runtime.main;main.main");
     assert_99_percent("Python", &profile(&results, "python"), "outer;middle;leaf");
 }

@@ -189,6 +189,6 @@ fn in_a_guest_the_daemonsets_container_names_a_pod_and_still_does_after_that_has
     let mut names =
         Vec::from_iter(rows.lines().skip(1).map(|line| line.split(',').next().unwrap()));
     names.sort_unstable();
-    assert_eq!(names, ["(none)", "jobs/report-1", "shop/cart-7d9f"]);
+    assert_eq!(names, ["[none]", "jobs/report-1", "shop/cart-7d9f"]);
     assert!(results["slip"].stderr.contains("did you mean cart-7d9f"), "{:?}", results["slip"]);
 }

@@ -1,12 +1,11 @@
 //! Where the stubs of the PLT lead.
 
-use std::ops::Range;
-
 use super::instructions::{Instruction, decode};
+use crate::arch::StubSlots;
 use crate::elf::Placed;
 
 /// A stub is `[bti c]; adrp x16; ldr x17, [x16, N]; add x16; [autia1716]; br x17`.
-pub fn slots(code: Placed, _: &str) -> Vec<(u64, Range<u64>)> {
+pub fn slots(code: Placed, _: &str) -> StubSlots {
     let (mut found, mut start, mut page, mut slot) = (Vec::new(), code.address, 0u64, None);
     for (address, instruction) in decode(code) {
         match instruction {

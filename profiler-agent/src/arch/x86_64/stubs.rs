@@ -6,6 +6,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 use profiler_common::arch::{Rule, register};
 
 use super::dwarf_rules;
+use crate::arch::StubSlots;
 use crate::elf::Placed;
 
 /// Appends (address, rule) to `rows`.
@@ -28,7 +29,7 @@ fn decode(code: Placed<'_>) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter()
 }
 
-pub fn slots(code: Placed, section: &str) -> Vec<(u64, Range<u64>)> {
+pub fn slots(code: Placed, section: &str) -> StubSlots {
     let stub_bytes = if section == ".plt.got" { 8 } else { 16 };
     let jumps = decode(code).filter(|jump| {
         jump.flow_control() == FlowControl::IndirectBranch && jump.is_ip_rel_memory_operand()
