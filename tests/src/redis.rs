@@ -16,9 +16,9 @@ pub fn server(scratch: &Scratch) -> Running {
     server
 }
 
-/// Keeps the server busy until it is dropped, or for some twenty minutes.
+/// Keeps the server busy until either is dropped.
 pub fn load(scratch: &Scratch) -> Running {
     let mut command =
-        scratch.run("redis-benchmark -s redis.sock -q -n 500000000 -r 100000 -P 8 -t set");
+        scratch.run("redis-benchmark -s redis.sock -q -l -n 500000000 -r 100000 -P 8 -t set");
     command.stdout(Stdio::null()).start()
 }

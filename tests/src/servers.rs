@@ -71,6 +71,6 @@ pub fn postgresql(scratch: &Scratch) -> Loaded {
     wait_for("PostgreSQL", || {
         (as_postgres(format!("pgbench -h {data} -i")).finish().status == Some(0)).then_some(())
     });
-    let mut load = as_postgres(format!("pgbench -h {data} -c 4 -T 900"));
+    let mut load = as_postgres(format!("pgbench -h {data} -c 4 -T 14400"));
     Loaded { load: load.stdout(Stdio::null()).stderr(Stdio::null()).start(), server }
 }

@@ -104,7 +104,7 @@ fn check(scratch: &Scratch, printed: &str, may_not_sleep: u64) -> [f64; 2] {
         cpu = [cpu[0] + seconds(of_thread(Kind::Cpu)), cpu[1] + cpu_seconds];
     }
 
-    let totals = Kind::ALL.map(|kind| {
+    let totals = Kind::OF_AGENT.map(|kind| {
         let line = log.lines().find(|line| line.contains(&format!("kind=\"{}\"", kind.name())));
         let fields = BTreeMap::from_iter(
             line.expect(log).split(' ').filter_map(|field| field.split_once('=')),
@@ -117,7 +117,7 @@ fn check(scratch: &Scratch, printed: &str, may_not_sleep: u64) -> [f64; 2] {
             .map(|sample| sample.weight.count)
             .sum();
         assert!(
-            (reported > 100 || kind == Kind::Stall)
+            (reported > 100 || ![Kind::Cpu, Kind::OffCpu, Kind::Call].contains(&kind))
                 && taken == reported + lost
                 && stored == reported,
             "{stored} are stored: {line:?}"

@@ -2,24 +2,22 @@
 
 use system_tests::assert_near;
 use system_tests::generated::Random;
-use system_tests::growth::{MAX_MIB_AN_HOUR, WARM_UP_MINUTES, mib_an_hour};
+use system_tests::growth::{MAX_MIB, MINUTES, WARM_UP_MINUTES, mib_in_all};
 
-/// Half an hour with a steep warm-up, 2 MiB of noise, and one minute in which queries never pause.
+/// A steep warm-up, 2 MiB of noise, and one minute in which queries never pause.
 fn series(leak_an_hour: f64, seed: u64) -> Vec<f64> {
     let mut random = Random(seed);
-    Vec::from_iter((0..30).map(|minute: usize| {
-        let noise = random.below(2000) as f64 / 1000.0 + if minute == 28 { 25.0 } else { 0.0 };
-        40.0 + 2.0 * minute.min(WARM_UP_MINUTES) as f64
-            + leak_an_hour * minute as f64 / 60.0
-            + noise
+    Vec::from_iter((0..MINUTES).map(|minute| {
+        let noise = random.below(2000) as f64 / 1000.0 + if minute == 118 { 25.0 } else { 0.0 };
+        40.0 + minute.min(WARM_UP_MINUTES) as f64 + leak_an_hour * minute as f64 / 60.0 + noise
     }))
 }
 
 #[test]
-fn a_leak_of_65_mib_an_hour_fails_the_soak_and_noise_does_not() {
+fn a_leak_of_2_mib_an_hour_fails_the_soak_and_noise_does_not() {
     for seed in 1..=50 {
-        let [flat, leaking] = [0.0, 65.0].map(|leak| mib_an_hour(&series(leak, seed)));
-        assert!(flat <= MAX_MIB_AN_HOUR && leaking > MAX_MIB_AN_HOUR, "{flat} and {leaking}");
-        assert_near("the leak", leaking, 65.0, 15.0);
+        let [flat, leaking] = [0.0, 2.0].map(|leak| mib_in_all(&series(leak, seed)));
+        assert!(flat < MAX_MIB && leaking > MAX_MIB, "{flat} and {leaking}");
+        assert_near("the leak", leaking, 3.0, 0.9);
     }
 }

@@ -19,7 +19,7 @@ mod whole;
 use cost::Workload;
 use system_tests::languages::Language;
 
-const BENCHMARKS: [(&str, fn()); 28] = [
+const BENCHMARKS: [(&str, fn()); 29] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
@@ -35,7 +35,8 @@ const BENCHMARKS: [(&str, fn()); 28] = [
     ("languages-peers", languages::peers),
     ("languages-churn", languages::churn),
     ("waits", waits::run),
-    ("pollers", cost::pollers),
+    ("pollers", cost::quiet::pollers),
+    ("idle", cost::quiet::idle),
     ("stalls-found", stalls::found),
     ("stalls-healthy", stalls::healthy),
     ("user-call", calls::user_function),

@@ -1,4 +1,4 @@
-//! Half an hour of processes, probes and clients that come and go. Nothing may go on growing.
+//! Two hours of processes, probes and clients that come and go. Nothing may go on growing.
 
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -10,23 +10,23 @@ use profiler_agent::sys::usage::Usage;
 use system_tests::agent::Agent;
 use system_tests::cgroup::Cgroup;
 use system_tests::generated::Random;
-use system_tests::growth::{self, MAX_MIB_AN_HOUR, WARM_UP_MINUTES};
+use system_tests::growth::{self, MAX_MIB, MINUTES, WARM_UP_MINUTES};
 use system_tests::process::Run;
 use system_tests::scratch::{Scratch, workload};
 use system_tests::servers::free_address;
 
-const MINUTES: usize = 30;
 const CLIENTS: u64 = 20;
 const RULES: &str = "slow_calls: [{functions: './calls:nap', threshold: 1ms}]";
-/// Each round has a binary that was never seen before, a compiler, an interpreter, threads and slow calls.
+/// Each round has a binary that was never seen before, a compiler, an interpreter, a JVM, threads and slow calls.
 const CHURN: &str = "while :; do
     gcc -O1 -o fresh WORKLOADS/split.c; timeout 0.2 ./fresh || :; rm fresh
     timeout 0.3 /usr/bin/python3 WORKLOADS/orders.py || :
+    timeout 3 java WORKLOADS/Chain.java plain >/dev/null || :
     echo | timeout 0.3 ./calls stalls 1 >/dev/null || :
     for turn in $(seq 20); do ls /usr/bin >/dev/null; done
     echo >>rounds
 done";
-/// No range is longer than two thirds of the run, so the thirds that are compared read as much.
+/// No range is longer than the warm-up, so the minutes that are compared read as much.
 const QUERIES: [&str; 8] = [
     "profctl top --once",
     "profctl top --once --by process --since 5m",
@@ -94,7 +94,7 @@ pub fn run() {
             .map(|minute| {
                 // A reload starts a new pipeline, which would hide a leak in the old. So they end early.
                 let (most, least) = watch_a_minute(&agent.process.pid(), || {
-                    if minute < MINUTES / 3 {
+                    if minute < WARM_UP_MINUTES / 2 {
                         scratch.write("agent.yaml", config(rules.next().unwrap()));
                         agent.process.signal(Signal::SIGHUP);
                     }
@@ -118,9 +118,9 @@ pub fn run() {
     let [taken, reported, lost] = ["taken=", "reported=", "lost="].map(count);
     println!("{taken} taken, {reported} reported, {lost} lost");
     assert_eq!(taken, reported + lost);
-    let growth = growth::mib_an_hour(&least_mib);
+    let growth = growth::mib_in_all(&least_mib);
     println!(
-        "After minute {WARM_UP_MINUTES}, the least RSS in a minute grows by {growth:.1} MiB an hour, and the limit is {MAX_MIB_AN_HOUR}"
+        "After minute {WARM_UP_MINUTES}, the least RSS in a minute grows by {growth:.1} MiB in all, and the limit is {MAX_MIB}"
     );
     // The peaks of RSS depend on which queries coincide, so RSS is judged by its growth alone.
     for (index, name) in FIGURES.iter().enumerate().skip(1) {
@@ -132,5 +132,5 @@ pub fn run() {
         println!("{name}, the most in each third: {most:?}");
         assert!(most[2] <= most[1] + most[1] / 10 + 2, "{name}: it has not levelled off");
     }
-    assert!(growth <= MAX_MIB_AN_HOUR, "RSS goes on growing");
+    assert!(growth < MAX_MIB, "RSS goes on growing");
 }

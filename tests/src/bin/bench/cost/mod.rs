@@ -1,6 +1,7 @@
 //! What it costs to leave a profiler on. Ours, its peers and no profiler take turns on one workload.
 
 mod profilers;
+pub mod quiet;
 mod workloads;
 
 use std::thread::sleep;
@@ -8,10 +9,7 @@ use std::time::{Duration, Instant};
 
 use profiler_agent::sys::usage::Usage;
 use profilers::Profiler;
-use system_tests::agent::Agent;
 use system_tests::folded::Folded;
-use system_tests::incidents;
-use system_tests::scratch::Scratch;
 pub use workloads::Workload;
 
 use crate::series::Series;
@@ -21,7 +19,6 @@ const ROUNDS: usize = 3;
 /// The workload is frozen while a profiler starts and stops, so each has the same chance of every sample.
 const FROZEN: Duration = Duration::from_millis(1500);
 const WARM_UP: Duration = Duration::from_secs(6);
-const MEASURED: Duration = Duration::from_secs(10);
 
 const FIGURES: [&str; 6] = [
     "us in BPF per sample",
@@ -31,6 +28,13 @@ const FIGURES: [&str; 6] = [
     "Reported and whole, %",
     "Slowdown, %",
 ];
+
+/// How long each measurement lasts, or `WINDOW` seconds. Five minutes take in the agent's flushes and
+/// the ageing of its caches.
+fn window() -> Duration {
+    let seconds = std::env::var("WINDOW").map_or(Ok(300), |seconds| seconds.parse());
+    Duration::from_secs(seconds.expect("WINDOW is a number of seconds"))
+}
 
 /// `/proc/PID/stat` counts in hundredths, which is too coarse for a profiler at rest. So that is
 /// used only for the children that have ended.
@@ -98,7 +102,7 @@ fn measure(workload: &mut Workload, profiler: Option<Profiler>) -> [f64; 6] {
     };
     work(workload, workload.rehearsals, FROZEN + WARM_UP);
     let first = read(workload, workload.progress());
-    work(workload, workload.rehearsals.and(Some(1)), FROZEN + WARM_UP + MEASURED);
+    work(workload, workload.rehearsals.and(Some(1)), FROZEN + WARM_UP + window());
     let last = read(workload, workload.progress());
     let speed = (last.progress - first.progress) / (last.seconds - first.seconds);
     workload.cgroup.freeze(true);
@@ -174,29 +178,6 @@ pub fn compare(workload: Workload) {
             "{name}, over the best peer's: {:.2}, and {:.2} with no waits",
             ours / best,
             without_waits / best
-        );
-    }
-}
-
-/// What the agent costs beside 5,000 threads that only wake on a timer.
-pub fn pollers() {
-    let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
-    for period_ms in [1000, 100] {
-        let scratch = Scratch::with("service");
-        let program = incidents::ready(&scratch, &format!("./service pollers 5000 {period_ms}"));
-        let agent = Agent::start(&scratch, "", &format!("--pid {}", program.pid()));
-        let pid = agent.process.pid();
-        let read = || {
-            [Usage::of(&pid).bpf_time.as_secs_f64(), own_seconds(&pid), own_seconds(&program.pid())]
-        };
-        sleep(WARM_UP);
-        let first = read();
-        sleep(2 * MEASURED);
-        let last = read();
-        let [in_bpf, outside, workload] =
-            [0, 1, 2].map(|index| 50.0 * (last[index] - first[index]) / MEASURED.as_secs_f64());
-        println!(
-            "Every {period_ms} ms, in percent of a core: {in_bpf:.2} in BPF and {outside:.2} outside, beside the threads' {workload:.2}"
         );
     }
 }

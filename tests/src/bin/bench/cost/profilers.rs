@@ -80,7 +80,7 @@ impl Profiler {
                 let mut command = scratch.run("unshare --mount sh -c");
                 command.arg(format!(
                     "mount -t tracefs none /sys/kernel/tracing; LD_PRELOAD=./confine.so CONFINE_TO={path} \
-                     exec probee --dwarf true --frequency {HZ} --time 600000 -o out.folded"
+                     exec probee --dwarf true --frequency {HZ} --time 86400000 -o out.folded"
                 ));
                 command
             }
@@ -95,7 +95,7 @@ impl Profiler {
     pub fn stop(self, mut running: Running, Workload { scratch, .. }: &Workload) -> Ended {
         let before = children_seconds();
         if matches!(self, Self::Ours | Self::OursWithoutWaits | Self::Baseline) {
-            scratch.run("profctl export --since 10m -o out.folded").finish().ok();
+            scratch.run("profctl export --since 1d -o out.folded").finish().ok();
         }
         running.signal(Signal::SIGINT);
         running.wait();

@@ -1,32 +1,31 @@
 //! Turns the user stack of a sample into locations: it has the unwinder walk it, has the runtimes
 //! name their frames, and publishes what the kernel lacked.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+mod publishing;
+mod referred_files;
+mod runtime_search;
 
-use profiler_common::process::{Image, NO_TABLE};
+use std::sync::Arc;
+use std::time::Instant;
+
 use profiler_model::Outcome;
+use referred_files::ReferredFiles;
 use rustc_hash::FxHashMap;
 
 use crate::ageing::SweepTimer;
-use crate::binaries::{Binaries, Binary, BinaryId, Origin};
+use crate::binaries::{Binaries, Binary, BinaryId};
 use crate::events::{Payload, Sample, UserStack};
-use crate::ids::{Pid, RuntimeAddress, Tid};
+use crate::ids::{Pid, RuntimeAddress};
 use crate::lock;
 use crate::processes::{Location, Mapping, Process};
 use crate::publish::SharedPublisher;
 use crate::runtimes::memory::ALLOWANCE;
-use crate::runtimes::{self, FrameNamers, Recognition, SampledFrame, SampledStack, Setup};
+use crate::runtimes::{self, FrameNamers, SampledFrame, SampledStack, Setup};
 use crate::sys::Monotonic;
-use crate::unwind::{Compiled, GeneratedCode, Needs, TableCache, Unwinder, kernel_mapping};
+use crate::unwind::{GeneratedCode, TableCache, Unwinder};
 
 /// One walk may have so many tables compiled. Small ones can push each other out of a full cache.
 const MAX_LOADS: usize = 64;
-/// A runtime is among so many of a process's largest files, and has this much code.
-const LARGEST_FILES: usize = 4;
-const MIN_RUNTIME_BYTES: u64 = 3 << 19;
-/// For a runtime that is still starting.
-const ATTACH_AGAIN: Duration = Duration::from_millis(100);
 
 pub struct UserStacks {
     files: ReferredFiles,
@@ -42,26 +41,6 @@ pub struct UserStacks {
     allowances: FxHashMap<Pid, u64>,
 }
 
-/// The files that the locations of the batch in hand refer to. They must stay within reach until
-/// the batch has been named.
-struct ReferredFiles {
-    binaries: Arc<Binaries>,
-    by_id: FxHashMap<BinaryId, Arc<Binary>>,
-}
-
-impl ReferredFiles {
-    #[inline]
-    fn note(&mut self, (pid, tid): (Pid, Tid), Mapping { region, .. }: &Mapping) {
-        if let Some(binary) = &region.binary {
-            self.by_id.entry(binary.id).or_insert_with(|| {
-                let origin = Origin { pid, tid, addresses: region.addresses.clone() };
-                self.binaries.keep_reachable(binary, origin);
-                Arc::clone(binary)
-            });
-        }
-    }
-}
-
 fn sampled<'a>(time: Monotonic, sample: &Sample, process: &'a Process) -> SampledStack<'a> {
     SampledStack {
         time,
@@ -73,22 +52,6 @@ fn sampled<'a>(time: Monotonic, sample: &Sample, process: &'a Process) -> Sample
         runtime_frames: &[],
         has_more_runtime_frames: false,
     }
-}
-
-fn largest_files(process: &Process) -> Vec<&Mapping> {
-    let bytes =
-        |mapping: &Mapping| mapping.region.addresses.end.0 - mapping.region.addresses.start.0;
-    let is_large =
-        |mapping: &&Mapping| mapping.region.binary.is_some() && bytes(mapping) >= MIN_RUNTIME_BYTES;
-    let mut files = Vec::from_iter(process.space.iter().filter(is_large));
-    files.sort_by_key(|mapping| std::cmp::Reverse(bytes(mapping)));
-    files.truncate(LARGEST_FILES);
-    files
-}
-
-fn is_c_library(binary: &Binary) -> bool {
-    let name = binary.path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("libc.so") || name.starts_with("ld-musl")
 }
 
 impl UserStacks {
@@ -217,143 +180,8 @@ impl UserStacks {
             && unloading.is_some_and(|it| it.may_have_happened((sample.pid, sample.tid), since))
     }
 
-    /// Returns whether the process's runtime has been found just now, in a file that the walk has passed through.
-    fn find_runtime(
-        &mut self,
-        sample: &Sample,
-        stack: &UserStack,
-        process: &Process,
-        needs: &Needs,
-    ) -> bool {
-        if !self.is_live || self.runtimes.readers.is_settled(sample.pid, &stack.image) {
-            return false;
-        }
-        let mut candidates = Vec::from_iter(
-            needs
-                .mappings
-                .iter()
-                .filter_map(|needed| process.space.find(RuntimeAddress(needed.start))),
-        );
-        // Generated code may not be walkable without its runtime, so the walk never reaches that.
-        if candidates.iter().any(|mapping| mapping.region.binary.is_none()) {
-            candidates.extend(largest_files(process));
-        }
-        let is_found = self.attach((sample.pid, sample.tid), stack.image, candidates);
-        if is_found && process.space.iter().any(|mapping| mapping.region.binary.is_none()) {
-            self.publish_runtime(sample.pid, stack.image, process);
-        }
-        is_found
-    }
-
-    /// Lets BPF read a runtime's frames from the first sample of a process that is running already.
-    pub fn prepare(&mut self, pid: Pid, process: &Process) {
-        let Some(image) = process.start_stack.map(Image::starting_at) else { return };
-        if self.attach((pid, pid.first_thread()), image, largest_files(process)) {
-            self.publish_runtime(pid, image, process);
-        }
-    }
-
-    /// Gives the kernel the runtime, its generated code and the C library, before any walk has needed them.
-    /// A walk that the agent finishes sees the runtime's objects too late to name them all.
-    fn publish_runtime(&mut self, pid: Pid, image: Image, process: &Process) {
-        let Some(attached) = self.runtimes.readers.of(pid, &image) else { return };
-        let (runtime, attachment, mut mappings) =
-            (attached.binary, attached.attachment, Vec::new());
-        let Some(publisher) = self.publisher.clone() else { return };
-        for mapping @ Mapping { region, .. } in process.space.iter() {
-            let Some(binary) = &region.binary else {
-                mappings.push(kernel_mapping(region, NO_TABLE));
-                continue;
-            };
-            if (binary.id == runtime || is_c_library(binary))
-                && let Some(compiled) = self.compiled((pid, pid.first_thread()), mapping)
-            {
-                lock(&publisher).table(binary.id.0, &compiled.table);
-                mappings.push(kernel_mapping(region, binary.id.0));
-            }
-        }
-        lock(&publisher).process(pid, image, process.version, &mappings, Some(attachment), None);
-    }
-
-    /// Loads the table of the mapped file if need be.
-    fn compiled(&mut self, thread: (Pid, Tid), mapping: &Mapping) -> Option<&Compiled> {
-        let binary = mapping.region.binary.as_ref()?;
-        if self.tables.get(binary.id).is_none() && self.tables.can_load(binary) {
-            self.files.note(thread, mapping);
-            self.tables.load(binary);
-        }
-        self.tables.mark_used(binary.id)
-    }
-
-    /// Attaches to the first of these mappings that is of a runtime.
-    fn attach(&mut self, thread: (Pid, Tid), image: Image, candidates: Vec<&Mapping>) -> bool {
-        for mapping @ Mapping { region, .. } in candidates {
-            let found =
-                self.compiled(thread, mapping).and_then(|compiled| compiled.runtime.clone());
-            if let Some(Recognition::Runtime(file)) = found {
-                let attached = self.runtimes.readers.attach(thread, image, &file, region);
-                if attached.is_none() {
-                    self.retry(thread.0, Instant::now() + ATTACH_AGAIN);
-                }
-                return attached.is_some();
-            }
-        }
-        false
-    }
-
     fn retry(&mut self, pid: Pid, due: Instant) {
         self.retry_at.entry(pid).and_modify(|other| *other = due.min(*other)).or_insert(due);
-    }
-
-    fn publish(
-        &mut self,
-        pid: Pid,
-        stack: &UserStack,
-        process: &Process,
-        needs: &Needs,
-        outcome: Outcome,
-        time: Monotonic,
-    ) {
-        for needed in &needs.mappings {
-            let mapping = process.space.find(RuntimeAddress(needed.start));
-            let Some(binary) = mapping.and_then(|mapping| mapping.region.binary.as_ref()) else {
-                continue;
-            };
-            let compiled = self.tables.mark_used(binary.id);
-            if let Some(Recognition::CoroutineLibrary) =
-                compiled.and_then(|compiled| compiled.runtime.as_ref())
-            {
-                self.runtimes.note_coroutine_library(binary.id);
-            }
-            if needed.table == NO_TABLE && binary.is_reachable() {
-                self.retry(pid, self.tables.retry_at(binary.id).unwrap_or_else(Instant::now));
-            }
-        }
-        let Some(mut publisher) = self.publisher.as_deref().map(lock) else { return };
-        let attachment = self.runtimes.readers.of(pid, &stack.image).map(|found| found.attachment);
-        let table = |id| self.tables.get(BinaryId(id)).map(|compiled| &compiled.table);
-        for (key, table) in needs.pages.iter().filter_map(|key| Some((key, table(key.table)?))) {
-            publisher.page(*key, table);
-        }
-        publisher.process(
-            pid,
-            stack.image,
-            process.version,
-            &needs.mappings,
-            attachment,
-            (stack.version == 0).then_some(time),
-        );
-        // The stack goes on where no copy reaches, as across a switch of stacks. Such a walk is
-        // whole only in the kernel, so that must not go on missing pages one by one.
-        if outcome == Outcome::BeyondStackCopy {
-            for (id, table) in needs
-                .mappings
-                .iter()
-                .filter_map(|mapping| Some((mapping.table, table(mapping.table)?)))
-            {
-                publisher.table(id, table);
-            }
-        }
     }
 
     /// Returns the files that the batch refers to.
