@@ -61,25 +61,27 @@ fn whole_samples(profile: &Folded) -> f64 {
     profile.filter(|stack| stack[1..].iter().any(is_root)).total() as f64
 }
 
-#[derive(Clone, Copy, Default)]
 struct Reading {
     seconds: f64,
     progress: f64,
     workload_cpu: f64,
-    in_bpf: f64,
-    outside_bpf: f64,
+    /// Seconds, for each profiler.
+    in_bpf: Vec<f64>,
+    outside_bpf: Vec<f64>,
 }
 
-/// In the order of [`FIGURES`], but with the workload's speed in place of the last.
-fn measure(workload: &mut Workload, profiler: Option<Profiler>) -> [f64; 6] {
+/// Runs the profilers at the same time. Returns the workload's speed, and all but the last of [`FIGURES`] for each.
+fn measure(workload: &mut Workload, profilers: &[Profiler]) -> (f64, Vec<[f64; 5]>) {
     workload.cgroup.freeze(true);
-    let running = profiler.map(|profiler| profiler.start(workload));
-    let (pid, started, mut peak) =
-        (running.as_ref().map(|running| running.pid()), Instant::now(), 0);
+    let running = Vec::from_iter(profilers.iter().map(|profiler| profiler.start(workload)));
+    let pids = Vec::from_iter(running.iter().map(|running| running.pid()));
+    let (started, mut peaks) = (Instant::now(), vec![0; pids.len()]);
     let mut watch_until = |is_over: &dyn Fn() -> bool| {
         for round in (0..).take_while(|_| !is_over()) {
-            if let Some(usage) = pid.as_deref().filter(|_| round % 10 == 0).map(Usage::of) {
-                peak = peak.max(usage.resident_bytes.max(usage.own_peak_bytes) + usage.map_bytes);
+            for (pid, peak) in pids.iter().zip(&mut peaks).filter(|_| round % 10 == 0) {
+                let usage = Usage::of(pid);
+                *peak =
+                    (usage.resident_bytes.max(usage.own_peak_bytes) + usage.map_bytes).max(*peak);
             }
             sleep(Duration::from_millis(20));
         }
@@ -88,8 +90,8 @@ fn measure(workload: &mut Workload, profiler: Option<Profiler>) -> [f64; 6] {
         progress,
         seconds: started.elapsed().as_secs_f64(),
         workload_cpu: workload.cgroup.cpu_seconds(),
-        in_bpf: pid.as_deref().map_or(0.0, |pid| Usage::of(pid).bpf_time.as_secs_f64()),
-        outside_bpf: pid.as_deref().map_or(0.0, own_seconds),
+        in_bpf: pids.iter().map(|pid| Usage::of(pid).bpf_time.as_secs_f64()).collect(),
+        outside_bpf: pids.iter().map(|pid| own_seconds(pid)).collect(),
     };
     watch_until(&|| started.elapsed() >= FROZEN);
     let cold = read(workload, 0.0);
@@ -104,28 +106,52 @@ fn measure(workload: &mut Workload, profiler: Option<Profiler>) -> [f64; 6] {
     let first = read(workload, workload.progress());
     work(workload, workload.rehearsals.and(Some(1)), FROZEN + WARM_UP + window());
     let last = read(workload, workload.progress());
-    let speed = (last.progress - first.progress) / (last.seconds - first.seconds);
     workload.cgroup.freeze(true);
-    let Some((profiler, running)) = profiler.zip(running) else { return [speed; 6] };
     let frozen = Instant::now();
     watch_until(&|| frozen.elapsed() >= FROZEN);
 
     let all = read(workload, 0.0);
-    let ended = profiler.stop(running, workload);
     let (all_cpu, measured_cpu) =
         (all.workload_cpu - cold.workload_cpu, last.workload_cpu - first.workload_cpu);
-    let in_bpf = last.in_bpf - first.in_bpf;
     // A job ends with the profiler still at work on its last samples.
-    let outside_bpf =
-        if workload.rehearsals.is_some() { all } else { last }.outside_bpf - first.outside_bpf;
-    [
-        1e6 * in_bpf / (measured_cpu * HZ),
-        100.0 * ((in_bpf + outside_bpf) / measured_cpu + ended.later_cpu_seconds / all_cpu),
-        all.in_bpf + ended.cpu_seconds,
-        peak.max(ended.later_peak_bytes) as f64 / f64::from(1 << 20),
-        100.0 * whole_samples(&ended.profile) / (all_cpu * HZ),
-        speed,
-    ]
+    let end = if workload.rehearsals.is_some() { &all } else { &last };
+    let figures = running.into_iter().enumerate().map(|(index, running)| {
+        let ended = profilers[index].stop(running, workload);
+        let in_bpf = last.in_bpf[index] - first.in_bpf[index];
+        let outside_bpf = end.outside_bpf[index] - first.outside_bpf[index];
+        [
+            1e6 * in_bpf / (measured_cpu * HZ),
+            100.0 * ((in_bpf + outside_bpf) / measured_cpu + ended.later_cpu_seconds / all_cpu),
+            all.in_bpf[index] + ended.cpu_seconds,
+            peaks[index].max(ended.later_peak_bytes) as f64 / f64::from(1 << 20),
+            100.0 * whole_samples(&ended.profile) / (all_cpu * HZ),
+        ]
+    });
+    ((last.progress - first.progress) / (last.seconds - first.seconds), figures.collect())
+}
+
+/// Two builds of the agent differ by less than the machine drifts between turns, so they run at the same time.
+/// The one that has started first meets colder caches at a tracepoint, so each pair of rounds has both orders.
+fn beside_baseline(mut workload: Workload) {
+    use Profiler::{Baseline, Ours};
+    let mut series: [[Series; 3]; 4] = Default::default();
+    for _ in 0..ROUNDS {
+        let (_, first) = measure(&mut workload, &[Ours, Baseline]);
+        let (_, second) = measure(&mut workload, &[Baseline, Ours]);
+        for (index, [ours, baseline, ratios]) in series.iter_mut().enumerate() {
+            let mean = |place: usize| (first[place][index] + second[1 - place][index]) / 2.0;
+            ours.push(mean(0));
+            baseline.push(mean(1));
+            ratios.push(mean(0) / mean(1));
+        }
+    }
+    for (name, [ours, baseline, ratios]) in FIGURES.iter().zip(series) {
+        println!(
+            "{name:30}{:.2} over the baseline's {:.2}: {ratios}",
+            ours.median(),
+            baseline.median()
+        );
+    }
 }
 
 /// Prints each figure for each contender, and returns the medians.
@@ -133,18 +159,16 @@ fn take_turns<const N: usize>(
     mut workload: Workload,
     contenders: [Profiler; N],
 ) -> [[f64; FIGURES.len()]; N] {
-    // The kernel times BPF programs for as long as this lives.
-    let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
     let mut series: [[Series; FIGURES.len()]; N] = contenders.map(|_| Default::default());
     for round in 0..ROUNDS {
         // The last place is for no profiler.
-        let mut figures = vec![[0.0; FIGURES.len()]; N + 1];
+        let mut turns = vec![(0.0, Vec::new()); N + 1];
         for place in (0..=N).map(|turn| (turn + 2 * round) % (N + 1)) {
-            figures[place] = measure(&mut workload, contenders.get(place).copied());
+            turns[place] = measure(&mut workload, contenders.get(place).copied().as_slice());
         }
-        let [.., free_speed] = figures[N];
-        for (series, mut figures) in series.iter_mut().zip(figures) {
-            figures[5] = 100.0 * (free_speed / figures[5] - 1.0);
+        let (free_speed, _) = turns[N];
+        for (series, (speed, figures)) in series.iter_mut().zip(turns) {
+            let figures = figures[0].into_iter().chain([100.0 * (free_speed / speed - 1.0)]);
             series.iter_mut().zip(figures).for_each(|(series, figure)| series.push(figure));
         }
     }
@@ -160,17 +184,14 @@ fn take_turns<const N: usize>(
 
 /// With `BASELINE` set, the other contender is that build of the agent, and not the peers.
 pub fn compare(workload: Workload) {
-    use Profiler::{Baseline, Ours, OursWithoutWaits, Perf, ProfileBee};
-    let costs = FIGURES.iter().enumerate().take(4);
+    use Profiler::{Ours, OursWithoutWaits, Perf, ProfileBee};
+    // The kernel times BPF programs for as long as this lives.
+    let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
     if std::env::var_os("BASELINE").is_some() {
-        let [ours, baseline] = take_turns(workload, [Ours, Baseline]);
-        for (index, name) in costs {
-            println!("{name}, over the baseline's: {:.2}", ours[index] / baseline[index]);
-        }
-        return;
+        return beside_baseline(workload);
     }
     let medians = take_turns(workload, [Ours, OursWithoutWaits, ProfileBee, Perf]);
-    for (index, name) in costs {
+    for (index, name) in FIGURES.iter().enumerate().take(4) {
         let [ours, without_waits, bee, perf] = medians.map(|figures| figures[index]);
         // perf runs no BPF.
         let best = if index == 0 { bee } else { bee.min(perf) };

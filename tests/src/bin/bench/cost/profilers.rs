@@ -58,7 +58,8 @@ impl Profiler {
         let path = cgroup.0.display();
         let mut command = match self {
             Self::Ours | Self::OursWithoutWaits | Self::Baseline => {
-                let _ = std::fs::remove_dir_all(scratch.path("history"));
+                let own = self as usize;
+                let _ = std::fs::remove_dir_all(scratch.path(&format!("history{own}")));
                 scratch.write(
                     "agent.yaml",
                     format!("off_cpu: {{enabled: {}}}", self != Self::OursWithoutWaits),
@@ -70,7 +71,7 @@ impl Profiler {
                 );
                 read_anew(&agent);
                 let agent = agent.display();
-                scratch.run(&format!("{agent} --config agent.yaml --socket agent.sock --data-dir history -F {HZ} --cgroup {path}"))
+                scratch.run(&format!("{agent} --config agent.yaml --socket agent{own}.sock --data-dir history{own} -F {HZ} --cgroup {path}"))
             }
             Self::ProfileBee => {
                 scratch.build(
@@ -89,13 +90,22 @@ impl Profiler {
                 cgroup.pids().join(",")
             )),
         };
-        command.stdout(Stdio::null()).stderr(Stdio::null()).start()
+        let running = command.stdout(Stdio::null()).stderr(Stdio::null()).start();
+        // It has attached by then, so the next one comes after it.
+        std::thread::sleep(std::time::Duration::from_millis(600));
+        running
     }
 
     pub fn stop(self, mut running: Running, Workload { scratch, .. }: &Workload) -> Ended {
         let before = children_seconds();
         if matches!(self, Self::Ours | Self::OursWithoutWaits | Self::Baseline) {
-            scratch.run("profctl export --since 1d -o out.folded").finish().ok();
+            let own = self as usize;
+            scratch
+                .run(&format!(
+                    "profctl export --agent unix:agent{own}.sock --since 1d -o out.folded"
+                ))
+                .finish()
+                .ok();
         }
         running.signal(Signal::SIGINT);
         running.wait();
