@@ -181,3 +181,15 @@ fn a_binary_with_three_million_rows_is_whole_at_both_ends_within_the_cap() {
         agent.stop();
     }
 }
+
+#[test]
+fn a_32_bit_process_is_counted_as_unsupported_and_gets_no_user_frames() {
+    let scratch = Scratch::default();
+    scratch.write("narrow.s", ".globl _start\n_start: jmp _start\n");
+    scratch.shell("gcc -m32 -nostdlib -static -o narrow narrow.s");
+    let arguments = "profctl record -d 0.5s -o out.folded -- ./narrow";
+    let finished = scratch.run(arguments).finish();
+    let stacks = Folded::parse(&scratch.read("out.folded")).with("[incomplete]");
+    assert!(stacks.total() > 50 && stacks.count("_start") == 0, "{stacks}");
+    assert!(finished.stderr.contains(&format!("{} unsupported", stacks.total())), "{finished:?}");
+}
