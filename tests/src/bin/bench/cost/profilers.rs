@@ -59,7 +59,7 @@ impl Profiler {
         let mut command = match self {
             Self::Ours | Self::OursWithoutWaits | Self::Baseline => {
                 let own = self as usize;
-                let _ = std::fs::remove_dir_all(scratch.path(&format!("history{own}")));
+                let _ = std::fs::remove_dir_all(scratch.path(format!("history{own}")));
                 scratch.write(
                     "agent.yaml",
                     format!("off_cpu: {{enabled: {}}}", self != Self::OursWithoutWaits),
