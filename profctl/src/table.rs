@@ -30,13 +30,15 @@ impl Flags {
         if self.format == Format::Table { Grouping::for_people(kind) } else { Grouping::Function }
     }
 
-    /// From `-n`, where 0 means all. Without it a table is kept short.
+    /// Without `-n` a table is kept short.
     pub fn row_limit(&self, asked: Option<usize>) -> usize {
-        asked
-            .or((self.format == Format::Table).then_some(30))
-            .filter(|rows| *rows > 0)
-            .unwrap_or(usize::MAX)
+        row_limit(asked, (self.format == Format::Table).then_some(30))
     }
+}
+
+/// From `-n`, where 0 means all, or else from `usual`.
+pub fn row_limit(asked: Option<usize>, usual: Option<usize>) -> usize {
+    asked.or(usual).filter(|rows| *rows > 0).unwrap_or(usize::MAX)
 }
 
 pub fn print_json(value: &Value) -> Result<()> {

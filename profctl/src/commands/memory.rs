@@ -58,8 +58,8 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
             "no process that was chosen had 4 MiB or more in this range; widen --since".into()
         ));
     };
-    let most = flags.rows.or((flags.format == EventFormat::Table).then_some(15));
-    processes.truncate(most.filter(|most| *most > 0).unwrap_or(usize::MAX));
+    let is_table = flags.format == EventFormat::Table;
+    processes.truncate(table::row_limit(flags.rows, is_table.then_some(15)));
     match flags.format {
         EventFormat::Json => table::print_json(&json!({
             "from": range.start,

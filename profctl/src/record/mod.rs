@@ -282,21 +282,14 @@ fn summary(totals: &Totals, statistics: &Statistics) -> String {
         percent(statistics.walks_in_kernel, walks),
     );
     for (reason, count) in &statistics.lost {
-        let remedy = match reason.ends_with(TABLE_FULL) {
-            true => {
-                "so less is shown as in use than there is; raise --sample-bytes or --max-blocks"
-            }
-            false if totals.coverage.counts_bytes() => {
-                "so too little is shown; raise --sample-bytes"
-            }
-            false => "",
+        let advice = if reason.ends_with(TABLE_FULL) {
+            ", so less is shown as in use than there is; raise --sample-bytes or --max-blocks"
+        } else if totals.coverage.counts_bytes() {
+            ", so too little is shown; raise --sample-bytes"
+        } else {
+            "; lower -F, raise --min-wait, or profile fewer processes"
         };
-        text += &match remedy {
-            "" => format!(
-                "\nLost {count} samples ({reason}); lower -F, raise --min-wait, or profile fewer processes."
-            ),
-            remedy => format!("\nLost {count} samples ({reason}), {remedy}."),
-        };
+        text += &format!("\nLost {count} samples ({reason}){advice}.");
     }
     text
 }

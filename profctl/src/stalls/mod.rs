@@ -54,8 +54,8 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         explain_none(&input, &selection, &stalls)?;
     }
     let is_table = matches!(flags.format, EventFormat::Table);
-    let most = flags.rows.or(is_table.then_some(ROWS_IN_A_TABLE)).filter(|rows| *rows > 0);
-    let left_out = stalls.rows.drain(most.unwrap_or(usize::MAX).min(stalls.rows.len())..).count();
+    let most = table::row_limit(flags.rows, is_table.then_some(ROWS_IN_A_TABLE));
+    let left_out = stalls.rows.drain(most.min(stalls.rows.len())..).count();
     if is_table {
         text::print(&stalls.rows, flags.stacks)?;
     } else {
