@@ -5,6 +5,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::record::RateLimit;
 use crate::settings::CgroupFilter;
 
+/// So many open calls fit into an array, which is quicker to reach than a hash map.
+pub const CALL_SLOTS: u32 = 4096;
+
 /// What is done with a call.
 pub mod mode {
     pub const COUNT: u32 = 1;

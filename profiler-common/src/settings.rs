@@ -134,5 +134,9 @@ pub struct KernelOffsets {
     pub signal_exit_code: u32,
     pub signal_oom_mm: u32,
     pub signal_peak_pages: u32,
-    pub padding: u32,
+    /// The path from a task to the clock of its CPU's run queue. The first is zero on a kernel without
+    /// `CONFIG_FAIR_GROUP_SCHED`.
+    pub task_group_queue: u32,
+    pub group_queue_cpu_queue: u32,
+    pub cpu_queue_clock: u32,
 }

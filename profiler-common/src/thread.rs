@@ -27,7 +27,9 @@ pub struct Timing {
     /// From this value of the kernel's tick counter on, it matters who wakes the thread.
     pub watch_from_tick: u32,
     /// Non-zero while [`Thread::retry`] is under way.
-    pub is_retrying: u16,
+    pub is_retrying: u8,
+    /// In a slot, non-zero once some thread has found it taken. Only then must the hash map be searched.
+    pub is_shared: u8,
     /// Non-zero while it repeats one wait of so many ticks, at the site whose digest is `poll_site`.
     pub poll_ticks: u16,
     /// When it last regained a CPU, or zero if that was never seen. The switches, the CPU time

@@ -253,6 +253,14 @@ impl Task {
         if offset == 0 { 0 } else { field(self.0, offset) }
     }
 
+    /// The scheduler's own clock on its CPU, as of the last switch or tick there.
+    #[inline(always)]
+    pub fn scheduler_clock(self) -> u64 {
+        let group_queue = field(self.0, setting!(offsets.task_group_queue));
+        let cpu_queue = field(group_queue, setting!(offsets.group_queue_cpu_queue));
+        field(cpu_queue, setting!(offsets.cpu_queue_clock))
+    }
+
     #[inline(always)]
     pub fn is_idle(self) -> bool {
         field::<u32>(self.0, setting!(offsets.task_tid)) == 0

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use gimli::{
     BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindContext, UnwindSection, UnwindTableRow,
+    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
 };
 use object::read::elf::ProgramHeader;
 use profiler_common::unwind::Rule;
@@ -14,6 +14,17 @@ use profiler_common::unwind::table::MAX_WORDS;
 use super::{Elf, Placed, Segments};
 
 pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+pub type Row = UnwindTableRow<usize, SmallRows>;
+
+/// gimli copies a whole row for each function, and its own rows have room for 192 registers.
+pub struct SmallRows;
+
+impl UnwindContextStorage<usize> for SmallRows {
+    /// No calling convention saves more.
+    type Rules = [(Register, RegisterRule<usize>); 48];
+    type Stack = [Row; 4];
+}
 
 pub struct EhFrames<'a> {
     pub section: EhFrame<Reader<'a>>,
@@ -33,14 +44,9 @@ impl<'a> EhFrames<'a> {
     pub fn translate(
         &self,
         rows: &mut Vec<(u64, Rule)>,
-        append: impl Fn(
-            &FrameDescriptionEntry<Reader>,
-            &UnwindTableRow<usize>,
-            Range<u64>,
-            &mut Vec<(u64, Rule)>,
-        ),
+        append: impl Fn(&FrameDescriptionEntry<Reader>, &Row, Range<u64>, &mut Vec<(u64, Rule)>),
     ) -> Result<Vec<Range<u64>>> {
-        let (mut context, mut covered) = (UnwindContext::new(), Vec::new());
+        let (mut context, mut covered) = (UnwindContext::<_, SmallRows>::new_in(), Vec::new());
         for function in self.functions() {
             let Ok(mut table) = function.rows(&self.section, &self.bases, &mut context) else {
                 continue;

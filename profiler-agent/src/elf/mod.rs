@@ -59,6 +59,8 @@ fn defined<'a>(
 
 /// The addresses of a symbol that the file exports.
 pub fn exported(elf: &Elf, name: &str) -> Option<Range<u64>> {
+    // Most files lack the name, and a search of the names' bytes is far quicker than one of the symbols.
+    memchr::memmem::find(section(elf, ".dynstr")?.bytes, name.as_bytes())?;
     defined(elf.dynamic_symbols(), name)
 }
 

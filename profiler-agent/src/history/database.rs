@@ -159,15 +159,15 @@ impl Database {
 
     /// Creates it, or brings it up to [`VERSION`], and gives it a column for each kind.
     pub fn for_writing(path: &Path) -> Result<Self> {
-        let mut database =
+        let database =
             Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+        // One transaction waits for the disk once.
+        database.connection.execute_batch("BEGIN")?;
         let version: u32 =
             database.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         for (version, migration) in (1..).zip(MIGRATIONS).skip(version as usize) {
-            let transaction = database.connection.transaction()?;
-            transaction.execute_batch(migration)?;
-            transaction.pragma_update(None, "user_version", version)?;
-            transaction.commit()?;
+            database.connection.execute_batch(migration)?;
+            database.connection.pragma_update(None, "user_version", version)?;
         }
         let present = database.kind_columns()?;
         for name in Kind::ALL
@@ -178,6 +178,7 @@ impl Database {
             let add = format!("ALTER TABLE blocks ADD COLUMN `{name}` BLOB NOT NULL DEFAULT x''");
             database.connection.execute_batch(&add)?;
         }
+        database.connection.execute_batch("COMMIT")?;
         Ok(Self { kinds: database.kind_columns()?, ..database })
     }
 

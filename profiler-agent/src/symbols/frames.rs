@@ -148,12 +148,12 @@ impl FrameCache {
             Location::Kernel { address } => match self.kernel.find(address.0) {
                 Some(symbol) => {
                     let module = Module {
-                        path: dictionary.text(symbol.module),
+                        path: dictionary.text(&symbol.module),
                         build_id: Default::default(),
                     };
                     let line = symbol
                         .name
-                        .map(|name| Line { function: dictionary.text(name), ..Line::default() });
+                        .map(|name| Line { function: dictionary.text(&name), ..Line::default() });
                     // The real address would tell any client where the kernel is in memory.
                     let (module, address) = (Some(dictionary.module(module)), symbol.offset);
                     (

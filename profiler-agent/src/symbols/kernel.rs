@@ -1,10 +1,10 @@
 //! Names in the kernel, its modules and its BPF programs.
 
 use std::collections::BTreeMap;
-
 use std::ops::Range;
 use std::thread::{self, JoinHandle};
 
+use super::packed_names::PackedNames;
 use crate::events::KernelCode;
 use crate::sys::kallsyms::{self, Symbol};
 use crate::{blocking, health};
@@ -14,10 +14,10 @@ use crate::{blocking, health};
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const MAX_ANNOUNCED: usize = 16 << 10;
 
-pub struct KernelSymbol<'a> {
-    pub name: Option<&'a str>,
+pub struct KernelSymbol {
+    pub name: Option<String>,
     /// The module's name, as in `[ext4]`.
-    pub module: &'a str,
+    pub module: String,
     pub offset: u64,
     /// Whether the address keeps this name until the host restarts.
     pub is_fixed: bool,
@@ -70,13 +70,13 @@ impl KernelSymbols {
         self.modules_are_checked = false;
     }
 
-    pub fn find(&mut self, address: u64) -> Option<KernelSymbol<'_>> {
+    pub fn find(&mut self, address: u64) -> Option<KernelSymbol> {
         if let Some((start, code)) = self.announced.range(..=address).next_back()
             && code.addresses.contains(&address)
         {
             return Some(KernelSymbol {
-                name: Some(&code.name),
-                module: "[bpf]",
+                name: Some(code.name.to_string()),
+                module: "[bpf]".into(),
                 offset: address - start,
                 is_fixed: false,
             });
@@ -99,11 +99,7 @@ impl KernelSymbols {
 }
 
 impl RecordedKernel {
-    fn find<'a>(
-        &'a self,
-        address: u64,
-        listed: &'a mut Option<Kallsyms>,
-    ) -> Option<KernelSymbol<'a>> {
+    fn find(&self, address: u64, listed: &mut Option<Kallsyms>) -> Option<KernelSymbol> {
         let listed = (self.is_same_build != Some(false))
             .then(|| &*listed.get_or_insert_with(Kallsyms::read));
         let named =
@@ -119,7 +115,7 @@ impl RecordedKernel {
                 self.mappings.iter().rfind(|(addresses, ..)| addresses.contains(&address))?;
             Some(KernelSymbol {
                 name: None,
-                module,
+                module: module.clone(),
                 offset: address.wrapping_sub(*base),
                 is_fixed: true,
             })
@@ -135,9 +131,8 @@ fn loaded_modules() -> String {
 
 #[derive(Default)]
 struct Kallsyms {
-    /// Sorted. Each has the position of its line in `names`.
-    symbols: Vec<(u64, u32)>,
-    names: String,
+    /// A module's name follows that of its symbol, after a tab.
+    symbols: PackedNames,
     text: Range<u64>,
     modules: String,
 }
@@ -153,42 +148,36 @@ impl Kallsyms {
     }
 
     fn collect(list: impl FnOnce(&mut dyn FnMut(Symbol))) -> Self {
-        let mut table = Self { modules: loaded_modules(), ..Self::default() };
-        list(&mut |symbol| table.add(symbol));
-        table.symbols.sort_by_key(|(address, _)| *address);
-        table.symbols.shrink_to_fit();
-        table.names.shrink_to_fit();
-        table
-    }
-
-    fn add(&mut self, Symbol { address, name, module }: Symbol) {
-        match name {
+        let (modules, mut text) = (loaded_modules(), 0..0);
+        let (mut names, mut symbols) = (String::new(), Vec::new());
+        list(&mut |Symbol { address, name, module }| match name {
             _ if address == 0 => {}
-            "_stext" => self.text.start = address,
-            "_etext" => self.text.end = address,
+            "_stext" => text.start = address,
+            "_etext" => text.end = address,
             _ => {
-                self.symbols.push((address, self.names.len() as u32));
-                self.names.extend([name, module.map_or("", |_| "\t"), module.unwrap_or(""), "\n"]);
+                let start = names.len() as u32;
+                names.extend([name, module.map_or("", |_| "\t"), module.unwrap_or("")]);
+                symbols.push((address, start, names.len() as u32));
             }
-        }
+        });
+        symbols.sort_unstable();
+        let named = symbols
+            .into_iter()
+            .map(|(address, start, end)| (address, &names[start as usize..end as usize]));
+        Self { symbols: PackedNames::new(named), text, modules }
     }
 
-    fn find(&self, address: u64) -> Option<KernelSymbol<'_>> {
-        let (start, _) =
-            self.symbols[..self.symbols.partition_point(|(start, _)| *start <= address)].last()?;
+    fn find(&self, address: u64) -> Option<KernelSymbol> {
+        let (start, aliases) = self.symbols.before(address)?;
         // Of the names at one address, a section's own marker is the least telling.
-        let aliases =
-            self.symbols[self.symbols.partition_point(|(other, _)| other < start)..].iter();
-        let lines = aliases
-            .take_while(|(other, _)| other == start)
-            .filter_map(|(_, at)| self.names[*at as usize..].lines().next());
-        let line = lines
+        let line = aliases
+            .iter()
             .min_by_key(|line| line.ends_with("_text_start") || line.starts_with("__do_sys_"))?;
         let (name, module) = line.split_once('\t').unwrap_or((line, "[kernel]"));
         let (offset, is_fixed) = (address - start, self.text.contains(&address));
-        (is_fixed || offset < MAX_FUNCTION_BYTES).then_some(KernelSymbol {
-            name: Some(name),
-            module,
+        (is_fixed || offset < MAX_FUNCTION_BYTES).then(|| KernelSymbol {
+            name: Some(name.into()),
+            module: module.into(),
             offset,
             is_fixed,
         })

@@ -7,6 +7,7 @@ mod files;
 mod frames;
 mod kernel;
 mod limits;
+mod packed_names;
 mod resolver;
 
 pub use frames::FrameCache;

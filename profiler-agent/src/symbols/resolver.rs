@@ -246,6 +246,7 @@ impl Opened {
                 frames.functions().map(|found| found.initial_address()..found.end_address()),
             );
             functions.sort_unstable_by_key(|function| function.start);
+            functions.shrink_to_fit();
             Some(functions)
         };
         let functions = self.functions.get_or_init(|| read().unwrap_or_default());

@@ -64,6 +64,11 @@ pub fn function_ids(names: &[&str]) -> Result<Vec<Option<u32>>> {
 
 fn offsets(btf: &Btf) -> Result<KernelOffsets> {
     let byte = |path| btf.bit_offset(path).map(|bits| bits / 8);
+    let [task_group_queue, group_queue_cpu_queue, cpu_queue_clock] =
+        match ["task_struct.se.cfs_rq", "cfs_rq.rq", "rq.clock"].map(byte) {
+            [Ok(first), Ok(second), Ok(third)] => [first, second, third],
+            _ => [0; 3],
+        };
     Ok(KernelOffsets {
         task_flags: byte("task_struct.flags")?,
         task_mm: byte("task_struct.mm")?,
@@ -106,7 +111,9 @@ fn offsets(btf: &Btf) -> Result<KernelOffsets> {
         signal_exit_code: byte("signal_struct.group_exit_code")?,
         signal_oom_mm: byte("signal_struct.oom_mm")?,
         signal_peak_pages: byte("signal_struct.maxrss")?,
-        padding: 0,
+        task_group_queue,
+        group_queue_cpu_queue,
+        cpu_queue_clock,
     })
 }
 

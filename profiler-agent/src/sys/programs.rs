@@ -9,16 +9,14 @@ use aya::maps::{MapData, RingBuf};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::{Pod, Zeroable};
-use profiler_common::calls::mode;
+use profiler_common::calls::{CALL_SLOTS, mode};
 use profiler_common::record::{CountersByTag, tag};
 use profiler_common::settings::{CallSettings, MAX_CGROUPS, Settings, WaitSettings};
 use profiler_common::thread::TIMING_SLOTS;
 
 use super::cgroup::Cgroup;
 use super::loader::{Loader, TracepointLink};
-use super::{FamilyMap, Map, ProcessMap, Sums, TablePages, Targets, btf, memory};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BPF_OBJECT"));
+use super::{FamilyMap, Map, ProcessMap, Sums, TablePages, Targets, btf, memory, object};
 
 /// Live processes that can be followed by pid.
 const MAX_TARGETS: u32 = 32 << 10;
@@ -130,7 +128,7 @@ impl Programs {
             .collect::<Result<_>>()?;
         let records = ebpf.take_map("RECORDS").context("the BPF object has no ring")?.try_into()?;
         let log = EbpfLogger::init(&mut ebpf)?;
-        let loader = Loader::new(ebpf, OBJECT, maps)?;
+        let loader = Loader::new(ebpf, object::BYTES, maps)?;
         let on_fork = || loader.load_tracepoint("on_fork", "sched_process_fork")?.attach();
         Ok(Self {
             cgroups,
@@ -149,6 +147,7 @@ impl Programs {
     pub fn into_outputs(self) -> Outputs {
         let Self { loader, records, log, counters, on_fork, .. } = self;
         let descriptors = loader.into_descriptors();
+        object::unmap();
         memory::give_back();
         Outputs { records, log, counters, _on_fork: on_fork, _descriptors: descriptors }
     }
@@ -205,13 +204,14 @@ fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
         .map_max_entries("THREADS", sized(follows_threads, MAX_THREADS))
         .map_max_entries("TIMINGS", sized(follows_threads, TIMING_SLOTS))
         .map_max_entries("ALLOWANCES", sized(waits.per_second != 0, MAX_ALLOWANCES))
+        .map_max_entries("CALL_SLOTS", sized(calls.mode >= mode::HISTOGRAM, CALL_SLOTS))
         .map_max_entries("OPEN_CALLS", sized(calls.mode >= mode::HISTOGRAM, MAX_OPEN_CALLS))
         .map_max_entries("CALL_COUNTS", sized(calls.mode == mode::COUNT, MAX_FUNCTIONS as u32))
         .map_max_entries("ALLOCATOR_CALLS", sized(options.sample_bytes != 0, MAX_OPEN_CALLS))
         .map_max_entries("LIVE_BLOCKS", options.max_live_blocks)
         .map_max_entries("CALL_RULES", MAX_RULES as u32)
         .map_max_entries("BUCKETS", MAX_RULES as u32)
-        .load(OBJECT)
+        .load(object::BYTES)
         .map_err(|error| anyhow!("cannot create the BPF maps: {error}; run `profctl doctor`"))
 }
 

@@ -74,10 +74,10 @@ fn compile(bytes: &[u8]) -> Result<Compiled> {
         }
     }
     // Where both have a row at one address, the compiler's own comes last and holds.
-    let rows = rows.into_iter().chain(described);
-    let in_file = rows.filter_map(|(address, rule)| {
-        Some((segments.offset_of(address)?.0.try_into().ok()?, rule))
-    });
+    described.splice(..0, rows);
+    let in_file = described
+        .into_iter()
+        .filter_map(|(address, rule)| Some((segments.offset_of(address)?.0, rule)));
     Ok(Compiled {
         table: UnwindTable::build(in_file.collect())?,
         runtime: (architecture.elf == arch::NATIVE.elf)

@@ -12,10 +12,15 @@ use rustc_hash::FxHashMap;
 pub struct UnwindTable(Box<[u32]>);
 
 impl UnwindTable {
-    /// From (file offset, rule), in any order. Of two rows at one offset the later holds.
-    pub fn build(mut rows: Vec<(u32, Rule)>) -> Result<Self> {
-        rows.insert(0, (0, Rule::GUESS));
-        rows.sort_by_key(|(offset, _)| *offset);
+    /// From (file offset, rule), in any order. Of two rows at one offset the later holds. Offsets beyond
+    /// 4 GiB are left out.
+    pub fn build(mut rows: Vec<(u64, Rule)>) -> Result<Self> {
+        rows.retain(|(offset, _)| *offset <= u32::MAX.into());
+        // A stable sort would take megabytes for a copy, so each key holds the row's position too.
+        rows.iter_mut().zip(1..).for_each(|((key, _), position)| *key = *key << 32 | position);
+        rows.push((0, Rule::GUESS));
+        rows.sort_unstable_by_key(|(key, _)| *key);
+        rows.iter_mut().for_each(|(key, _)| *key >>= 32);
         rows.dedup_by(|later, earlier| {
             let same_offset = later.0 == earlier.0;
             if same_offset {
@@ -39,13 +44,16 @@ impl UnwindTable {
             1 << (RULE_BITS - 1)
         );
 
-        let spans = rows.last().map_or(0, |(offset, _)| offset >> SPAN_BITS) + 2;
+        let spans = rows.last().map_or(0, |(offset, _)| *offset as u32 >> SPAN_BITS) + 2;
         let first_row = words.len() + spans as usize + 1;
         ensure!(first_row + rows.len() <= MAX_WORDS, "it has more than {MAX_WORDS} unwind rows");
         (words[0], words[1]) = (words.len() as u32, spans);
-        let rows_before = |span| rows.partition_point(|(offset, _)| offset >> SPAN_BITS < span);
+        let rows_before =
+            |span| rows.partition_point(|(offset, _)| *offset as u32 >> SPAN_BITS < span);
         words.extend((0..=spans).map(|span| (first_row + rows_before(span)) as u32));
-        words.extend(rows.iter().map(|(offset, rule)| offset << RULE_BITS | positions[rule]));
+        words.extend(
+            rows.iter().map(|(offset, rule)| (*offset as u32) << RULE_BITS | positions[rule]),
+        );
         Ok(Self(words.into()))
     }
 
@@ -106,7 +114,7 @@ mod tests {
             offsets in prop::collection::vec(0..50_000u32, 50),
         ) {
             let rows = Vec::from_iter(rows.iter().map(|(offset, words)| (*offset, Rule::after_pushing(8 * words))));
-            let table = UnwindTable::build(rows.clone()).unwrap();
+            let table = UnwindTable::build(rows.iter().map(|(offset, rule)| ((*offset).into(), *rule)).collect()).unwrap();
             for offset in rows.iter().map(|row| row.0).chain(offsets).chain([u32::MAX]) {
                 let expected = rows.iter().filter(|row| row.0 <= offset).max_by_key(|row| row.0);
                 prop_assert_eq!(table.find(offset, &mut |_| ()), Some(expected.map_or(Rule::GUESS, |row| row.1)));
@@ -124,8 +132,10 @@ mod tests {
     #[test]
     fn a_span_with_a_row_for_every_byte_is_searched_to_the_end() {
         let rule = |offset: u32| Rule::after_pushing(offset as i32 % 64);
-        let table =
-            UnwindTable::build((0..8192).map(|offset| (offset, rule(offset))).collect()).unwrap();
+        let table = UnwindTable::build(
+            (0..8192).map(|offset: u32| (offset.into(), rule(offset))).collect(),
+        )
+        .unwrap();
         assert!((0..8192).all(|offset| table.find(offset, &mut |_| ()) == Some(rule(offset))));
     }
 }

@@ -26,6 +26,10 @@ pub mod tag {
 /// How many of an interpreter's frames one sample can hold.
 pub const MAX_RUNTIME_FRAMES: usize = 256;
 
+pub const HEAP_BUFFERS: usize = 4;
+/// A buffer holds one aligned block of this size.
+pub const HEAP_BLOCK_BYTES: usize = 256;
+
 /// A runtime's own structures in the sampled process. They may hold anything.
 pub trait Heap {
     /// Whether the thread has run on since its stack was taken.
@@ -37,6 +41,13 @@ pub trait Heap {
     #[inline(always)]
     fn field<T: Pod>(&self, base: u64, offset: u16) -> T {
         self.read(base.wrapping_add(offset.into()))
+    }
+
+    /// The same as [`Self::field`], for a place that is likely near the one last read through this
+    /// buffer. There are [`HEAP_BUFFERS`].
+    #[inline(always)]
+    fn buffered_field<T: Pod>(&self, _buffer: usize, base: u64, offset: u16) -> T {
+        self.field(base, offset)
     }
 }
 

@@ -17,6 +17,14 @@ const SHARED_DATA: u16 = 8;
 /// This bit in a frame's address says that the function counts only if the frame runs its optimised code.
 pub const UNCONFIRMED: u64 = 1;
 
+/// The functions of one file mostly lie side by side, so each sort of object is read through its own buffer.
+mod buffer {
+    pub const FUNCTIONS: usize = 0;
+    pub const SHARED: usize = 1;
+    pub const SCRIPTS: usize = 2;
+    pub const CODE: usize = 3;
+}
+
 /// Byte offsets in a `JSFunction`, a `SharedFunctionInfo` and a `Script`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -45,19 +53,20 @@ pub fn object(value: u64) -> Option<u64> {
 /// Tells the code at an address from other code that is there later.
 #[inline(always)]
 pub fn code_check(code_address: u64, heap: &impl Heap) -> u32 {
-    (digest([heap.read(code_address)]) >> 32) as u32
+    (digest([heap.buffered_field(buffer::CODE, code_address, 0)]) >> 32) as u32
 }
 
 impl Layout {
     /// Tells a `SharedFunctionInfo` from another that the collector has since put at its address.
     #[inline(always)]
     pub fn function_check(&self, shared: u64, heap: &impl Heap) -> u32 {
-        let literal_id: i32 = heap.field(shared, self.shared_literal_id);
+        let literal_id: i32 = heap.buffered_field(buffer::SHARED, shared, self.shared_literal_id);
         let owner = if literal_id < 0 {
             // A built-in or native function has no script.
             heap.field(shared, self.shared_name)
         } else {
-            heap.field(heap.field::<u64>(shared, self.shared_script) & !3, self.script_id)
+            let script: u64 = heap.buffered_field(buffer::SHARED, shared, self.shared_script);
+            heap.buffered_field(buffer::SCRIPTS, script & !3, self.script_id)
         };
         (digest([owner, literal_id as u64]) >> 32) as u32
     }
@@ -81,7 +90,8 @@ impl Layout {
         let slot = base.checked_sub(FUNCTION_SLOT).filter(|slot| *slot >= registers.sp())?;
         object(stack.read(base - CONTEXT_SLOT)?)?;
         let function = object(stack.read(slot)?)?;
-        let shared = object(heap.field(function, self.function_shared))?;
+        let shared =
+            object(heap.buffered_field(buffer::FUNCTIONS, function, self.function_shared))?;
         // The collector moves and frees functions all the time, so another may be there by now.
         let is_in_doubt = H::IS_LATE
             && heap.field::<i32>(shared, self.shared_literal_id) >= 0

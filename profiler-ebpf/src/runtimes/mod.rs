@@ -2,12 +2,12 @@
 
 mod cpython;
 mod go;
+mod heap;
 mod lists;
 
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use bytemuck::Pod;
 pub use go::current_coroutine;
-use profiler_common::runtimes::{Attachment, Cursor, Description, Heap, php, ruby, tag};
+use heap::{Buffers, UserHeap};
+use profiler_common::runtimes::{Attachment, Cursor, Description, php, ruby, tag};
 
 use crate::record::Record;
 
@@ -17,23 +17,9 @@ pub struct WalkState {
     /// That of the process whose stack is walked.
     pub attachment: Attachment,
     pub description: Description,
+    pub buffers: Buffers,
     cursor: Cursor,
     cpython: cpython::WalkState,
-}
-
-/// The memory of the current process.
-pub struct UserHeap;
-
-impl Heap for UserHeap {
-    #[inline(always)]
-    fn read<T: Pod>(&self, address: u64) -> T {
-        let mut value = core::mem::MaybeUninit::<T>::uninit();
-        // SAFETY: the helper checks the address and always fills the buffer, and any bytes are a valid `T`.
-        unsafe {
-            bpf_probe_read_user(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
-            value.assume_init()
-        }
-    }
 }
 
 #[inline(always)]

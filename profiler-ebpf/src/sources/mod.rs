@@ -6,5 +6,6 @@ mod cpu;
 mod limit;
 mod oom_kills;
 mod open_calls;
+mod switch_clock;
 mod threads;
 mod waits;

@@ -8,7 +8,7 @@ use crate::maps::{SIZED_AT_LOAD, SPREAD, opaque};
 
 /// Where calls pair by depth, deeper recursion is not timed.
 const MAX_DEPTH: u64 = 8;
-const SLOT_BITS: u32 = 12;
+const SLOT_BITS: u32 = profiler_common::calls::CALL_SLOTS.ilog2();
 /// This bit is set in every hash. A slot whose owner lacks it is free.
 const OPEN: u64 = 1;
 /// A call that is this old may never return, so it gives up its slot to the next that wants it.
@@ -52,7 +52,7 @@ struct Slot {
 /// the slot that its key hashes to, if that is free. Should two CPUs take one in the same instant,
 /// one of the calls is counted as not timed.
 #[map]
-static CALL_SLOTS: Array<Slot> = Array::with_max_entries(1 << SLOT_BITS, 0);
+static CALL_SLOTS: Array<Slot> = Array::with_max_entries(SIZED_AT_LOAD, 0);
 
 /// The rest, by hash. Calls that never return are pushed out in the end. A key is never both here
 /// and in a slot, so a return cannot find an older call at its place.

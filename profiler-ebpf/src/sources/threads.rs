@@ -3,14 +3,15 @@
 //! A thread goes by the address of its task, which unlike its id survives exec. Its entry ends when it exits.
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST};
-use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::helpers::generated::bpf_map_lookup_percpu_elem;
+use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_ns};
 use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use bytemuck::Zeroable;
 use profiler_common::thread::{Thread, Timing, slot_of};
 
+use super::switch_clock::SwitchClock;
 use crate::maps::{SIZED_AT_LOAD, control, setting};
 use crate::task::Task;
 
@@ -35,12 +36,20 @@ pub struct Running {
     pub task: u64,
     /// [`Timing::switches`].
     pub switches: u32,
+    pub clock: SwitchClock,
 }
 
 #[inline(always)]
 pub fn clock() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_ktime_get_ns() }
+}
+
+/// The kernel's count of its ticks.
+#[inline(always)]
+pub fn tick() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_jiffies64() as u32 }
 }
 
 #[inline(always)]
@@ -79,11 +88,14 @@ pub fn known(address: u64) -> Option<&'static mut Thread> {
 
 #[inline(always)]
 pub fn timing(address: u64) -> Option<&'static mut Timing> {
-    let own = slot(address).filter(|slot| slot.owner == address);
-    own.or_else(|| Some(&mut known(address)?.timing))
+    let slot = slot(address)?;
+    if slot.owner == address {
+        return Some(slot);
+    }
+    if slot.is_shared == 0 { None } else { Some(&mut known(address)?.timing) }
 }
 
-/// For a thread that has no entry yet.
+/// For a thread that [`timing`] does not find. It keeps an entry that the agent has copied from earlier programs.
 #[inline(always)]
 pub fn follow(task: Task) -> Option<&'static mut Timing> {
     // An entry made after `on_exit` would pass to the next task at this address.
@@ -91,16 +103,18 @@ pub fn follow(task: Task) -> Option<&'static mut Timing> {
         return None;
     }
     let address = task.address();
-    let _ = THREADS.insert(address, NEW_THREAD.get(0)?, BPF_NOEXIST.into());
+    let is_new = THREADS.insert(address, NEW_THREAD.get(0)?, BPF_NOEXIST.into()).is_ok();
     let Some(thread) = known(address) else {
         control()?.missed_a_thread = 1;
         return None;
     };
-    // If two CPUs claim one slot at once, the loser finds another owner there next time.
-    let Some(slot) = slot(address).filter(|slot| slot.owner == 0) else {
+    // If two CPUs claim one slot at once, the loser finds another owner there next time, and comes here again.
+    let slot = slot(address)?;
+    if slot.owner != 0 || !is_new {
+        slot.is_shared = 1;
         return Some(&mut thread.timing);
-    };
-    *slot = Timing { owner: address, ..Timing::zeroed() };
+    }
+    *slot = Timing { owner: address, is_shared: slot.is_shared, ..Timing::zeroed() };
     Some(slot)
 }
 
@@ -119,7 +133,8 @@ pub fn follow_running() -> Option<&'static mut Timing> {
     timing(address).or_else(|| {
         let timing = follow(task)?;
         begin_run(timing, task, clock());
-        *running()? = Running { task: address, switches: timing.switches };
+        let running = running()?;
+        (running.task, running.switches) = (address, timing.switches);
         Some(timing)
     })
 }

@@ -21,7 +21,6 @@ use crate::block_reader::StackReader;
 use crate::maps::{FAMILIES, PROCESSES, RECORDS, SIZED_AT_LOAD, count, opaque, setting};
 use crate::record::Record;
 use crate::repeat::{Body, repeat};
-use crate::runtimes::UserHeap;
 use crate::task::{Ids, Task};
 use crate::{arch, runtimes};
 
@@ -158,7 +157,10 @@ impl Scratch {
             None => unsafe { FAMILIES.get(image.start_stack) },
         };
         match attachment.filter(|attachment| !attachment.is_none()) {
-            Some(attachment) => self.runtimes.attachment = *attachment,
+            Some(attachment) => {
+                self.runtimes.attachment = *attachment;
+                self.runtimes.buffers.forget();
+            }
             None => self.runtimes.attachment.clear(),
         }
         if let Some(process) = process {
@@ -220,7 +222,7 @@ extern "C" fn describe_frame(space: u32) -> bool {
         return false;
     };
     runtimes.description =
-        Description::of(&runtimes.attachment, &record.header.registers, stack, &UserHeap);
+        Description::of(&runtimes.attachment, &record.header.registers, stack, &runtimes.buffers);
     !runtimes.description.has_frame()
         || record.describe_user_frame(runtimes.description.frame).is_some()
 }

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use gimli::{AArch64, CfaRule, RegisterRule, UnwindTableRow};
+use gimli::{AArch64, CfaRule, RegisterRule};
 use profiler_common::arch::Rule;
 use profiler_common::arch::aarch64::{SIGNAL, linked, position};
 
 use crate::arch::Rows;
-use crate::elf::eh_frame::EhFrames;
+use crate::elf::eh_frame::{EhFrames, Row};
 
 pub fn translate(frames: &EhFrames, rows: &mut Rows) -> Result<Vec<Range<u64>>> {
     frames.translate(rows, |function, row, addresses, rows| {
@@ -23,7 +23,7 @@ pub fn translate(frames: &EhFrames, rows: &mut Rows) -> Result<Vec<Range<u64>>> 
 }
 
 /// Whether the return address is signed does not matter, since the walk clears those bits of each.
-fn rule(row: &UnwindTableRow<usize>) -> Option<Rule> {
+fn rule(row: &Row) -> Option<Rule> {
     let link = match row.register(AArch64::X30) {
         Some(RegisterRule::Undefined) => return Some(Rule::ROOT),
         Some(RegisterRule::Offset(offset)) => Some(offset),

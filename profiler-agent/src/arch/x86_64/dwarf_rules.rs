@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use gimli::{CfaRule, EhFrame, Operation, RegisterRule, UnwindExpression, UnwindTableRow, X86_64};
+use gimli::{CfaRule, EhFrame, Operation, RegisterRule, UnwindExpression, X86_64};
 use profiler_common::arch::{Rule, RuleKind, Slot, register};
 
-use crate::elf::eh_frame::{EhFrames, Reader};
+use crate::elf::eh_frame::{EhFrames, Reader, Row};
 use profiler_common::unwind::table::MAX_WORDS;
 
 /// Appends (address, rule) to `rows`, and returns the address ranges that these cover.
@@ -35,7 +35,7 @@ fn operations<'a>(
         .ok()
 }
 
-fn rule(row: &UnwindTableRow<usize>, section: &EhFrame<Reader>) -> Option<Rule> {
+fn rule(row: &Row, section: &EhFrame<Reader>) -> Option<Rule> {
     use Operation::{Deref, PlusConstant, RegisterOffset};
     let number =
         |register: gimli::Register| u8::try_from(register.0).ok().filter(|number| *number < 16);
@@ -78,7 +78,7 @@ fn rule(row: &UnwindTableRow<usize>, section: &EhFrame<Reader>) -> Option<Rule> 
 }
 
 /// GNU ld describes all PLT stubs by one expression: `rsp + 8 + ((rip & 15) >= N) << 3`. This is N.
-fn stub_push_offset(row: &UnwindTableRow<usize>, section: &EhFrame<Reader>) -> Option<u64> {
+fn stub_push_offset(row: &Row, section: &EhFrame<Reader>) -> Option<u64> {
     use Operation::{And, Ge, UnsignedConstant};
     let CfaRule::Expression(expression) = row.cfa() else { return None };
     match operations(expression, section)?[..] {

@@ -6,7 +6,7 @@ mod arch;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Attached, Description, Heap, RuntimeFrame, digest, tag};
+use super::{Attached, Description, HEAP_BLOCK_BYTES, Heap, RuntimeFrame, digest, tag};
 use crate::unwind::{Memory, Registers, Rule};
 
 pub const MAX_CODE_HEAPS: usize = 3;
@@ -14,6 +14,9 @@ pub const MAX_CODE_HEAPS: usize = 3;
 const FREE_SEGMENT: u8 = 0xff;
 /// Each hop goes back by up to 16 KiB.
 const MAX_HOPS: usize = 32;
+/// The first of the heap's buffers are for the headers of blobs, and the next is for the map of segments.
+const HEADER_BUFFERS: usize = 2;
+const SEGMENT_BUFFER: usize = HEADER_BUFFERS;
 /// An interpreted frame is never this large.
 const MAX_FRAME_BYTES: u64 = 1 << 20;
 
@@ -121,6 +124,13 @@ impl Frame {
     }
 }
 
+/// Reads from a blob's header. That may lie in two blocks, so neighbouring blocks get different buffers.
+#[inline(always)]
+fn header_field<T: Pod>(blob: u64, offset: u16, heap: &impl Heap) -> T {
+    let block = blob.wrapping_add(offset.into()) as usize / HEAP_BLOCK_BYTES;
+    heap.buffered_field(block % HEADER_BUFFERS, blob, offset)
+}
+
 impl Vm {
     #[inline(always)]
     fn has_code_at(&self, address: u64) -> bool {
@@ -137,7 +147,7 @@ impl Vm {
         let bits = u32::from(self.layout.segment_bits);
         let mut segment = address.wrapping_sub(start).wrapping_shr(bits);
         for _ in 0..MAX_HOPS {
-            match heap.read(segment_map.wrapping_add(segment)) {
+            match heap.buffered_field(SEGMENT_BUFFER, segment_map.wrapping_add(segment), 0) {
                 0 => {
                     let block = start.wrapping_add(segment.wrapping_shl(bits));
                     return Some(block.wrapping_add(self.layout.block_bytes.into()));
@@ -153,7 +163,7 @@ impl Vm {
     #[inline(always)]
     pub fn part(&self, blob: u64, offset: u16, heap: &impl Heap) -> u64 {
         let base = if self.layout.has_addresses == 0 { 0 } else { blob as u32 };
-        blob.wrapping_add(heap.field::<u32>(blob, offset).wrapping_sub(base).into())
+        blob.wrapping_add(header_field::<u32>(blob, offset, heap).wrapping_sub(base).into())
     }
 
     /// Tells a method from another that takes its memory once its class is unloaded. The virtual machine
@@ -184,7 +194,7 @@ impl Vm {
         let Some(blob) = self.blob_at(address, heap) else {
             return Some(Description::unnamed(Rule::NONE));
         };
-        let header_bytes: u16 = heap.field(blob, self.layout.blob_header_bytes);
+        let header_bytes: u16 = header_field(blob, self.layout.blob_header_bytes, heap);
         Some(if header_bytes == self.layout.compiled_bytes {
             self.compiled(blob, registers, stack, heap)
         } else {
@@ -233,7 +243,7 @@ impl Vm {
     ) -> Description {
         let (layout, sp) = (&self.layout, registers.sp());
         let code = self.part(blob, layout.blob_code, heap);
-        let frame_bytes = heap.field::<i32>(blob, layout.blob_frame_words).wrapping_mul(8);
+        let frame_bytes = header_field::<i32>(blob, layout.blob_frame_words, heap).wrapping_mul(8);
         let (mut rule, mut next) =
             (arch::whole_frame(frame_bytes), registers.code_address.wrapping_add(1));
         if registers.is_innermost() {
@@ -259,7 +269,7 @@ impl Vm {
             rule = Rule::NONE;
         }
         let (compile_id, offset) =
-            (heap.field(blob, layout.compile_id), next.wrapping_sub(code) as u32);
+            (header_field(blob, layout.compile_id, heap), next.wrapping_sub(code) as u32);
         Description::new(Frame::Compiled { blob, compile_id, offset }.pack(), rule)
     }
 

@@ -20,6 +20,11 @@ const MIN_AGE_NS: u64 = 1_000_000_000;
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn begin_contention_record(now: u64, runnable_ns: u64) -> bool {
+    // A build has very many such threads, and no stretch of theirs could be reported yet.
+    let task = Task::current();
+    if now.saturating_sub(task.created_at()) < MIN_AGE_NS / 2 && task.cgroups_throttled() == 0 {
+        return false;
+    }
     let Some(recorded_ns) = recording_start().map(|from| now.saturating_sub(from)) else {
         return false;
     };

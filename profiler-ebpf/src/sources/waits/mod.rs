@@ -18,13 +18,12 @@ mod wakers;
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::bpf_jiffies64;
 use aya_ebpf::macros::{kprobe, raw_tracepoint};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use profiler_common::record::{MAX_KERNEL_FRAMES, tag};
 use profiler_common::thread::Timing;
 
-use super::threads::{self, Running, clock};
+use super::threads::{self, tick};
 use crate::maps::{control, count, setting};
 use crate::scope;
 use crate::task::Task;
@@ -39,12 +38,6 @@ const SHORT_WAITS_PER_NOTE: u64 = 64;
 #[inline(always)]
 fn recording_start() -> Option<u64> {
     Some(control()?.waits_from).filter(|from| *from != 0)
-}
-
-#[inline(always)]
-fn tick() -> u32 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { bpf_jiffies64() as u32 }
 }
 
 /// Notes that the thread is off its CPU from `now` on.
@@ -105,7 +98,7 @@ fn resume(context: *mut c_void) -> Option<()> {
         && let Some(timing) = threads::timing(previous)
         && timing.switches == running.switches
     {
-        now = clock();
+        now = running.clock.now(task);
         begin_wait(timing, now);
     }
     if task.is_idle() {
@@ -113,7 +106,7 @@ fn resume(context: *mut c_void) -> Option<()> {
     }
     let timing = threads::timing(address).or_else(|| first_sight(task))?;
     if now == 0 {
-        now = clock();
+        now = running.clock.now(task);
     }
     let is_confirmed = is_in_the_same_wait(timing, task);
     if !is_confirmed && timing.switches != switches {
@@ -125,7 +118,7 @@ fn resume(context: *mut c_void) -> Option<()> {
     let weight = if timing.poll_ticks != 0 && slept { polls::weigh(timing, length_ns) } else { 1 };
     threads::begin_run(timing, task, now);
     timing.off_cpu_ns += length_ns;
-    *running = Running { task: address, switches };
+    (running.task, running.switches) = (address, switches);
 
     let is_noted = length_ns >= NOTED_NS.min(setting!(waits.threshold_ns))
         || timing.is_retrying != 0

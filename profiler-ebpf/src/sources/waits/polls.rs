@@ -7,10 +7,9 @@ use aya_ebpf::helpers::bpf_get_prandom_u32;
 use profiler_common::thread::Timing;
 
 use super::long::{RETRY_RUN_NS, site_of};
-use super::tick;
 use crate::arch;
 use crate::maps::{SPREAD, setting};
-use crate::sources::threads;
+use crate::sources::threads::{self, tick};
 use crate::task::Task;
 
 const WAITS_PER_NOTE: u32 = 16;

@@ -5,7 +5,7 @@ use profiler_common::record::{UnfinishedWait, tag};
 use super::{begin_wait, is_in_the_same_wait, recording_start};
 use crate::maps::setting;
 use crate::scope;
-use crate::sources::threads::{self, Running, clock};
+use crate::sources::threads::{self, clock};
 use crate::task::Task;
 use crate::walk::Scratch;
 
@@ -26,12 +26,17 @@ pub extern "C" fn begin_waits(context: *const [u64; 2]) -> u32 {
 
 #[inline(always)]
 fn begin(task: Task) -> Option<()> {
-    let is_new = scope::has_pid(task.ids().pid) && threads::timing(task.address()).is_none();
-    let timing = is_new.then(|| threads::follow(task))??;
+    let (address, is_in_scope) = (task.address(), scope::has_pid(task.ids().pid));
+    if threads::known(address).is_some() {
+        // This makes an entry that the agent has copied one that can be found.
+        threads::timing(address).or_else(|| threads::follow(task));
+        return None;
+    }
+    let timing = is_in_scope.then(|| threads::follow(task))??;
     threads::begin_run(timing, task, clock());
     if task.is_on_cpu() {
         let running = threads::running_on(task.cpu()).filter(|running| running.task == 0)?;
-        *running = Running { task: task.address(), switches: timing.switches };
+        (running.task, running.switches) = (address, timing.switches);
     } else {
         // These become what they were when it last ran.
         timing.switches = timing.switches.wrapping_sub(1);

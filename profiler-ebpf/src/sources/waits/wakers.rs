@@ -9,9 +9,9 @@ use profiler_common::record::{MAX_KERNEL_FRAMES, WakeUp, tag};
 use profiler_common::sites::flag;
 use profiler_common::thread::Timing;
 
-use super::{allowance, long, polls, recording_start, tick};
+use super::{allowance, long, polls, recording_start};
 use crate::maps::setting;
-use crate::sources::threads::{self, clock};
+use crate::sources::threads::{self, clock, tick};
 use crate::task::{Ids, Task};
 use crate::walk::Scratch;
 use crate::{arch, scope};

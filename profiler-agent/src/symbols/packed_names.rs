@@ -1,0 +1,78 @@
+//! A sorted list of symbols that takes little memory.
+//!
+//! The kernel has over 100,000, and neighbours mostly start alike. So each is stored as its distance from the
+//! one before, and as the part in which its name differs.
+
+/// A search unpacks so many symbols at most, apart from other names for the last address.
+const SYMBOLS_IN_A_RUN: usize = 32;
+
+#[derive(Default)]
+pub struct PackedNames {
+    /// The first address of each run, and where the run starts in `bytes`.
+    runs: Vec<(u64, usize)>,
+    bytes: Vec<u8>,
+}
+
+/// The distance from the last address, how many bytes of the last name stay, and those that follow.
+type Entry<'a> = (u64, usize, &'a [u8]);
+
+impl PackedNames {
+    /// `symbols` are sorted by address.
+    pub fn new<'a>(symbols: impl Iterator<Item = (u64, &'a str)>) -> Self {
+        let (mut runs, mut bytes) = (Vec::new(), Vec::new());
+        let (mut last_address, mut last_name, mut in_run) = (0, "", SYMBOLS_IN_A_RUN);
+        for (address, name) in symbols {
+            if in_run >= SYMBOLS_IN_A_RUN && (runs.is_empty() || address != last_address) {
+                runs.push((address, bytes.len()));
+                (last_address, last_name, in_run) = (address, "", 0);
+            }
+            let shared = name.bytes().zip(last_name.bytes()).take_while(|(a, b)| a == b).count();
+            let entry: Entry = (address - last_address, shared, &name.as_bytes()[shared..]);
+            bytes = postcard::to_extend(&entry, bytes).expect("a list takes any entry");
+            (last_address, last_name, in_run) = (address, name, in_run + 1);
+        }
+        bytes.shrink_to_fit();
+        Self { runs, bytes }
+    }
+
+    /// The last symbol that starts at or before `address`, with all of its names.
+    pub fn before(&self, address: u64) -> Option<(u64, Vec<String>)> {
+        let run = self.runs.partition_point(|(first, _)| *first <= address).checked_sub(1)?;
+        let (mut start, position) = self.runs[run];
+        let end = self.runs.get(run + 1).map_or(self.bytes.len(), |(_, position)| *position);
+        let (mut rest, mut name, mut names) = (&self.bytes[position..end], Vec::new(), Vec::new());
+        while let Ok(((distance, shared, tail), next)) = postcard::take_from_bytes::<Entry>(rest)
+            && start + distance <= address
+        {
+            if distance != 0 {
+                names.clear();
+            }
+            name.truncate(shared);
+            name.extend(tail);
+            names.push(String::from_utf8_lossy(&name).into_owned());
+            (start, rest) = (start + distance, next);
+        }
+        Some((start, names))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_address_finds_what_a_scan_of_the_plain_list_finds() {
+        // Many symbols share an address, also where a run would end.
+        let plain = Vec::from_iter(
+            (0..500u64).map(|index| (10 + (index * index / 700) * 3, format!("é_{}", index * 7))),
+        );
+        let packed = PackedNames::new(plain.iter().map(|(address, name)| (*address, &**name)));
+        for address in 0..1200 {
+            let start = plain.iter().map(|(start, _)| *start).rfind(|start| *start <= address);
+            let names = |start| plain.iter().filter(move |(other, _)| *other == start);
+            let expected =
+                start.map(|start| (start, names(start).map(|(_, name)| name.clone()).collect()));
+            assert_eq!(packed.before(address), expected, "at {address}");
+        }
+    }
+}
