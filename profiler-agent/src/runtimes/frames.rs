@@ -47,7 +47,7 @@ impl NamedFrame {
 
 /// The distinct frames of one batch.
 #[derive(Default)]
-pub struct FrameNames(IndexSet<NamedFrame>);
+pub struct FrameNames(IndexSet<NamedFrame, hashbrown::DefaultHashBuilder>);
 
 impl FrameNames {
     pub fn locate(&mut self, named: NamedFrame) -> Location {

@@ -61,7 +61,9 @@ impl FrameNamers {
             {
                 natives.truncate(1);
             }
-            natives = replace_described(stack, process, &natives, codes, names);
+            if !stack.described_frames.is_empty() {
+                natives = replace_described(stack, process, &natives, codes, names);
+            }
             let own = stack.runtime_frames;
             // A child may have been given the runtime of another family with the same key.
             if own.first().is_some_and(|frame| frame.runtime() == process.attachment.runtime()) {
@@ -132,7 +134,7 @@ fn replace_described(
         _ => (depth, SampledFrame { code_address: RuntimeAddress(0), ..frame }),
     });
     codes.read((stack.pid, stack.tid), process, described.clone().map(|(_, frame)| frame));
-    let (mut described, mut replaced) = (described.peekable(), Vec::new());
+    let (mut described, mut replaced) = (described.peekable(), Vec::with_capacity(natives.len()));
     for (depth, location) in natives.iter().enumerate() {
         let found = described.next_if(|(at, _)| *at == depth);
         if found

@@ -30,7 +30,7 @@ pub fn weave<'a>(
     let mut without_group =
         if is_whole && !has_more { calls.saturating_sub(groups.len()) } else { 0 };
 
-    let (mut groups, mut woven) = (groups.into_iter(), Vec::new());
+    let (mut groups, mut woven) = (groups.into_iter(), Vec::with_capacity(roles.len() + own.len()));
     for (position, role) in roles.iter().enumerate().filter(|(_, role)| **role != Role::Dispatch) {
         let is_evaluation = *role == Role::Evaluation;
         let is_next = is_evaluation && without_group == 0;

@@ -131,8 +131,9 @@ fn loaded_modules() -> String {
 
 #[derive(Default)]
 struct Kallsyms {
-    /// A module's name follows that of its symbol, after a tab.
-    symbols: PackedNames,
+    own: PackedNames,
+    /// Those of modules and of BPF programs, which the kernel lists in no order. The module's name follows a tab.
+    loaded: PackedNames,
     text: Range<u64>,
     modules: String,
 }
@@ -148,27 +149,24 @@ impl Kallsyms {
     }
 
     fn collect(list: impl FnOnce(&mut dyn FnMut(Symbol))) -> Self {
-        let (modules, mut text) = (loaded_modules(), 0..0);
-        let (mut names, mut symbols) = (String::new(), Vec::new());
-        list(&mut |Symbol { address, name, module }| match name {
+        let mut table = Self { modules: loaded_modules(), ..Self::default() };
+        let mut unsorted = Vec::new();
+        list(&mut |Symbol { address, name, module }| match (name, module) {
             _ if address == 0 => {}
-            "_stext" => text.start = address,
-            "_etext" => text.end = address,
-            _ => {
-                let start = names.len() as u32;
-                names.extend([name, module.map_or("", |_| "\t"), module.unwrap_or("")]);
-                symbols.push((address, start, names.len() as u32));
-            }
+            ("_stext", _) => table.text.start = address,
+            ("_etext", _) => table.text.end = address,
+            (_, None) if address >= table.own.last_address() => table.own.push(address, name),
+            (_, None) => unsorted.push((address, name.into())),
+            (_, Some(module)) => unsorted.push((address, format!("{name}\t{module}"))),
         });
-        symbols.sort_unstable();
-        let named = symbols
-            .into_iter()
-            .map(|(address, start, end)| (address, &names[start as usize..end as usize]));
-        Self { symbols: PackedNames::new(named), text, modules }
+        unsorted.sort_by_key(|(address, _)| *address);
+        unsorted.iter().for_each(|(address, name)| table.loaded.push(*address, name));
+        table
     }
 
     fn find(&self, address: u64) -> Option<KernelSymbol> {
-        let (start, aliases) = self.symbols.before(address)?;
+        let found = [&self.own, &self.loaded].into_iter().filter_map(|list| list.before(address));
+        let (start, aliases) = found.max_by_key(|(start, _)| *start)?;
         // Of the names at one address, a section's own marker is the least telling.
         let line = aliases
             .iter()

@@ -11,28 +11,32 @@ pub struct PackedNames {
     /// The first address of each run, and where the run starts in `bytes`.
     runs: Vec<(u64, usize)>,
     bytes: Vec<u8>,
+    /// The symbol that was added last, and how many its run has.
+    last: (u64, Vec<u8>),
+    in_run: usize,
 }
 
 /// The distance from the last address, how many bytes of the last name stay, and those that follow.
 type Entry<'a> = (u64, usize, &'a [u8]);
 
 impl PackedNames {
-    /// `symbols` are sorted by address.
-    pub fn new<'a>(symbols: impl Iterator<Item = (u64, &'a str)>) -> Self {
-        let (mut runs, mut bytes) = (Vec::new(), Vec::new());
-        let (mut last_address, mut last_name, mut in_run) = (0, "", SYMBOLS_IN_A_RUN);
-        for (address, name) in symbols {
-            if in_run >= SYMBOLS_IN_A_RUN && (runs.is_empty() || address != last_address) {
-                runs.push((address, bytes.len()));
-                (last_address, last_name, in_run) = (address, "", 0);
-            }
-            let shared = name.bytes().zip(last_name.bytes()).take_while(|(a, b)| a == b).count();
-            let entry: Entry = (address - last_address, shared, &name.as_bytes()[shared..]);
-            bytes = postcard::to_extend(&entry, bytes).expect("a list takes any entry");
-            (last_address, last_name, in_run) = (address, name, in_run + 1);
+    pub fn last_address(&self) -> u64 {
+        self.last.0
+    }
+
+    /// `address` is at least [`Self::last_address`].
+    pub fn push(&mut self, address: u64, name: &str) {
+        let (last_address, last_name) = &mut self.last;
+        if self.runs.is_empty() || (self.in_run >= SYMBOLS_IN_A_RUN && address != *last_address) {
+            self.runs.push((address, self.bytes.len()));
+            (*last_address, self.in_run) = (address, 0);
+            last_name.clear();
         }
-        bytes.shrink_to_fit();
-        Self { runs, bytes }
+        let shared = name.bytes().zip(&*last_name).take_while(|(a, b)| a == *b).count();
+        let entry: Entry = (address - *last_address, shared, &name.as_bytes()[shared..]);
+        postcard::to_io(&entry, &mut self.bytes).expect("a list takes any entry");
+        name.as_bytes().clone_into(last_name);
+        (*last_address, self.in_run) = (address, self.in_run + 1);
     }
 
     /// The last symbol that starts at or before `address`, with all of its names.
@@ -66,7 +70,8 @@ mod tests {
         let plain = Vec::from_iter(
             (0..500u64).map(|index| (10 + (index * index / 700) * 3, format!("é_{}", index * 7))),
         );
-        let packed = PackedNames::new(plain.iter().map(|(address, name)| (*address, &**name)));
+        let mut packed = PackedNames::default();
+        plain.iter().for_each(|(address, name)| packed.push(*address, name));
         for address in 0..1200 {
             let start = plain.iter().map(|(start, _)| *start).rfind(|start| *start <= address);
             let names = |start| plain.iter().filter(move |(other, _)| *other == start);

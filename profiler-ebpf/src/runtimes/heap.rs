@@ -1,6 +1,6 @@
 //! Reads a runtime's structures from the memory of the current process.
 
-use core::cell::UnsafeCell;
+use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
@@ -26,22 +26,19 @@ impl Heap for UserHeap {
 
 /// Keeps the blocks that were last read, because the helper's call costs far more than its copy.
 #[repr(C)]
-pub struct Buffers([UnsafeCell<Block>; HEAP_BUFFERS]);
+pub struct Buffers {
+    starts: [Cell<u64>; HEAP_BUFFERS],
+    blocks: [UnsafeCell<[u8; HEAP_BLOCK_BYTES]>; HEAP_BUFFERS],
+}
 
 // SAFETY: they are in a per-CPU map, in an entry that one program uses at a time.
 unsafe impl Sync for Buffers {}
-
-#[repr(C)]
-struct Block {
-    start: u64,
-    bytes: [u8; HEAP_BLOCK_BYTES],
-}
 
 impl Buffers {
     /// Call this before each walk. No block starts at an odd address.
     #[inline(always)]
     pub fn forget(&mut self) {
-        self.0.iter_mut().for_each(|block| block.get_mut().start = 1);
+        self.starts.iter().for_each(|start| start.set(1));
     }
 }
 
@@ -59,16 +56,14 @@ impl Heap for Buffers {
             return self.read(address);
         }
         let start = address & !(HEAP_BLOCK_BYTES as u64 - 1);
+        let block = self.blocks[buffer % HEAP_BUFFERS].get().cast::<u8>();
         // SAFETY: nothing else refers to the block meanwhile. The helper always fills it, the value ends
         // within it, and BPF may load from a map at any alignment on both architectures.
         unsafe {
-            let block = &mut *self.0[buffer % HEAP_BUFFERS].get();
-            if block.start != start {
-                block.start = start;
-                let into = block.bytes.as_mut_ptr().cast();
-                bpf_probe_read_user(into, HEAP_BLOCK_BYTES as u32, start as _);
+            if self.starts[buffer % HEAP_BUFFERS].replace(start) != start {
+                bpf_probe_read_user(block.cast(), HEAP_BLOCK_BYTES as u32, start as _);
             }
-            block.bytes.as_ptr().add(within).cast::<T>().read_volatile()
+            block.add(within).cast::<T>().read_volatile()
         }
     }
 }

@@ -17,9 +17,9 @@ pub struct WalkState {
     /// That of the process whose stack is walked.
     pub attachment: Attachment,
     pub description: Description,
-    pub buffers: Buffers,
     cursor: Cursor,
     cpython: cpython::WalkState,
+    pub buffers: Buffers,
 }
 
 #[inline(always)]
