@@ -33,8 +33,7 @@ impl<'a> Service<'a> {
     }
 
     /// `names` are the protocol's for the service, the host, the ids of the container and the pod, and
-    /// `pod_names`. What is
-    /// configured overrides them.
+    /// `pod_names`. What is configured overrides them.
     pub fn labels(
         &self,
         names: [&str; 7],

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
-use crate::arch::{Exits, returns};
+use crate::arch::{self, Exits, returns};
 use crate::elf::{Elf, Placed, Segments, eh_frame};
 use crate::runtimes::{self, FunctionTable};
 
@@ -23,6 +23,11 @@ pub struct Code<'a> {
     /// The end of each function by its start, including those with no symbol.
     pub extents: BTreeMap<u64, u64>,
     pub function_table: Option<Box<dyn FunctionTable>>,
+}
+
+/// `None` for a file of another format or architecture, in which nothing can be probed.
+pub fn native_elf(bytes: &[u8]) -> Option<Elf<'_>> {
+    Elf::parse(bytes).ok().filter(|elf| elf.architecture() == arch::NATIVE.elf)
 }
 
 impl<'a> Code<'a> {

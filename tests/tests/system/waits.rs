@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use serde_json::Value;
 use system_tests::agent::Agent;
 use system_tests::folded::Folded;
 use system_tests::held::{held, release};
@@ -135,12 +136,24 @@ fn the_waits_of_so_many_pollers_that_most_are_never_examined_add_up_too() {
     thinned_waits_add_up(400);
 }
 
-fn thinned_waits_add_up(pollers: u32) {
-    let (scratch, waits) = (Scratch::with("naps"), f64::from(100 * pollers));
-    let script =
-        format!("read line; ./naps sleep {pollers} 100 60 >threads; echo >done; read line");
+/// There the time of most switches comes from the scheduler's clock.
+#[test]
+fn waits_keep_their_length_on_a_cpu_that_does_little_but_switch() {
+    let scratch = Scratch::with("naps");
+    let (rows, gaps, _) = naps_under_the_agent(
+        &scratch,
+        "taskset -c 0 perf bench sched pipe -T -l 100000000 >/dev/null & taskset -c 0 ./naps sleep 1 20 150 >threads; kill $!",
+    );
+    let row = rows.iter().find(|row| row["name"] == "nap").unwrap();
+    assert_eq!(row["count"], 20);
+    assert_near("the total", row["total_ns"].as_f64().unwrap() / 1e9, gaps, gaps / 100.0);
+}
+
+/// Returns the waits by site, the seconds of naps by the workload's own clock, and the agent's status.
+fn naps_under_the_agent(scratch: &Scratch, command: &str) -> (Vec<Value>, f64, Value) {
+    let script = format!("read line; {command}; echo >done; read line");
     let mut shell = scratch.run("sh -c").arg(script).start();
-    let agent = Agent::start(&scratch, "", &format!("--pid {} --children", shell.pid()));
+    let agent = Agent::start(scratch, "", &format!("--pid {} --children", shell.pid()));
     release(&mut shell);
     wait_for("the end", || scratch.path("done").exists().then_some(()));
     let status = agent.wait_for_all_until_now();
@@ -148,8 +161,15 @@ fn thinned_waits_add_up(pollers: u32) {
     let gaps: f64 =
         threads.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
     let sites = scratch.run("profctl top --kind off-cpu --by site --format json").finish().json();
-    let row = &sites["rows"][0];
-    println!("{row}, and {gaps} s by the workload's clock");
+    println!("{sites}, and {gaps} s by the workload's clock");
+    (sites["rows"].as_array().unwrap().clone(), gaps, status)
+}
+
+fn thinned_waits_add_up(pollers: u32) {
+    let (scratch, waits) = (Scratch::with("naps"), f64::from(100 * pollers));
+    let (rows, gaps, status) =
+        naps_under_the_agent(&scratch, &format!("./naps sleep {pollers} 100 60 >threads"));
+    let row = &rows[0];
     assert_eq!(row["name"], "nap");
     assert_near("the total", row["total_ns"].as_f64().unwrap() / 1e9, gaps, gaps / 10.0);
     assert_near("the count", row["count"].as_f64().unwrap(), waits, waits / 10.0);

@@ -5,17 +5,16 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use object::Object;
 use profiler_common::allocations::probe::*;
 use serde::{Deserialize, Serialize};
 
 use crate::arch::stub_names::Stubs;
-use crate::arch::{self, hot_functions, returns};
+use crate::arch::{hot_functions, returns};
 use crate::binaries::worker::Job;
 use crate::elf::{self, Elf, NOT_NATIVE_ELF, STUB_SECTIONS, demangle};
 use crate::ids::FileOffset;
 use crate::runtimes;
-use crate::sources::code::Code;
+use crate::sources::code::{Code, native_elf};
 use crate::sys::memory;
 
 /// Those of jemalloc, of jemalloc in Rust programs, of tcmalloc, and of mimalloc.
@@ -82,8 +81,7 @@ impl Job for Finder {
 
     fn answer(&mut self, (): (), file: Option<File>) -> Result<Allocator> {
         let bytes = memory::map_in_worker(&file.context("no file came")?)?;
-        let elf = Elf::parse(&*bytes).ok().filter(|elf| elf.architecture() == arch::NATIVE.elf);
-        let elf = elf.context(NOT_NATIVE_ELF)?;
+        let elf = native_elf(&bytes).context(NOT_NATIVE_ELF)?;
         let code = Code::of(&elf);
         Ok(Allocator {
             own_heap: runtimes::own_heap(&elf, &code.segments).map(String::from),

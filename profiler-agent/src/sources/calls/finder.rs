@@ -5,15 +5,14 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use object::Object;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Pattern;
-use crate::arch::{self, CallSites, Exits, call_sites, returns};
+use crate::arch::{CallSites, Exits, call_sites, returns};
 use crate::binaries::worker::Job;
-use crate::elf::{Elf, demangle};
+use crate::elf::demangle;
 use crate::ids::FileOffset;
-use crate::sources::code::Code;
+use crate::sources::code::{Code, native_elf};
 use crate::sys::{MAX_FUNCTIONS, memory};
 
 #[derive(Serialize, Deserialize)]
@@ -52,8 +51,7 @@ impl Job for Finder {
 
     fn answer(&mut self, request: Request, file: Option<File>) -> Result<Found> {
         let bytes = memory::map_in_worker(&file.context("no file came")?)?;
-        let elf = Elf::parse(&*bytes).ok().filter(|elf| elf.architecture() == arch::NATIVE.elf);
-        let elf = elf.with_context(|| {
+        let elf = native_elf(&bytes).with_context(|| {
             format!(
                 "{} is not an ELF file for this machine; name the program itself, not a script",
                 request.binary
