@@ -133,11 +133,12 @@ fn cpu_time_stays_right_when_the_kernels_limit_on_the_rate_is_lowered() {
 #[test]
 fn softirqs_on_an_idle_cpu_are_in_a_profile_of_the_whole_host_and_idleness_is_not() {
     let scratch = Scratch::with("datagrams");
-    // The second CPU does nothing but receive what the first one sends.
+    // The second CPU does nothing but receive what the first one sends. An emulator may deliver nearly all
+    // of its clock's interrupts at the start of a softirq, so it takes a while to get some from further in.
     let record = "taskset -c 0 profctl record --all -F 499 --format folded -o -";
     let load = format!(
         "ip link set lo up; echo 2 >/sys/class/net/lo/queues/rx-0/rps_cpus
-        taskset -c 0 datagrams 60 & {record} -d 4; kill $!"
+        taskset -c 0 datagrams 60 & {record} -d 12; kill $!"
     );
     let mut guest = Guest::new(&scratch, "6.12");
     let results = guest
