@@ -40,8 +40,8 @@ fn assert_whole_and_named(profile: &Folded, chain: &str) {
     );
 }
 
-/// Of the samples in `out.pprof` that are in leaf, nine in ten have the lines that the source marks.
-fn assert_lines(language: Language, scratch: &Scratch) {
+/// Whether nine in ten of the samples in `out.pprof` that are in leaf have the lines that the source marks.
+fn has_right_lines(language: Language, scratch: &Scratch) -> bool {
     let samples = pprof::read(scratch.path("out.pprof"));
     let places = ["the hot loop", "the call of leaf"].map(|comment| language.place_of(comment));
     let (mut all, mut right) = (0, 0);
@@ -54,7 +54,8 @@ fn assert_lines(language: Language, scratch: &Scratch) {
             right += sample.count;
         }
     }
-    assert!(right * 10 >= all * 9, "{right} of {all} are at {places:?}");
+    println!("{right} of {all} are at {places:?}");
+    right * 10 >= all * 9
 }
 
 fn assert_runs(
@@ -72,8 +73,14 @@ fn assert_runs(
 fn assert_each_version(language: Language, callers: &str) -> Scratch {
     let scratch = language.scratch();
     for program in language.programs() {
-        assert_runs(language, &scratch, &program, "", "plain", callers);
-        assert_lines(language, &scratch);
+        let running = language.start(&scratch, &program, "", "plain");
+        // V8 has lines only in its top tier, which the callers of leaf may reach during the first recordings.
+        let mut recordings = 0..if language == Node { 3 } else { 1 };
+        assert!(recordings.any(|_| {
+            let chain = format!("{callers};..;{}", language.chain());
+            assert_whole_and_named(&record(&scratch, &running), &chain);
+            has_right_lines(language, &scratch)
+        }));
     }
     scratch
 }
@@ -89,7 +96,7 @@ fn java_has_its_frames_in_each_version_when_interpreted_in_virtual_threads_and_t
         "plain",
         "JavaMain;..;Chain.main;Chain.spin",
     );
-    assert_lines(Java, &scratch);
+    assert!(has_right_lines(Java, &scratch));
     scratch.shell(&format!(
         "include=$(dirname $(realpath $(command -v javac)))/../include
         gcc -O2 -shared -fPIC -I$include -I$include/linux -o libthrough.so {}",
