@@ -143,7 +143,7 @@ fn assert_language(language: Language, commands: &[&str]) {
     let results = guest.run();
     for (number, command) in commands.iter().enumerate() {
         let all = crate::languages::of_workload(&profile(&results, &number.to_string()));
-        assert_99_percent(command, &all.without("*WatcherThread*"), language.chain());
+        assert_99_percent(command, &all.without("WatcherThread::*"), language.chain());
     }
 }
 
