@@ -17,14 +17,9 @@ fn record(scratch: &Scratch, program: &Running) -> Folded {
 
 /// Threads that compile or collect garbage are left out, since they do not run the chain.
 pub fn of_workload(profile: &Folded) -> Folded {
-    [
-        "CompileBroker*",
-        "VMThread*",
-        "*PlatformWorkerThread*",
-        "node::(anonymous namespace)::PlatformWorkerThread*",
-    ]
-    .iter()
-    .fold(profile.clone(), |rest, helper| rest.without(helper))
+    ["CompileBroker*", "VMThread*", "node::(anonymous namespace)::PlatformWorkerThread*"]
+        .iter()
+        .fold(profile.clone(), |rest, helper| rest.without(helper))
 }
 
 #[track_caller]
