@@ -11,6 +11,7 @@ use profiler_agent::config::DEFAULT_SOCKET;
 use profiler_agent::credentials::{client_tls, read_token};
 use profiler_model::formats::wire::{self, Decoder};
 use profiler_model::views::top::{Question, Ranking};
+use profiler_model::views::tree::Shape;
 use profiler_model::{Detail, Selection, Sink, Source};
 use profiler_proto::v1;
 use profiler_proto::v1::profiler_client::ProfilerClient;
@@ -187,9 +188,14 @@ impl Agent {
     }
 
     /// `None` if the agent is too old for the question.
-    pub fn rank(&self, selection: &Selection, question: Question) -> Result<Option<Ranking>> {
+    pub fn rank(
+        &self,
+        selection: &Selection,
+        question: Question,
+        graph: Option<Shape>,
+    ) -> Result<Option<Ranking>> {
         self.require_selectors(selection)?;
-        let request = &wire::functions::request(selection, question);
+        let request = &wire::functions::request(selection, question, graph);
         let mut stream =
             self.call(|mut client| async move { client.list_functions(request.clone()).await })?;
         let mut table = Ranking::default();

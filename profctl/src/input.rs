@@ -38,7 +38,7 @@ impl Input {
         /// Stacks are added to the table in batches, so that not all of them are held at once.
         const STACKS_IN_A_BATCH: usize = 100_000;
         if let Self::Agent(agent) = self
-            && let Some(table) = agent.rank(selection, question)?
+            && let Some(table) = agent.rank(selection, question, None)?
         {
             return Ok(table);
         }

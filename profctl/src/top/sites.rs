@@ -32,7 +32,7 @@ pub fn print(input: &Input, selection: &Selection, format: Format, most: usize) 
     rows.truncate(most);
     notes::gaps(input, selection, &sites.coverage);
     let (sum, incomplete, coverage) = (sites.sum, sites.incomplete, sites.coverage.clone());
-    let table = Ranking { rows: Vec::new(), sum, incomplete, coverage };
+    let table = Ranking { sum, incomplete, coverage, ..Ranking::default() };
     let heading = Report { table, kind: selection.kind, grouping: Grouping::Site };
     match format {
         Format::Table => {

@@ -6,13 +6,14 @@ use anyhow::{Result, ensure};
 use profiler_model::time::format_duration;
 use profiler_model::views::diff::{Change, Difference, Normalization, changes};
 use profiler_model::views::listing::Listing;
-use profiler_model::views::top::{Grouping, Order, Row};
-use profiler_model::views::tree::{self, Shape};
-use profiler_model::{Detail, Selection, Totals};
+use profiler_model::views::top::{Grouping, Order, Question, Ranking, Row};
+use profiler_model::views::tree::{self, Node, Shape};
+use profiler_model::{Coverage, Detail, Kind, Selection, Totals};
 use serde_json::{Value, json};
 
 use super::api::Server;
 use super::parameters::Parameters;
+use crate::input::Input;
 use crate::list::annotated;
 use crate::{empty, near, notes};
 
@@ -37,15 +38,14 @@ fn stacks(server: &Server, parameters: &Parameters, selection: Selection) -> Res
     server.totals((selection, Detail::Outline, parameters.presentation()))
 }
 
-fn summary(totals: &Totals) -> String {
-    match totals.coverage.range.as_ref().filter(|_| totals.coverage.is_coarse()) {
+fn summary(amount: String, coverage: &Coverage) -> String {
+    match coverage.range.as_ref().filter(|_| coverage.is_coarse()) {
         Some(range) => format!(
-            "{} in {}, from {}",
-            totals.describe(),
+            "{amount} in {}, from {}",
             format_duration(range.end.since(range.start)),
-            notes::totals_by(&totals.coverage)
+            notes::totals_by(coverage)
         ),
-        None => totals.describe(),
+        None => amount,
     }
 }
 
@@ -71,7 +71,65 @@ fn earlier(
     Ok(Some((before, scale)))
 }
 
+fn difference(difference: Difference) -> Value {
+    json!({"amounts": difference.amounts, "is_real": difference.is_real})
+}
+
+fn graph_and_table(
+    amount: String,
+    coverage: &Coverage,
+    nodes: Vec<Node>,
+    mut rows: Vec<Change>,
+) -> Value {
+    // Either column can be sorted by.
+    let mut others = rows.split_off(MAX_ROWS.min(rows.len()));
+    others.sort_by_key(|row| std::cmp::Reverse(row.total.size()));
+    rows.extend(others.into_iter().take(MAX_ROWS));
+    let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "self": difference(row.own), "total": difference(row.total)});
+    json!({
+        "summary": summary(amount, coverage),
+        "lost": coverage.total_lost(),
+        "nodes": Vec::from_iter(nodes.into_iter().map(|node| json!([node.name, node.kernel, node.parent, node.ns, node.before_ns]))),
+        "rows": Vec::from_iter(rows.iter().map(row)),
+    })
+}
+
+/// The agent merges a few minutes of CPU time itself, which is far quicker than sending the stacks.
+fn drawn_by_agent(server: &Server, parameters: &Parameters, shape: Shape) -> Result<Option<Value>> {
+    let selection = parameters.chosen();
+    let Input::Agent(agent) = &server.input else { return Ok(None) };
+    if selection.kind != Kind::Cpu || selection.is_long() || parameters.before().is_some() {
+        return Ok(None);
+    }
+    let presentation = parameters.presentation();
+    let question = Question {
+        grouping: Grouping::Function,
+        presentation,
+        order: Order::Own,
+        most: usize::MAX,
+    };
+    let table =
+        agent.rank(&selection, question, Some(shape))?.filter(|table| table.nodes.len() > 1);
+    Ok(table.map(|Ranking { rows, sum, coverage, nodes, .. }| {
+        let change = |Row { name, in_kernel, own, total }| {
+            let [own, total] = [own, total]
+                .map(|weight| Difference { amounts: [0, weight.nanos], is_real: false });
+            Change { name, in_kernel, own, total }
+        };
+        graph_and_table(
+            coverage.describe(Kind::Cpu, sum),
+            &coverage,
+            nodes,
+            rows.into_iter().map(change).collect(),
+        )
+    }))
+}
+
 pub fn draw(server: &Server, parameters: &Parameters) -> Result<Value> {
+    let shape = Shape { is_inverted: parameters.inverted, by_thread: parameters.threads };
+    if let Some(drawn) = drawn_by_agent(server, parameters, shape)? {
+        return Ok(drawn);
+    }
     let selection = parameters.chosen();
     let after = stacks(server, parameters, selection.clone())?;
     if after.is_empty() {
@@ -82,37 +140,24 @@ pub fn draw(server: &Server, parameters: &Parameters) -> Result<Value> {
         notes.push(format!("Nothing is compared, because {error:#}"));
         None
     });
-    let before = before.as_ref().map(|(totals, scale)| (&**totals, *scale));
-    let (nothing, shape) = (
-        Totals::default(),
-        Shape { is_inverted: parameters.inverted, by_thread: parameters.threads },
-    );
+    let (before, nothing) =
+        (before.as_ref().map(|(totals, scale)| (&**totals, *scale)), Totals::default());
     let (sides, scale) = (
         [before.map_or(&nothing, |(totals, _)| totals), &after],
         before.map_or(1.0, |(_, scale)| scale),
     );
     // With nothing before, the largest changes are the largest functions.
-    let (mut rows, nodes) = std::thread::scope(|scope| {
+    let (rows, nodes) = std::thread::scope(|scope| {
         let nodes = scope.spawn(|| tree::nodes(&after, before, shape));
         (
             changes(sides, scale, Grouping::for_people(selection.kind), Order::Own),
             nodes.join().unwrap_or_default(),
         )
     });
-    // Either column can be sorted by.
-    let mut others = rows.split_off(MAX_ROWS.min(rows.len()));
-    others.sort_by_key(|row| std::cmp::Reverse(row.total.size()));
-    rows.extend(others.into_iter().take(MAX_ROWS));
-    let difference = |difference: Difference| json!({"amounts": difference.amounts, "is_real": difference.is_real});
-    let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "self": difference(row.own), "total": difference(row.total)});
-    Ok(json!({
-        "summary": summary(&after),
-        "lost": after.coverage.total_lost(),
-        "notes": notes,
-        "change": before.map(|_| difference(Difference::of_sums(sides, scale))),
-        "nodes": Vec::from_iter(nodes.into_iter().map(|node| json!([node.name, node.kernel, node.parent, node.ns, node.before_ns]))),
-        "rows": Vec::from_iter(rows.iter().map(row)),
-    }))
+    let mut drawn = graph_and_table(after.describe(), &after.coverage, nodes, rows);
+    drawn["notes"] = notes.into();
+    drawn["change"] = before.map(|_| difference(Difference::of_sums(sides, scale))).into();
+    Ok(drawn)
 }
 
 pub fn function(server: &Server, parameters: &Parameters) -> Result<Value> {

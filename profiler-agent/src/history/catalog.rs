@@ -96,7 +96,13 @@ impl Catalog {
         let file = self.files.entry(path.into()).or_insert_with(new);
         file.spans.pop_if(|last| last.first == span.first);
         file.spans.push(span);
-        file.size = Size { main: size.main.max(file.size.main), ..size };
+        self.resize(path, size);
+    }
+
+    pub fn resize(&mut self, path: &Path, size: Size) {
+        if let Some(file) = self.files.get_mut(path) {
+            file.size = Size { main: size.main.max(file.size.main), ..size };
+        }
     }
 
     pub fn forget(&mut self, path: &Path) -> Option<Stored> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use profiler_model::time::UnixNanos;
 use profiler_model::{ByKind, Coverage, Kind};
-use rusqlite::{Connection, OpenFlags, ToSql, params, params_from_iter};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, params, params_from_iter};
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::dictionary::FileDictionary;
@@ -36,6 +36,11 @@ pub const VERSION: u32 = MIGRATIONS.len() as u32;
 /// made with its first row, and a block that it lacks is read whole.
 const BY_LABELS: &str =
     "CREATE TABLE IF NOT EXISTS cpu_by_labels (number INTEGER PRIMARY KEY, sums BLOB NOT NULL)";
+
+/// A closed file of samples repeats its CPU time here, summed by stack. Totals have no lines, so a
+/// question about the lines of a day would else read each sample. A file that lacks it is read whole.
+const OF_FILE: &str = "CREATE TABLE IF NOT EXISTS cpu_of_file (
+    first INTEGER PRIMARY KEY, last INTEGER NOT NULL, sums BLOB NOT NULL)";
 
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 const ZSTD_LEVEL: i32 = 3;
@@ -135,7 +140,7 @@ impl Database {
     pub fn for_reading(path: &Path) -> Result<Self> {
         let database = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let has_cpu_by_labels = database.connection.table_exists(None, "cpu_by_labels")?;
-        Ok(Self { kinds: database.kind_columns()?, has_cpu_by_labels, ..database })
+        Ok(Self { kinds: kind_columns(&database.connection)?, has_cpu_by_labels, ..database })
     }
 
     /// It can finish what a crash has left, and does not migrate the file. So a file that is only
@@ -144,42 +149,36 @@ impl Database {
         Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
     }
 
-    fn kind_columns(&self) -> Result<Vec<String>> {
-        let query = "SELECT name FROM pragma_table_info('blocks') WHERE cid >= ?";
-        let mut statement = self.connection.prepare_cached(query)?;
-        Ok(statement.query_map([FIXED_COLUMNS], |row| row.get(0))?.collect::<Result<_, _>>()?)
-    }
-
     /// The names of the kinds in it that this version does not know.
     pub fn unknown_kinds(&self) -> Result<Vec<String>> {
-        let mut names = self.kind_columns()?;
+        let mut names = kind_columns(&self.connection)?;
         names.retain(|name| Kind::ALL.into_iter().all(|kind| column(kind) != name));
         Ok(names)
     }
 
     /// Creates it, or brings it up to [`VERSION`], and gives it a column for each kind.
     pub fn for_writing(path: &Path) -> Result<Self> {
-        let database =
+        let mut database =
             Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
         // One transaction waits for the disk once.
-        database.connection.execute_batch("BEGIN")?;
+        let transaction = database.connection.transaction()?;
         let version: u32 =
-            database.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+            transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
         for (version, migration) in (1..).zip(MIGRATIONS).skip(version as usize) {
-            database.connection.execute_batch(migration)?;
-            database.connection.pragma_update(None, "user_version", version)?;
+            transaction.execute_batch(migration)?;
+            transaction.pragma_update(None, "user_version", version)?;
         }
-        let present = database.kind_columns()?;
+        let present = kind_columns(&transaction)?;
         for name in Kind::ALL
             .map(column)
             .into_iter()
             .filter(|name| !present.iter().any(|other| other == name))
         {
             let add = format!("ALTER TABLE blocks ADD COLUMN `{name}` BLOB NOT NULL DEFAULT x''");
-            database.connection.execute_batch(&add)?;
+            transaction.execute_batch(&add)?;
         }
-        database.connection.execute_batch("COMMIT")?;
-        Ok(Self { kinds: database.kind_columns()?, ..database })
+        transaction.commit()?;
+        Ok(Self { kinds: kind_columns(&database.connection)?, ..database })
     }
 
     /// With a log, a commit waits neither for the disk nor for readers.
@@ -256,8 +255,34 @@ impl Database {
         Ok(())
     }
 
+    /// `sums` are of all the blocks in `span`.
+    pub fn add_cpu_of_file(&mut self, span: &Span, sums: Rows) -> Result<()> {
+        let packed = self.pack(&sums.encode()?)?;
+        let transaction = self.connection.transaction()?;
+        transaction.execute_batch(OF_FILE)?;
+        transaction.execute(
+            "REPLACE INTO cpu_of_file VALUES (?, ?, ?)",
+            params![span.first as i64, span.last as i64, packed],
+        )?;
+        Ok(transaction.commit()?)
+    }
+
+    /// Returns the CPU time by stack, if the file has that for exactly these blocks.
+    pub fn cpu_of_file(&mut self, numbers: RangeInclusive<u64>) -> Result<Option<Rows>> {
+        if !self.connection.table_exists(None, "cpu_of_file")? {
+            return Ok(None);
+        }
+        let query = "SELECT sums FROM cpu_of_file WHERE first = ? AND last = ?";
+        let numbers = [*numbers.start() as i64, *numbers.end() as i64];
+        let packed: Option<Vec<u8>> =
+            self.connection.query_row(query, numbers, |row| row.get(0)).optional()?;
+        let decode =
+            |packed: Vec<u8>| Rows::decode(&unpack(&mut self.unpacker, &packed)?, UnixNanos(0));
+        packed.map(decode).transpose()
+    }
+
     pub fn spans(&self) -> Result<Vec<Span>> {
-        if self.kind_columns()?.is_empty() {
+        if kind_columns(&self.connection)?.is_empty() {
             return Ok(Vec::new());
         }
         let mut statement = self
@@ -299,6 +324,16 @@ impl Database {
         Ok(dictionary)
     }
 
+    /// Whether any of these blocks has samples of that kind.
+    pub fn has_rows(&self, numbers: &RangeInclusive<u64>, kind: Kind) -> Result<bool> {
+        let name = column(kind);
+        let query =
+            format!("SELECT 1 FROM blocks WHERE number BETWEEN ? AND ? AND length(`{name}`) > 0");
+        let numbers = [*numbers.start() as i64, *numbers.end() as i64];
+        Ok(self.kinds.iter().any(|present| present == name)
+            && self.connection.prepare(&query)?.exists(numbers)?)
+    }
+
     pub fn rows(
         &mut self,
         Header { span, .. }: &Header,
@@ -334,6 +369,12 @@ impl Database {
         packer.include_checksum(true)?;
         Ok(packer.compress(bytes)?)
     }
+}
+
+fn kind_columns(connection: &Connection) -> Result<Vec<String>> {
+    let query = "SELECT name FROM pragma_table_info('blocks') WHERE cid >= ?";
+    let mut statement = connection.prepare_cached(query)?;
+    Ok(statement.query_map([FIXED_COLUMNS], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 /// Reads the span of one block from four columns.

@@ -9,6 +9,7 @@ mod database;
 mod dictionary;
 mod directory;
 mod files;
+mod flame_graph;
 mod loaded;
 mod plan;
 mod query;
@@ -38,6 +39,7 @@ use cursors::Cursors;
 use loaded::Loaded;
 use profiler_model::time::UnixNanos;
 use profiler_model::views::top::{Question, Ranking};
+use profiler_model::views::tree::Shape;
 use profiler_model::{Block, ByKind, Detail, Selection, Sink, Source};
 use query::Query;
 use ranking::Ranker;
@@ -266,10 +268,15 @@ impl History {
         self.run(Query::new(selection, detail, sink)?, &steps, &recent)
     }
 
-    /// The time in each function, in no order. The selection must not look at stacks.
-    pub fn rank(&self, selection: &Selection, question: Question) -> Result<Ranking> {
+    /// Returns the table of `top`, and the flame graph too if a shape is given.
+    pub fn rank(
+        &self,
+        selection: &Selection,
+        question: Question,
+        graph: Option<Shape>,
+    ) -> Result<Ranking> {
         let (steps, recent) = self.plan(selection, question.grouping.needs());
-        let mut ranker = Ranker::new(selection, question)?;
+        let mut ranker = Ranker::new(selection, question, graph)?;
         for step in &steps {
             ranker
                 .read_file(step, &self.loaded)

@@ -71,9 +71,10 @@ impl<'a> Query<'a> {
     }
 
     pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
-        let (mut scan, source) = Scan::open(step, loaded, self.selection, &mut self.filter)?;
+        let (mut scan, source) =
+            Scan::open(step, loaded, self.selection, &mut self.filter, self.needed)?;
         let (mut exporter, mut translator) = (Exporter::new(&source), None);
-        while let Some(block) = scan.next_block(&self.filter, self.needed)? {
+        while let Some(block) = scan.next_block(&self.filter)? {
             let Some(keep) = self.keep else {
                 let coverage = block.coverage.clone();
                 if self.needed == Needed::Both {

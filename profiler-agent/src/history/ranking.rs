@@ -5,17 +5,19 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use profiler_model::views::site::site;
 use profiler_model::views::top::{Grouping, Question, Ranking};
+use profiler_model::views::tree::Shape;
 use profiler_model::{Block, Detail, Filter, Selection, Weight};
 
 use super::convert::{Exporter, Importer};
 use super::database::Needed;
 use super::dictionary::{FileDictionary, ROOTS};
+use super::flame_graph::FlameGraph;
 use super::loaded::Loaded;
 use super::plan::Step;
-use super::rows::Row;
+use super::rows::{Row, Weights};
 use super::scan::Scan;
 use super::tallies::{Tallies, TreeWalk};
 use super::traits::{Traits, Tree};
@@ -26,30 +28,15 @@ pub struct Ranker<'a> {
     filter: Filter<'a>,
     tallies: Tallies,
     table: Ranking,
-}
-
-/// Weights by the number of a stack or of a label set. They are plain numbers, since a list of zeros
-/// then takes memory only where it is touched.
-struct Weights(Vec<[u64; 2]>);
-
-impl Weights {
-    #[inline]
-    fn add(&mut self, number: u32, weight: Weight) -> Result<()> {
-        let [count, nanos] =
-            self.0.get_mut(number as usize).context("it refers to a missing entry")?;
-        (*count, *nanos) = (count.wrapping_add(weight.count), nanos.wrapping_add(weight.nanos));
-        Ok(())
-    }
-
-    fn into_list(self) -> Vec<(u32, Weight)> {
-        let touched = (0..).zip(self.0).filter(|(_, weight)| *weight != [0; 2]);
-        touched.map(|(number, [count, nanos])| (number, Weight { count, nanos })).collect()
-    }
+    graph: Option<FlameGraph>,
 }
 
 impl<'a> Ranker<'a> {
-    pub fn new(selection: &'a Selection, question: Question) -> Result<Self> {
+    pub fn new(selection: &'a Selection, question: Question, graph: Option<Shape>) -> Result<Self> {
+        let has_frames =
+            matches!(question.grouping, Grouping::Function | Grouping::Line | Grouping::File);
         Ok(Self {
+            graph: graph.filter(|_| has_frames).map(FlameGraph::new),
             selection,
             question,
             filter: selection.compile()?,
@@ -63,12 +50,18 @@ impl<'a> Ranker<'a> {
     }
 
     pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
-        let (mut scan, dictionary) = Scan::open(step, loaded, self.selection, &mut self.filter)?;
-        let needed = if self.is_by_labels() { Needed::Labels } else { Needed::Stacks };
+        let needed = match self.graph {
+            Some(_) => Needed::Both,
+            None if self.is_by_labels() => Needed::Labels,
+            None => Needed::Stacks,
+        };
+        let (mut scan, dictionary) =
+            Scan::open(step, loaded, self.selection, &mut self.filter, needed)?;
         let (mut tree, mut weights) = self.begin(&dictionary);
-        while let Some(block) = scan.next_block(&self.filter, needed)? {
+        while let Some(block) = scan.next_block(&self.filter)? {
             self.table.coverage.add(&block.coverage);
             self.add(block.rows(), &mut tree, &mut weights)?;
+            self.extend_graph(|graph| graph.add(block.rows(), &mut tree.exporter))?;
         }
         self.tally(tree, weights)
     }
@@ -82,20 +75,26 @@ impl<'a> Ranker<'a> {
             rows.extend(block.samples.iter().map(|sample| importer.row(sample, &mut dictionary)));
         }
         let (mut tree, mut weights) = self.begin(&dictionary);
-        self.add(rows.into_iter(), &mut tree, &mut weights)?;
+        self.add(rows.iter().copied(), &mut tree, &mut weights)?;
+        self.extend_graph(|graph| graph.add(rows.into_iter(), &mut tree.exporter))?;
         self.tally(tree, weights)?;
-        Ok(Ranking { rows: self.tallies.into_rows(), ..self.table }
+        let nodes =
+            self.graph.and_then(|graph| graph.into_nodes(&self.tallies)).unwrap_or_default();
+        Ok(Ranking { rows: self.tallies.into_rows(), nodes, ..self.table }
             .ranked(self.question.order, self.question.most))
+    }
+
+    fn extend_graph(&mut self, extend: impl FnOnce(&mut FlameGraph) -> Result<()>) -> Result<()> {
+        self.graph.as_mut().map(extend).transpose()?;
+        self.graph.take_if(|graph| graph.is_too_large());
+        Ok(())
     }
 
     fn begin<'d>(&self, dictionary: &'d FileDictionary) -> (Tree<'d>, Weights) {
         let [_, _, labels, stacks] = dictionary.counts();
         let frames = Some(self.question.presentation.frames).filter(|_| !self.is_by_labels());
         let count = if self.is_by_labels() { labels } else { ROOTS as usize + stacks };
-        (
-            Tree::new(dictionary, self.selection, frames.unwrap_or_default()),
-            Weights(vec![[0; 2]; count]),
-        )
+        (Tree::new(dictionary, self.selection, frames.unwrap_or_default()), Weights::new(count))
     }
 
     fn add(
@@ -144,10 +143,12 @@ impl<'a> Ranker<'a> {
             return self.tally_sites(by_source.concat(), &mut tree.exporter);
         }
         let mut walk = TreeWalk::new(tree, self.question, &mut self.tallies);
-        [false, true]
-            .into_iter()
-            .zip(by_source)
-            .try_for_each(|(has_source, stacks)| walk.add(stacks, has_source))
+        for (has_source, stacks) in [false, true].into_iter().zip(by_source) {
+            walk.add(stacks, has_source)?;
+        }
+        self.graph.as_mut().map(|graph| graph.end_file(&mut walk, &self.filter)).transpose()?;
+        self.graph.take_if(|graph| graph.is_too_large());
+        Ok(())
     }
 
     fn tally_sites(&mut self, stacks: Vec<(u32, Weight)>, exporter: &mut Exporter) -> Result<()> {

@@ -1,12 +1,12 @@
 //! Adds up a closed file of samples, by the minute or by the hour.
 
 use anyhow::Result;
-use profiler_model::{ByKind, Extent, Kind, Totalling, Weight};
+use profiler_model::{ByKind, Coverage, Extent, Kind, Totalling, Weight};
 
 use super::catalog::Tier;
 use super::database::{Database, Header, Needed, Span};
-use super::dictionary::FileDictionary;
-use super::rows::{Event, Row, Rows, Sums};
+use super::dictionary::{FileDictionary, ROOTS};
+use super::rows::{Event, Row, Rows, Sums, Weights};
 use super::translate::{KeepFrames, KeepLabels, Translator};
 
 pub struct Samples {
@@ -80,6 +80,24 @@ impl Samples {
         }
         open.map_or(Ok(()), |bucket| bucket.write(tier, target, dictionary))?;
         Ok(self.span.clone())
+    }
+
+    /// Sums the CPU time of the whole file by its own stacks, which have their lines.
+    pub fn cpu_by_stack(mut self) -> Result<Rows> {
+        let [.., stacks] = self.dictionary.counts();
+        let (mut weights, mut coverage) =
+            (Weights::new(ROOTS as usize + stacks), Coverage::default());
+        for header in &self.headers {
+            crate::health::progress();
+            coverage.add(&header.coverage);
+            let rows = self.database.rows(header, Kind::Cpu, Needed::Stacks)?;
+            rows.events().try_for_each(|row| weights.add(row.stack, row.weight))?;
+        }
+        let mut sums = Rows::new(Kind::Cpu, &coverage);
+        for (stack, weight) in weights.into_list() {
+            sums.push(Row { labels: 0, stack, weight, event: None });
+        }
+        Ok(sums)
     }
 }
 

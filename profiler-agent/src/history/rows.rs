@@ -1,6 +1,6 @@
 //! The samples of one kind in one block. They are stored a column at a time, which packs well.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use profiler_model::time::UnixNanos;
 use profiler_model::{Coverage, Extent, Kind, Weight};
 use rustc_hash::FxHashMap;
@@ -60,6 +60,30 @@ impl Sums {
             weight,
             event: None,
         })
+    }
+}
+
+/// Weights by the number of a stack or of a label set. They are plain numbers, since a list of zeros
+/// then takes memory only where it is touched.
+pub struct Weights(Vec<[u64; 2]>);
+
+impl Weights {
+    pub fn new(count: usize) -> Self {
+        Self(vec![[0; 2]; count])
+    }
+
+    #[inline]
+    pub fn add(&mut self, number: u32, weight: Weight) -> Result<()> {
+        let [count, nanos] =
+            self.0.get_mut(number as usize).context("it refers to a missing entry")?;
+        (*count, *nanos) = (count.wrapping_add(weight.count), nanos.wrapping_add(weight.nanos));
+        Ok(())
+    }
+
+    /// Returns the numbers that have any weight, in order.
+    pub fn into_list(self) -> impl Iterator<Item = (u32, Weight)> {
+        let touched = (0..).zip(self.0).filter(|(_, weight)| *weight != [0; 2]);
+        touched.map(|(number, [count, nanos])| (number, Weight { count, nanos }))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use profiler_model::{Coverage, Filter, Selection, Totalling};
+use profiler_model::{Coverage, Filter, Kind, Selection, Totalling};
 
 use super::convert::Exporter;
 use super::database::{Database, Header, Needed};
@@ -16,6 +16,9 @@ pub struct Scan<'a> {
     selection: &'a Selection,
     database: Database,
     headers: std::vec::IntoIter<Header>,
+    needed: Needed,
+    /// The sums of the whole file, if they can stand for its rows. They go with the first block.
+    sums: Option<Rows>,
     resolution_ns: u64,
     /// For each label set, whether the selection leaves it out.
     unwanted: Vec<bool>,
@@ -35,12 +38,26 @@ impl<'a> Scan<'a> {
         loaded: &Loaded,
         selection: &'a Selection,
         filter: &mut Filter,
+        needed: Needed,
     ) -> Result<(Self, Arc<FileDictionary>)> {
         let mut database = Database::for_reading(&step.path)?;
         let mut headers = database.headers(&step.numbers)?;
         headers.retain(|header| plan::concerns(&header.span, selection));
-        let last = headers.last().map_or(0, |last| last.span.last);
-        let dictionary = loaded.get_or_read(&step.path, last, || database.dictionary(last))?;
+        let numbers = headers
+            .first()
+            .zip(headers.last())
+            .map(|(first, last)| first.span.first..=last.span.last);
+        // Reading the dictionary is most of a short query, and most ranges have no stalls or slow calls.
+        let dictionary = match &numbers {
+            Some(numbers)
+                if selection.kind == Kind::Cpu || database.has_rows(numbers, selection.kind)? =>
+            {
+                loaded.get_or_read(&step.path, *numbers.end(), || {
+                    database.dictionary(*numbers.end())
+                })?
+            }
+            _ => Arc::default(),
+        };
         let mut unwanted = Vec::new();
         if selection.looks_at_labels() {
             let (mut exporter, [_, _, count, _]) =
@@ -54,20 +71,33 @@ impl<'a> Scan<'a> {
         } else {
             step.tier.resolution_ns()
         };
+        let needed = match needed {
+            Needed::Stacks if selection.looks_at_labels() => Needed::Both,
+            Needed::Labels if selection.looks_at_stacks() => Needed::Both,
+            needed => needed,
+        };
+        let range = selection.range();
+        let is_inside = |Header { span, .. }: &Header| {
+            range.start <= span.range.start && span.range.end <= range.end
+        };
+        let sums_will_do = (selection.kind, needed) == (Kind::Cpu, Needed::Stacks)
+            && headers.iter().all(is_inside);
+        let sums = numbers
+            .filter(|_| sums_will_do)
+            .map_or(Ok(None), |numbers| database.cpu_of_file(numbers))?;
+        let headers = headers.into_iter();
         Ok((
-            Self { selection, database, headers: headers.into_iter(), resolution_ns, unwanted },
+            Self { selection, database, headers, needed, sums, resolution_ns, unwanted },
             dictionary,
         ))
     }
 
-    pub fn next_block(&mut self, filter: &Filter, needed: Needed) -> Result<Option<Scanned<'_>>> {
+    pub fn next_block(&mut self, filter: &Filter) -> Result<Option<Scanned<'_>>> {
         let Some(header) = self.headers.next() else { return Ok(None) };
-        let needed = match needed {
-            Needed::Stacks if self.selection.looks_at_labels() => Needed::Both,
-            Needed::Labels if self.selection.looks_at_stacks() => Needed::Both,
-            needed => needed,
+        let rows = match &mut self.sums {
+            Some(sums) => std::mem::take(sums),
+            None => self.database.rows(&header, self.selection.kind, self.needed)?,
         };
-        let rows = self.database.rows(&header, self.selection.kind, needed)?;
         let coverage =
             filter.coverage(&Coverage { resolution_ns: self.resolution_ns, ..header.coverage });
         Ok(Some(Scanned {

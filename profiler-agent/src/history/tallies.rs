@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use hashbrown::HashMap;
 use profiler_model::views::top::{Grouping, Question, Row};
-use profiler_model::{Frame, FrameKind, Weight};
+use profiler_model::{Frame, FrameKind, Text, Weight};
 
 use super::dictionary::ROOTS;
 use super::traits::Tree;
@@ -40,6 +40,15 @@ impl Tallies {
         self.tallies[position].total += weight;
     }
 
+    /// Returns the name at each position, and whether it is in the kernel.
+    pub fn names(&self) -> Vec<(Text, bool)> {
+        let mut names = vec![(Text::default(), false); self.tallies.len()];
+        for ((name, in_kernel), position) in &self.positions {
+            names[*position as usize] = (name.as_str().into(), *in_kernel);
+        }
+        names
+    }
+
     pub fn into_rows(self) -> Vec<Row> {
         let row = |((name, in_kernel), position): (_, u32)| {
             let Tally { own, total, .. } = self.tallies[position as usize];
@@ -61,7 +70,7 @@ struct Node {
 
 /// Tallies the stacks of one file.
 pub struct TreeWalk<'a> {
-    tree: Tree<'a>,
+    pub tree: Tree<'a>,
     question: Question,
     into: &'a mut Tallies,
     /// For each frame, where its rows start and end in `listed`, innermost first, and whether it can be
@@ -87,6 +96,20 @@ impl<'a> TreeWalk<'a> {
             .iter()
             .take(ROOTS as usize)
             .try_for_each(|root| self.add_totals(&nodes, root.first_callee))
+    }
+
+    /// Lists the rows of one stack by their positions in the tallies, leaf first.
+    pub fn path(&mut self, mut stack: u32, has_source: bool, into: &mut Vec<u32>) -> Result<()> {
+        self.has_source = has_source;
+        into.clear();
+        while let Some([caller, leaf]) = self.tree.dictionary.stack(stack)? {
+            self.rows(leaf)?.for_each(|row| into.push(self.listed[row]));
+            stack = caller;
+        }
+        if into.is_empty() {
+            into.push(self.into.position(Frame::UNKNOWN.into(), false));
+        }
+        Ok(())
     }
 
     fn add_own(&mut self, mut stack: u32, weight: Weight) -> Result<()> {

@@ -6,6 +6,7 @@ use std::fs;
 use profiler_model::formats::folded::fold;
 use profiler_model::views::stalls::Stalls;
 use profiler_model::views::top::{Grouping, Order, Question};
+use profiler_model::views::tree::{self, Node};
 use profiler_model::*;
 use proptest::prelude::*;
 use tempfile::TempDir;
@@ -152,7 +153,7 @@ impl Filled {
             .chain([(Grouping::Function, presentations[2]), (Grouping::Site, presentations[0])])
         {
             let question = Question { grouping, presentation, order: Order::Own, most: usize::MAX };
-            let ranked = self.history.rank(selection, question).unwrap();
+            let ranked = self.history.rank(selection, question, None).unwrap();
             let shown = presentation.apply(&expected);
             let view = Ranking::new(&shown, grouping).ranked(Order::Own, usize::MAX);
             assert_eq!(
@@ -198,6 +199,67 @@ fn any_range_of_any_kind_gives_exactly_what_was_put_in() {
     let whole = filled.assert_exact(&range(0, 4 * HOUR), Detail::Folded);
     assert_eq!((whole.resolution_ns, whole.total_lost()), (HOUR, filled.blocks.len() as u64));
     assert!(!filled.assert_exact(&range(HOUR, MINUTE), Detail::Folded).is_coarse());
+}
+
+#[test]
+fn a_flame_graph_is_the_one_that_the_client_would_merge() {
+    let paths = |nodes: Vec<Node>| {
+        let mut paths = Vec::<(String, u64)>::new();
+        for Node { name, parent, ns, .. } in nodes {
+            paths.push((format!("{};{name}", paths.get(parent).map_or("", |(path, _)| path)), ns));
+        }
+        paths.sort();
+        paths
+    };
+    let filled = Filled::new(ROOMY, 2 * HOUR + MINUTE);
+    let ignoring = Selection { ignore: vec!["f2".into()], pids: vec![1, 3], ..range(0, HOUR) };
+    // They take in two files of samples, the blocks in memory, and totals.
+    for selection in [range(HOUR - MINUTE, 3 * MINUTE), range(SECOND, 3 * HOUR), ignoring] {
+        for (presentation, is_inverted, by_thread) in
+            [(Presentation::default(), false, true), (Presentation::FOR_PEOPLE, true, false)]
+        {
+            let shape = Shape { is_inverted, by_thread };
+            let question =
+                Question { grouping: Grouping::Function, presentation, order: Order::Own, most: 1 };
+            let found = filled.history.rank(&selection, question, Some(shape)).unwrap().nodes;
+            let expected =
+                tree::nodes(&presentation.apply(&filled.expected(&selection)), None, shape);
+            assert!(expected.len() > 20);
+            assert_eq!(paths(found), paths(expected));
+        }
+    }
+}
+
+#[test]
+fn lines_are_exact_and_a_whole_file_gives_them_without_its_samples_being_read() {
+    let assert_lines = |filled: &Filled, selection: &Selection| {
+        let expected = filled.expected(selection);
+        for presentation in [Presentation::default(), Presentation::FOR_PEOPLE] {
+            let (grouping, order) = (Grouping::Line, Order::Total);
+            let question = Question { grouping, presentation, order, most: usize::MAX };
+            let rank = |totals| Ranking::new(&presentation.apply(totals), grouping);
+            let listed = filled.history.totals(selection, Detail::Lines).unwrap();
+            let [stored, listed, expected] = [
+                filled.history.rank(selection, question, None).unwrap(),
+                rank(&listed),
+                rank(&expected),
+            ]
+            .map(|table| table.ranked(order, usize::MAX))
+            .map(|table| (table.rows, table.sum, table.coverage.covered_ns));
+            assert_eq!([&stored, &listed], [&expected; 2]);
+        }
+    };
+    let filled = Filled::new(ROOMY, 3 * HOUR + MINUTE);
+    for cut in [range(0, 4 * HOUR), range(SECOND, 3 * HOUR - MINUTE), range(HOUR, 30 * MINUTE)] {
+        assert_lines(&filled, &Selection { pids: vec![2], ..cut.clone() });
+        assert_lines(&filled, &Selection { ignore: vec!["f2".into()], ..cut.clone() });
+        assert_lines(&filled, &cut);
+    }
+    let filled = filled.reopened(|directory| {
+        let first = rusqlite::Connection::open(&files(directory, Tier::Samples)[0]).unwrap();
+        first.execute_batch("UPDATE blocks SET cpu = x''").unwrap();
+    });
+    assert_lines(&filled, &range(0, 4 * HOUR));
 }
 
 #[test]

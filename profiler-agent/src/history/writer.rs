@@ -329,6 +329,18 @@ impl Writer {
             self.history.lock().catalog.record(&path, tier, committed, size);
             self.rolled_up[index].1 = span.last;
         }
+        // Queries are only slower without these sums.
+        if let Err(error) = self.add_sums(path, span, samples) {
+            tracing::debug!("{} gets no sums: {error:#}", path.display());
+        }
+        Ok(())
+    }
+
+    fn add_sums(&self, path: &Path, span: &Span, samples: Samples) -> Result<()> {
+        let sums = samples.cpu_by_stack()?;
+        Database::for_recovery(path)?.add_cpu_of_file(span, sums)?;
+        let size = files::size(path);
+        self.history.lock().catalog.resize(path, size);
         Ok(())
     }
 

@@ -84,9 +84,10 @@ impl Profiler for Service {
     ) -> Result<Response<Self::ListFunctionsStream>, Status> {
         let question = wire::functions::question(request.get_ref())
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let graph = wire::functions::graph(request.get_ref());
         let selection = selection(request.into_inner().selection)?;
         let stream = self.stream(move |history, send| {
-            wire::functions::encode(&history.rank(&selection, question)?, question.grouping)
+            wire::functions::encode(&history.rank(&selection, question, graph)?, question.grouping)
                 .try_for_each(send)
         });
         stream.await.map(Response::new)

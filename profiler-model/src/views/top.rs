@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 pub use super::grouping::Grouping;
 use super::paths::{self, Names};
+use super::tree::Node;
 use crate::{Coverage, Presentation, Totals, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +59,8 @@ pub struct Ranking {
     /// How many samples have an incomplete stack.
     pub incomplete: u64,
     pub coverage: Coverage,
+    /// The flame graph of the same samples, if the agent was asked for it and has made it.
+    pub nodes: Vec<Node>,
 }
 
 impl Ranking {
@@ -68,6 +71,7 @@ impl Ranking {
             sum: totals.sum(),
             incomplete: totals.sum_where(|stack| stack.outcome.is_incomplete()).count,
             coverage: totals.coverage.clone(),
+            nodes: Vec::new(),
         }
     }
 
