@@ -7,7 +7,7 @@ use system_tests::agent::Agent;
 use system_tests::folded::Folded;
 use system_tests::held::{held, release};
 use system_tests::process::Run;
-use system_tests::scratch::Scratch;
+use system_tests::scratch::{Scratch, workload};
 use system_tests::{Steal, assert_near, wait_for};
 
 /// The profile in microseconds, and what the workload printed.
@@ -136,11 +136,30 @@ fn the_waits_of_so_many_pollers_that_most_are_never_examined_add_up_too() {
     thinned_waits_add_up(400);
 }
 
+#[test]
+fn the_polls_of_idle_threads_add_up_and_keep_their_own_kernel_stacks() {
+    let scratch = Scratch::default();
+    let command = format!("/usr/bin/python3 {} >threads", workload("idlers.py").display());
+    let (_, seconds, _, agent) = naps_under_the_agent(&scratch, &command);
+    let waits = agent.folded("--kind off-cpu");
+    for (function, call, other) in
+        [("on_lock", "futex", "select"), ("in_select", "select", "futex")]
+    {
+        let own = waits.with(function);
+        let in_kernel = |part: &str| {
+            let has = |name: &String| name.ends_with("_[k]") && name.contains(part);
+            own.filter(|stack| stack.iter().any(has)).total() as f64 / 1e6
+        };
+        assert_near(function, in_kernel(call), seconds / 2.0, 0.75);
+        assert_eq!(in_kernel(other), 0.0, "{own}");
+    }
+}
+
 /// There the time of most switches comes from the scheduler's clock.
 #[test]
 fn waits_keep_their_length_on_a_cpu_that_does_little_but_switch() {
     let scratch = Scratch::with("naps");
-    let (rows, gaps, _) = naps_under_the_agent(
+    let (rows, gaps, ..) = naps_under_the_agent(
         &scratch,
         "taskset -c 0 perf bench sched pipe -T -l 100000000 >/dev/null & taskset -c 0 ./naps sleep 1 20 150 >threads; kill $!",
     );
@@ -149,8 +168,11 @@ fn waits_keep_their_length_on_a_cpu_that_does_little_but_switch() {
     assert_near("the total", row["total_ns"].as_f64().unwrap() / 1e9, gaps, gaps / 100.0);
 }
 
-/// Returns the waits by site, the seconds of naps by the workload's own clock, and the agent's status.
-fn naps_under_the_agent(scratch: &Scratch, command: &str) -> (Vec<Value>, f64, Value) {
+/// Returns the waits by site, the seconds of naps by the workload's own clock, and the agent with its status.
+fn naps_under_the_agent<'a>(
+    scratch: &'a Scratch,
+    command: &str,
+) -> (Vec<Value>, f64, Value, Agent<'a>) {
     let script = format!("read line; {command}; echo >done; read line");
     let mut shell = scratch.run("sh -c").arg(script).start();
     let agent = Agent::start(scratch, "", &format!("--pid {} --children", shell.pid()));
@@ -162,12 +184,12 @@ fn naps_under_the_agent(scratch: &Scratch, command: &str) -> (Vec<Value>, f64, V
         threads.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
     let sites = scratch.run("profctl top --kind off-cpu --by site --format json").finish().json();
     println!("{sites}, and {gaps} s by the workload's clock");
-    (sites["rows"].as_array().unwrap().clone(), gaps, status)
+    (sites["rows"].as_array().unwrap().clone(), gaps, status, agent)
 }
 
 fn thinned_waits_add_up(pollers: u32) {
     let (scratch, waits) = (Scratch::with("naps"), f64::from(100 * pollers));
-    let (rows, gaps, status) =
+    let (rows, gaps, status, _) =
         naps_under_the_agent(&scratch, &format!("./naps sleep {pollers} 100 60 >threads"));
     let row = &rows[0];
     assert_eq!(row["name"], "nap");

@@ -123,7 +123,7 @@ fn begin_record(site: u64, now: u64, wait: &mut Wait) -> Option<()> {
     if wait.habit.has(flag::ROUTINE) {
         let per_second = allowance::thin(ids.pid, site & !allowance::EXCESS, wait, now);
         if site != PREEMPTED {
-            polls::begin(threads::timing(Task::current_address())?, site, per_second);
+            polls::begin(threads::timing(Task::current_address())?, site, wait, per_second);
         }
     } else if !allowance::admits(ids.pid, allowance::UNUSUAL_WAITS, now) {
         wait.habit.flags |= flag::OVER_ALLOWANCE;

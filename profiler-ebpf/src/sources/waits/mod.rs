@@ -11,6 +11,7 @@
 mod allowance;
 mod contention;
 mod long;
+mod poll_stacks;
 mod polls;
 mod unfinished;
 mod wakers;
@@ -20,7 +21,7 @@ use core::ffi::c_void;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{kprobe, raw_tracepoint};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
-use profiler_common::record::{MAX_KERNEL_FRAMES, tag};
+use profiler_common::record::tag;
 use profiler_common::thread::Timing;
 
 use super::threads::{self, tick};
@@ -115,7 +116,12 @@ fn resume(context: *mut c_void) -> Option<()> {
     let length_ns = if is_confirmed { now.saturating_sub(timing.left_at) } else { 0 };
     let slept = timing.voluntary_switches != task.sleeps() as u16;
     let delayed_ns = task.run_delay().wrapping_sub(timing.run_delay_ns);
-    let weight = if timing.poll_ticks != 0 && slept { polls::weigh(timing, length_ns) } else { 1 };
+    let mut poll_site = 0;
+    let weight = if timing.poll_ticks != 0 && slept {
+        polls::weigh(timing, length_ns, &mut poll_site)
+    } else {
+        1
+    };
     threads::begin_run(timing, task, now);
     timing.off_cpu_ns += length_ns;
     (running.task, running.switches) = (address, switches);
@@ -128,19 +134,19 @@ fn resume(context: *mut c_void) -> Option<()> {
     }
     let runnable_ns = if slept { delayed_ns.min(length_ns) } else { length_ns };
     if weight != 0 && long::begin_wait_record(now, length_ns, runnable_ns, slept, weight) {
-        finish_record(context);
+        finish_record(context, poll_site);
     }
     let is_delayed = setting!(waits.stall_ns) != 0 && runnable_ns >= NOTED_NS;
     if is_delayed && contention::begin_contention_record(now, runnable_ns) {
-        finish_record(context);
+        finish_record(context, 0);
     }
     Some(())
 }
 
 #[inline(never)]
-fn finish_record(context: *mut c_void) {
+fn finish_record(context: *mut c_void, poll_site: u64) {
     if let Some(scratch) = Scratch::begun(tag::WAIT) {
-        scratch.take_kernel_stack(context, MAX_KERNEL_FRAMES);
+        poll_stacks::take_kernel_stack(scratch, context, poll_site);
         send_with_user_stack();
     }
 }
