@@ -27,7 +27,7 @@ impl Image {
 }
 
 /// As many as keep a [`KernelProcess`] and its hash entry within a 2 KiB allocation.
-pub const MAX_KERNEL_MAPPINGS: usize = 76;
+pub const MAX_KERNEL_MAPPINGS: usize = 75;
 
 /// The table id of code that has no file. It is walked by frame pointer.
 pub const NO_TABLE: u32 = 0;

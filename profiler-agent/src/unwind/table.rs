@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use profiler_common::unwind::Rule;
 use profiler_common::unwind::table::{
     HEADER_WORDS, MAX_SEARCH_STEPS, MAX_WORDS, PAGE_WORDS, Page, RULE_BITS, SPAN_BITS, Search,
-    Words,
+    Words, rule_at,
 };
 use rustc_hash::FxHashMap;
 
@@ -71,7 +71,7 @@ impl UnwindTable {
                 search.narrow(&mut words)?;
             }
         }
-        search.rule(&mut words)
+        rule_at(search.rule_position(&mut words)?, &mut words)
     }
 
     pub fn page_count(&self) -> usize {

@@ -38,6 +38,8 @@ pub struct Layout {
 }
 
 pub const ABSENT: u16 = u16::MAX;
+/// In every version, a thread state points to its interpreter after its two neighbours.
+const THREAD_INTERPRETER: u16 = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -99,6 +101,8 @@ fn field(memory: &mut impl Memory, base: u64, offset: impl Into<u64>) -> Option<
 pub struct Walk {
     interpreter: u64,
     thread: u64,
+    /// The thread state that has the frames, once it is found.
+    pub found: u64,
     /// The next to read. Zero at the end, and until the thread is found.
     pub frame: u64,
 }
@@ -106,7 +110,44 @@ pub struct Walk {
 impl Walk {
     #[inline(always)]
     pub fn begin(python: &Interpreter, memory: &mut impl Memory) -> Option<Self> {
-        Some(Self { interpreter: memory.read(python.list)?, thread: 0, frame: 0 })
+        Some(Self { interpreter: memory.read(python.list)?, ..Self::default() })
+    }
+
+    /// Tries a state that the thread has had before, in place of the search. It counts only if it still belongs
+    /// to the newest interpreter, because its memory may have been reused, or the thread may have entered another.
+    #[inline(always)]
+    pub fn try_hint(
+        &mut self,
+        state: u64,
+        layout: &Layout,
+        thread_pointer: u64,
+        memory: &mut impl Memory,
+    ) -> bool {
+        field(memory, state, THREAD_INTERPRETER) == Some(self.interpreter)
+            && self.try_state(state, layout, thread_pointer, memory)
+    }
+
+    /// Returns whether this is a state of the thread, and has frames. If so, the walk starts there.
+    #[inline(always)]
+    fn try_state(
+        &mut self,
+        state: u64,
+        layout: &Layout,
+        thread_pointer: u64,
+        memory: &mut impl Memory,
+    ) -> bool {
+        let mut innermost_frame = || {
+            let current = field(memory, state, layout.thread_frame)?;
+            let id = field(memory, state, layout.thread_id)?;
+            crate::arch::is_thread(id, thread_pointer).then_some(())?;
+            if layout.cframe_frame == ABSENT {
+                Some(current)
+            } else {
+                field(memory, current, layout.cframe_frame)
+            }
+        };
+        (self.found, self.frame) = (state, innermost_frame().unwrap_or(0));
+        self.frame != 0
     }
 
     /// Looks at one more thread state, and returns `Some` while there are others to look at. Going
@@ -124,16 +165,9 @@ impl Walk {
             self.interpreter = field(memory, interpreter, layout.interpreter_next)?;
             return Some(());
         }
-        if crate::arch::is_thread(field(memory, self.thread, layout.thread_id)?, thread_pointer) {
-            let current = field(memory, self.thread, layout.thread_frame)?;
-            self.frame = if layout.cframe_frame == ABSENT {
-                current
-            } else {
-                field(memory, current, layout.cframe_frame)?
-            };
-        }
-        self.thread = field(memory, self.thread, layout.thread_next)?;
-        (self.frame == 0).then_some(())
+        let state = self.thread;
+        self.thread = field(memory, state, layout.thread_next)?;
+        (!self.try_state(state, layout, thread_pointer, memory)).then_some(())
     }
 
     /// The next frame, from the leaf on.
@@ -166,5 +200,38 @@ impl Walk {
         };
         self.frame = previous;
         Some(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It starts at address 0.
+    struct Words([u64; 8]);
+
+    impl Memory for Words {
+        fn read(&mut self, address: u64) -> Option<u64> {
+            self.0.get(usize::try_from(address / 8).ok()?).copied()
+        }
+    }
+
+    #[test]
+    fn a_hint_counts_only_while_it_is_a_state_of_the_thread_in_the_newest_interpreter_with_frames()
+    {
+        const THREAD: u64 = 0x7000_0000;
+        let layout =
+            Layout { thread_frame: 24, thread_id: 32, cframe_frame: ABSENT, ..Layout::zeroed() };
+        let id =
+            (THREAD - 0x1000..=THREAD).rfind(|id| crate::arch::is_thread(*id, THREAD)).unwrap();
+        let first_frame = |interpreter, frame, id| {
+            let mut memory = Words([0x500, 0, 0, interpreter, frame, id, 0, 0]);
+            let mut walk = Walk::begin(&Interpreter { list: 0, layout }, &mut memory).unwrap();
+            walk.try_hint(8, &layout, THREAD, &mut memory).then_some(walk.frame)
+        };
+        assert_eq!(first_frame(0x500, 0x900, id), Some(0x900));
+        assert_eq!(first_frame(0x600, 0x900, id), None);
+        assert_eq!(first_frame(0x500, 0, id), None);
+        assert_eq!(first_frame(0x500, 0x900, id + 0x10_0000), None);
     }
 }

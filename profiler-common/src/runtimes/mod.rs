@@ -28,7 +28,7 @@ pub const MAX_RUNTIME_FRAMES: usize = 256;
 
 pub const HEAP_BUFFERS: usize = 4;
 /// A buffer holds one aligned block of this size.
-pub const HEAP_BLOCK_BYTES: usize = 256;
+pub const HEAP_BLOCK_BYTES: usize = 128;
 
 /// A runtime's own structures in the sampled process. They may hold anything.
 pub trait Heap {
@@ -57,7 +57,7 @@ pub trait Heap {
 pub struct Attachment {
     /// One of [`tag`].
     runtime: u64,
-    data: [u64; 15],
+    data: [u64; 16],
 }
 
 /// What one runtime keeps in an [`Attachment`]. It must consist of whole words.
@@ -159,12 +159,38 @@ pub struct Description {
     rule: Rule,
     /// The caller's stack pointer, where that is not the one which the rule gives. Else zero.
     caller_sp: u64,
+    reuse: Reuse,
+}
+
+/// Says which other frames of the same stack have the same description, as in a recursion.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+struct Reuse {
+    /// They are at this address. Zero if there are none.
+    code_address: u64,
+    /// Unless this is zero, they also have `word` so many bytes below their frame pointer.
+    slot: u64,
+    word: u64,
 }
 
 impl Description {
     #[inline(always)]
     fn new(frame: RuntimeFrame, rule: Rule) -> Self {
-        Self { frame, rule, caller_sp: 0 }
+        Self { frame, rule, ..Self::zeroed() }
+    }
+
+    /// Whether it also describes the frame that `registers` are in. Call [`Self::forget`] before each walk.
+    #[inline(always)]
+    pub fn fits(&self, registers: &Registers, stack: &mut impl Memory) -> bool {
+        let Reuse { code_address, slot, word } = &self.reuse;
+        *code_address == registers.code_address
+            && (*slot == 0
+                || stack.read(registers.frame_pointer().wrapping_sub(*slot)) == Some(*word))
+    }
+
+    #[inline(always)]
+    pub fn forget(&mut self) {
+        self.reuse.code_address = 0;
     }
 
     #[inline(always)]

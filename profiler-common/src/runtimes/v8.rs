@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Attached, Description, Heap, RuntimeFrame, digest, tag};
+use super::{Attached, Description, Heap, Reuse, RuntimeFrame, digest, tag};
 use crate::unwind::{Memory, Registers, Rule};
 
 /// Bytes below the frame pointer. Any other frame has a small integer in place of the context.
@@ -89,7 +89,8 @@ impl Layout {
         // A prologue has not pushed the two slots yet.
         let slot = base.checked_sub(FUNCTION_SLOT).filter(|slot| *slot >= registers.sp())?;
         object(stack.read(base - CONTEXT_SLOT)?)?;
-        let function = object(stack.read(slot)?)?;
+        let word = stack.read(slot)?;
+        let function = object(word)?;
         let shared =
             object(heap.buffered_field(buffer::FUNCTIONS, function, self.function_shared))?;
         // The collector moves and frees functions all the time, so another may be there by now.
@@ -100,13 +101,10 @@ impl Layout {
                 .is_some_and(|bytecode| self.has_bytecode(shared, bytecode, heap));
         let detail = u64::from(self.function_check(shared, heap)) << 32
             | u64::from(code_check(registers.code_address, heap));
-        Some(Description::new(
-            RuntimeFrame::new(
-                tag::V8,
-                if is_in_doubt { shared | UNCONFIRMED } else { shared },
-                detail,
-            ),
-            Rule::GUESS,
-        ))
+        let address = if is_in_doubt { shared | UNCONFIRMED } else { shared };
+        Some(Description {
+            reuse: Reuse { code_address: registers.code_address, slot: FUNCTION_SLOT, word },
+            ..Description::new(RuntimeFrame::new(tag::V8, address, detail), Rule::GUESS)
+        })
     }
 }

@@ -68,9 +68,20 @@ impl Search {
         self.low >= self.high
     }
 
+    /// The position of the row that is read next.
+    #[inline(always)]
+    pub fn next_position(&self) -> u32 {
+        if self.is_done() { self.low.wrapping_sub(1) } else { self.middle() }
+    }
+
+    #[inline(always)]
+    fn middle(&self) -> u32 {
+        self.low + (self.high - self.low) / 2
+    }
+
     #[inline(always)]
     pub fn narrow(&mut self, words: &mut impl Words) -> Option<()> {
-        let middle = self.low + (self.high - self.low) / 2;
+        let middle = self.middle();
         if words.word(middle)? >> RULE_BITS <= self.within_span {
             self.low = middle + 1;
         } else {
@@ -79,11 +90,15 @@ impl Search {
         Some(())
     }
 
-    /// The rule of the last row at or before the offset, which may be in an earlier span.
+    /// Where the rule is of the last row at or before the offset. That row may be in an earlier span.
     #[inline(always)]
-    pub fn rule(&self, words: &mut impl Words) -> Option<Rule> {
-        let position = words.word(self.low.wrapping_sub(1))? & ((1 << RULE_BITS) - 1);
-        let (low, high) = (words.word(position)?, words.word(position + 1)?);
-        Some(bytemuck::cast(u64::from(high) << 32 | u64::from(low)))
+    pub fn rule_position(&self, words: &mut impl Words) -> Option<u32> {
+        Some(words.word(self.low.wrapping_sub(1))? & ((1 << RULE_BITS) - 1))
     }
+}
+
+#[inline(always)]
+pub fn rule_at(position: u32, words: &mut impl Words) -> Option<Rule> {
+    let (low, high) = (words.word(position)?, words.word(position + 1)?);
+    Some(bytemuck::cast(u64::from(high) << 32 | u64::from(low)))
 }

@@ -204,8 +204,10 @@ fn leave(context: &ProbeContext, space: u64, result: u64) {
             bytes: open.bytes,
             probe: open.probe,
         });
-        scratch
-            .take_user_stack_from(open.return_address.wrapping_sub(1), sp + RETURN_ADDRESS_BYTES);
+        scratch.take_user_stack_from::<1>(
+            open.return_address.wrapping_sub(1),
+            sp + RETURN_ADDRESS_BYTES,
+        );
         scratch.send();
     }
 }

@@ -226,7 +226,7 @@ impl Hit {
                 scratch.take_kernel_stack(self.context, MAX_KERNEL_FRAMES);
             }
             // After a tail call the thread is in another function, and after the return in the caller.
-            scratch.take_user_stack_from(entry_address, self.sp);
+            scratch.take_user_stack_from::<1>(entry_address, self.sp);
         } else if setting!(calls.mode) == mode::TRACE && self.is_in_user_code() {
             scratch.take_user_caller(self.return_address);
         } else if setting!(calls.mode) == mode::TRACE {

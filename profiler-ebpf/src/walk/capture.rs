@@ -132,14 +132,16 @@ impl Scratch {
 
     #[inline(always)]
     pub fn take_user_stack(&mut self) {
-        self.take_user_stack_from(0, 0);
+        self.take_user_stack_from::<1>(0, 0);
     }
 
     /// For a function that is returning: walks as if the thread were at `entry`, which is that function's
     /// start or its call, and had this `sp`. The callee-saved registers are by then what they were there.
     /// With an `entry` of zero, it walks from where the thread is.
+    ///
+    /// Each round of the loop is a call, and walks `FRAMES` frames. More are quicker, and take longer to verify.
     #[inline(never)]
-    pub fn take_user_stack_from(&mut self, entry: u64, sp: u64) {
+    pub fn take_user_stack_from<const FRAMES: usize>(&mut self, entry: u64, sp: u64) {
         if !self.take_registers(Task::current()) {
             return;
         }
@@ -159,6 +161,7 @@ impl Scratch {
         match attachment.filter(|attachment| !attachment.is_none()) {
             Some(attachment) => {
                 self.runtimes.attachment = *attachment;
+                self.runtimes.description.forget();
                 self.runtimes.buffers.forget();
             }
             None => self.runtimes.attachment.clear(),
@@ -166,7 +169,7 @@ impl Scratch {
         if let Some(process) = process {
             self.record.header.version = process.version;
             self.record.header.stop = Stop::TooDeep as u8;
-            repeat(MAX_USER_FRAMES as u32, Walk { scratch: self, process });
+            repeat((MAX_USER_FRAMES / FRAMES) as u32, Walk::<FRAMES> { scratch: self, process });
         }
         if !self.runtimes.attachment.is_none() {
             take_runtime_frames(self.space());
@@ -223,16 +226,15 @@ extern "C" fn describe_frame(space: u32) -> bool {
     };
     runtimes.description =
         Description::of(&runtimes.attachment, &record.header.registers, stack, &runtimes.buffers);
-    !runtimes.description.has_frame()
-        || record.describe_user_frame(runtimes.description.frame).is_some()
+    true
 }
 
-struct Walk<'a> {
+struct Walk<'a, const FRAMES: usize> {
     scratch: &'a mut Scratch,
     process: &'a KernelProcess,
 }
 
-impl Walk<'_> {
+impl<const FRAMES: usize> Walk<'_, FRAMES> {
     #[inline(always)]
     fn frame(&mut self) -> Result<(), Stop> {
         let scratch = &mut *self.scratch;
@@ -242,23 +244,33 @@ impl Walk<'_> {
         *scratch.record.frames.get_mut(position).ok_or(Stop::TooDeep)? = address;
         scratch.record.header.user_frames += 1;
         if rule.kind == Rule::GUESS.kind && !scratch.runtimes.attachment.is_none() {
-            describe_frame(scratch.space()).then_some(()).ok_or(Stop::TooDeep)?;
+            if !scratch
+                .runtimes
+                .description
+                .fits(&scratch.record.header.registers, &mut scratch.stack)
+            {
+                describe_frame(scratch.space());
+            }
             let description = &scratch.runtimes.description;
+            if description.has_frame() {
+                scratch.record.describe_user_frame(description.frame).ok_or(Stop::TooDeep)?;
+            }
             return description.step(&mut scratch.record.header.registers, &mut scratch.stack);
         }
         step(rule, &mut scratch.record.header.registers, &mut scratch.stack)
     }
 }
 
-impl Body for Walk<'_> {
+impl<const FRAMES: usize> Body for Walk<'_, FRAMES> {
     #[inline(always)]
     fn round(&mut self, _: u32) -> ControlFlow<()> {
-        match self.frame() {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(stop) => {
+        // The opaque count keeps the compiler from making a copy of the step for each frame.
+        for _ in 0..if FRAMES == 1 { 1 } else { opaque(&{ FRAMES }) } {
+            if let Err(stop) = self.frame() {
                 self.scratch.record.header.stop = stop as u8;
-                ControlFlow::Break(())
+                return ControlFlow::Break(());
             }
         }
+        ControlFlow::Continue(())
     }
 }

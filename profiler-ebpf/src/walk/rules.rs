@@ -5,7 +5,9 @@ use core::ops::ControlFlow;
 use bytemuck::Zeroable;
 use profiler_common::process::{KernelMapping, KernelProcess, MAX_KERNEL_MAPPINGS, NO_TABLE};
 use profiler_common::unwind::Rule;
-use profiler_common::unwind::table::{MAX_SEARCH_STEPS, PAGE_WORDS, PageKey, Search, Words};
+use profiler_common::unwind::table::{
+    MAX_SEARCH_STEPS, PAGE_WORDS, Page, PageKey, Search, Words, rule_at,
+};
 
 use crate::maps::{SPREAD, TABLE_PAGES, opaque};
 use crate::repeat::{Body, repeat};
@@ -41,16 +43,18 @@ impl Rules {
         // A new version leaves the old entries unreachable, so nothing has to clear them.
         let key = address.wrapping_add((process.version + 1).wrapping_mul(SPREAD));
         let slot = (key.wrapping_mul(SPREAD) >> (64 - INDEX_BITS)) as usize;
-        let cached =
-            self.entry(self.current + 1, key).or_else(|| self.entry(self.index[slot].into(), key));
-        cached.or_else(|| {
-            let rule = self.look_up(process, address)?;
-            let position = opaque(&self.oldest) as usize;
-            *self.cache.get_mut(position)? = Cached { key, rule };
-            (self.index[slot], self.current) = (position as u16, position as u64);
-            self.oldest = (position as u64 + 1) % CACHE_ENTRIES as u64;
-            Some(rule)
-        })
+        if let Some(rule) = self.entry(self.current + 1, key) {
+            return Some(rule);
+        }
+        if let Some(rule) = self.entry(self.index[slot].into(), key) {
+            return Some(rule);
+        }
+        let rule = self.look_up(process, address)?;
+        let position = opaque(&self.oldest) as usize;
+        *self.cache.get_mut(position)? = Cached { key, rule };
+        (self.index[slot], self.current) = (position as u16, position as u64);
+        self.oldest = (position as u64 + 1) % CACHE_ENTRIES as u64;
+        Some(rule)
     }
 
     #[inline(always)]
@@ -74,12 +78,15 @@ impl Rules {
         }
         let within = self.address.wrapping_sub(self.mapping.start) as u32;
         let offset = within.wrapping_add(self.mapping.file_offset);
-        self.search = Search::begin(&mut Pages(self.mapping.table), offset)?;
-        repeat(MAX_SEARCH_STEPS, Narrow(self));
+        let mut pages = Pages::starting_at(self.mapping.table, 0)?;
+        self.search = Search::begin(&mut { pages }, offset)?;
+        let rows = Pages::starting_at(self.mapping.table, self.search.next_position())?;
+        repeat(MAX_SEARCH_STEPS, Narrow { search: &mut self.search, rows });
         if !self.search.is_done() {
             return None;
         }
-        self.search.rule(&mut Pages(self.mapping.table))
+        let position = self.search.rule_position(&mut { rows })?;
+        rule_at(position, &mut pages)
     }
 }
 
@@ -105,27 +112,43 @@ impl Body for FindMapping<'_> {
     }
 }
 
-struct Narrow<'a>(&'a mut Rules);
+struct Narrow<'a> {
+    search: &'a mut Search,
+    rows: Pages,
+}
 
 impl Body for Narrow<'_> {
     #[inline(always)]
     fn round(&mut self, _: u32) -> ControlFlow<()> {
-        let Rules { search, mapping, .. } = self.0;
-        if search.is_done() || search.narrow(&mut Pages(mapping.table)).is_none() {
+        if self.search.is_done() || self.search.narrow(&mut { self.rows }).is_none() {
             return ControlFlow::Break(());
         }
         ControlFlow::Continue(())
     }
 }
 
-struct Pages(u32);
+/// A table with the page that was last used, which spares most lookups in the map.
+#[derive(Clone, Copy)]
+struct Pages {
+    key: PageKey,
+    page: &'static Page,
+}
+
+impl Pages {
+    #[inline(always)]
+    fn starting_at(table: u32, position: u32) -> Option<Self> {
+        let key = PageKey { table, page: position / PAGE_WORDS as u32 };
+        // SAFETY: the kernel keeps an entry's memory valid while a program runs.
+        Some(Self { key, page: unsafe { TABLE_PAGES.get(key) }? })
+    }
+}
 
 impl Words for Pages {
     #[inline(always)]
     fn word(&mut self, position: u32) -> Option<u32> {
-        let key = PageKey { table: self.0, page: position / PAGE_WORDS as u32 };
-        // SAFETY: the kernel keeps an entry's memory valid while a program runs.
-        let page = unsafe { TABLE_PAGES.get(key) }?;
-        page.get(opaque(&(position as usize % PAGE_WORDS))).copied()
+        if position / PAGE_WORDS as u32 != self.key.page {
+            *self = Self::starting_at(self.key.table, position)?;
+        }
+        self.page.get(opaque(&(position as usize % PAGE_WORDS))).copied()
     }
 }

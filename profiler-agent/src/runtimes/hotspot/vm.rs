@@ -49,6 +49,7 @@ impl Jvm {
         let vm = Vm {
             code: [global("CodeCache::_low_bound")?, global("CodeCache::_high_bound")?],
             interpreter: [interpreter, interpreter.checked_add(length.into())?],
+            call_stub_return: global("StubRoutines::_call_stub_return_address").unwrap_or(0),
             heaps,
             layout: layout(structures, segment_bits)?,
         };

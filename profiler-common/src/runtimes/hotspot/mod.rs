@@ -6,7 +6,7 @@ mod arch;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Attached, Description, HEAP_BLOCK_BYTES, Heap, RuntimeFrame, digest, tag};
+use super::{Attached, Description, HEAP_BLOCK_BYTES, Heap, Reuse, RuntimeFrame, digest, tag};
 use crate::unwind::{Memory, Registers, Rule};
 
 pub const MAX_CODE_HEAPS: usize = 3;
@@ -14,9 +14,10 @@ pub const MAX_CODE_HEAPS: usize = 3;
 const FREE_SEGMENT: u8 = 0xff;
 /// Each hop goes back by up to 16 KiB.
 const MAX_HOPS: usize = 32;
-/// The first of the heap's buffers are for the headers of blobs, and the next is for the map of segments.
+/// The first of the heap's buffers are for the headers of blobs. Then come the map of segments, and methods.
 const HEADER_BUFFERS: usize = 2;
 const SEGMENT_BUFFER: usize = HEADER_BUFFERS;
+const METHOD_BUFFER: usize = HEADER_BUFFERS + 1;
 /// An interpreted frame is never this large.
 const MAX_FRAME_BYTES: u64 = 1 << 20;
 
@@ -63,6 +64,8 @@ pub struct Vm {
     /// The start and the end of all generated code, and of the interpreter within that.
     pub code: [u64; 2],
     pub interpreter: [u64; 2],
+    /// Where Java code returns to the stub through which the virtual machine has called it. Zero if unknown.
+    pub call_stub_return: u64,
     /// The lowest comes first. One that does not exist starts at the highest address.
     pub heaps: [CodeHeap; MAX_CODE_HEAPS],
     pub layout: Layout,
@@ -171,8 +174,8 @@ impl Vm {
     #[inline(always)]
     pub fn method_check(&self, body: u64, heap: &impl Heap) -> u64 {
         let layout = &self.layout;
-        let (pool, index): (u64, u16) =
-            (heap.field(body, layout.body_pool), heap.field(body, layout.body_name));
+        let pool: u64 = heap.buffered_field(METHOD_BUFFER, body, layout.body_pool);
+        let index: u16 = heap.buffered_field(METHOD_BUFFER, body, layout.body_name);
         let class_name = heap.field(heap.field(pool, layout.pool_class), layout.class_name);
         let name =
             heap.field::<u64>(pool.wrapping_add(8 * u64::from(index)), layout.pool_bytes) & !1;
@@ -190,6 +193,10 @@ impl Vm {
         let address = Some(registers.code_address).filter(|address| self.has_code_at(*address))?;
         if self.interpreter[0] <= address && address < self.interpreter[1] {
             return Some(self.interpreted(registers, stack, heap));
+        }
+        // Every thread has this frame, so it is worth knowing without a read.
+        if !registers.is_innermost() && address.wrapping_add(1) == self.call_stub_return {
+            return Some(Description::new(Frame::Stub { name: 0 }.pack(), Rule::GUESS));
         }
         let Some(blob) = self.blob_at(address, heap) else {
             return Some(Description::unnamed(Rule::NONE));
@@ -213,11 +220,11 @@ impl Vm {
         if registers.is_innermost()
             && let Some((rule, caller_sp)) = arch::between_methods(self, registers, stack)
         {
-            return Description { frame: Frame::Interpreter.pack(), rule, caller_sp };
+            return Description { caller_sp, ..Description::new(Frame::Interpreter.pack(), rule) };
         }
         let mut slot = |below: u64| stack.read(base.wrapping_sub(below)).unwrap_or(0);
         let (caller_sp, method) = (slot(arch::CALLER_SP_SLOT), slot(arch::METHOD_SLOT));
-        let body: u64 = heap.field(method, self.layout.method_body);
+        let body: u64 = heap.buffered_field(METHOD_BUFFER, method, self.layout.method_body);
         let bytecodes = body.wrapping_add(self.layout.body_bytes.into());
         let saved = slot(arch::BYTECODE_SLOT);
         let is_inside = |pointer: u64| pointer.wrapping_sub(bytecodes) <= u16::MAX.into();
@@ -230,7 +237,7 @@ impl Vm {
         let pointer = if registers.is_innermost() && is_inside(current) { current } else { saved };
         let bytecode = pointer.wrapping_sub(bytecodes) as u16;
         let frame = Frame::Interpreted { method, check: self.method_check(body, heap), bytecode };
-        Description { frame: frame.pack(), rule: Rule::FRAME_POINTER, caller_sp }
+        Description { caller_sp, ..Description::new(frame.pack(), Rule::FRAME_POINTER) }
     }
 
     #[inline(always)]
@@ -246,8 +253,9 @@ impl Vm {
         let frame_bytes = header_field::<i32>(blob, layout.blob_frame_words, heap).wrapping_mul(8);
         let (mut rule, mut next) =
             (arch::whole_frame(frame_bytes), registers.code_address.wrapping_add(1));
+        let mut reuse = Reuse::zeroed();
         if registers.is_innermost() {
-            let complete: i16 = heap.field(blob, layout.blob_frame_complete);
+            let complete: i16 = header_field(blob, layout.blob_frame_complete, heap);
             let complete = code.wrapping_add_signed(complete.into());
             if let Some(partial) =
                 arch::partial_frame(registers.code_address, complete, frame_bytes, heap)
@@ -260,6 +268,8 @@ impl Vm {
             if next == self.part(blob, plain, heap) || next == self.part(blob, of_handles, heap) {
                 let slot: u32 = heap.field(blob, layout.original_pc);
                 next = stack.read(sp.wrapping_add(slot.into())).unwrap_or(code);
+            } else {
+                reuse.code_address = registers.code_address;
             }
         }
         // Only generated code calls a compiled method. Anything else means that the frame is not as thought.
@@ -270,7 +280,10 @@ impl Vm {
         }
         let (compile_id, offset) =
             (header_field(blob, layout.compile_id, heap), next.wrapping_sub(code) as u32);
-        Description::new(Frame::Compiled { blob, compile_id, offset }.pack(), rule)
+        Description {
+            reuse,
+            ..Description::new(Frame::Compiled { blob, compile_id, offset }.pack(), rule)
+        }
     }
 
     /// A stub is shown only as the leaf. Elsewhere the function that it has called says more.
@@ -282,7 +295,8 @@ impl Vm {
         stack: &mut impl Memory,
         heap: &impl Heap,
     ) -> Description {
-        let frame_bytes = heap.field::<i32>(blob, self.layout.blob_frame_words).wrapping_mul(8);
+        let frame_bytes =
+            header_field::<i32>(blob, self.layout.blob_frame_words, heap).wrapping_mul(8);
         if registers.is_innermost() {
             let name = heap.field(blob, self.layout.blob_name);
             let rule =
