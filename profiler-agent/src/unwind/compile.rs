@@ -29,24 +29,37 @@ pub struct Compiled {
     pub runtime: Option<Recognition>,
 }
 
+/// The parts of [`Compiled`] that are asked for. The others stay empty.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Wanted {
+    pub table: bool,
+    pub runtime: bool,
+}
+
 #[derive(Default)]
 pub struct Compiler;
 
 impl Job for Compiler {
     const NAME: &str = "profiler-unwind";
     const TIME_LIMIT: Duration = Duration::from_secs(10);
-    type Request = ();
+    type Request = Wanted;
     type Answer = Compiled;
 
-    fn answer(&mut self, (): (), file: Option<File>) -> Result<Compiled> {
-        compile(&memory::map_in_worker(&file.context("no file came")?)?)
+    fn answer(&mut self, wanted: Wanted, file: Option<File>) -> Result<Compiled> {
+        compile(&memory::map_in_worker(&file.context("no file came")?)?, wanted)
     }
 }
 
-fn compile(bytes: &[u8]) -> Result<Compiled> {
+fn compile(bytes: &[u8], wanted: Wanted) -> Result<Compiled> {
     let elf = Elf::parse(bytes).context(NOT_NATIVE_ELF)?;
     let architecture = arch::of_file(&elf).context(NOT_NATIVE_ELF)?;
     let segments = Segments::of(&elf);
+    let is_native = architecture.elf == arch::NATIVE.elf;
+    let runtime =
+        (wanted.runtime && is_native).then(|| runtimes::recognise(&elf, &segments)).flatten();
+    if !wanted.table {
+        return Ok(Compiled { table: UnwindTable::build(Vec::new())?, runtime });
+    }
     let mut described = Vec::new();
     let mut covered = (architecture.translate)(&EhFrames::of(&elf, &segments), &mut described)?;
     if let Some(table) = runtimes::function_table(&elf, &segments) {
@@ -78,12 +91,7 @@ fn compile(bytes: &[u8]) -> Result<Compiled> {
     let in_file = described
         .into_iter()
         .filter_map(|(address, rule)| Some((segments.offset_of(address)?.0, rule)));
-    Ok(Compiled {
-        table: UnwindTable::build(in_file.collect())?,
-        runtime: (architecture.elf == arch::NATIVE.elf)
-            .then(|| runtimes::recognise(&elf, &segments))
-            .flatten(),
-    })
+    Ok(Compiled { table: UnwindTable::build(in_file.collect())?, runtime })
 }
 
 fn code_sections<'a>(elf: &Elf<'a>, segments: &Segments) -> Vec<(&'a str, Placed<'a>)> {
@@ -135,6 +143,8 @@ mod tests {
 
     use super::*;
 
+    const ALL: Wanted = Wanted { table: true, runtime: true };
+
     fn vdso() -> Vec<u8> {
         std::fs::read(
             crate::binaries::Handle::of(memory::vdso_copy().unwrap()).unwrap().proc_path(),
@@ -152,7 +162,7 @@ mod tests {
             .unwrap();
         let offset = Segments::of(&elf).offset_of(symbol.address()).unwrap().0 as u32;
         assert_eq!(
-            compile(&bytes).unwrap().table.find(offset, &mut |_| ()),
+            compile(&bytes, ALL).unwrap().table.find(offset, &mut |_| ()),
             Some(profiler_common::arch::AT_ENTRY)
         );
     }
@@ -167,7 +177,7 @@ mod tests {
         ) {
             let mut bytes = vdso();
             damage.into_iter().for_each(|(position, byte)| *position.get_mut(&mut bytes) = byte);
-            prop_assert!(compile(&bytes).ok().is_none_or(|compiled| compiled.table.find(offset, &mut |_| ()).is_some()));
+            prop_assert!(compile(&bytes, ALL).ok().is_none_or(|compiled| compiled.table.find(offset, &mut |_| ()).is_some()));
         }
     }
 }

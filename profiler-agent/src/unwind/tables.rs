@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Compiler;
-use super::compile::Compiled;
+use super::compile::{Compiled, Wanted};
 use crate::ageing::Aged;
 use crate::binaries::worker::Worker;
 use crate::binaries::{Binaries, Binary, BinaryId, Failure, Retries};
+use crate::runtimes::Recognition;
 
 /// What an entry is charged beside its table.
 const ENTRY_BYTES: usize = 256;
@@ -70,6 +71,8 @@ pub struct TableCache {
     retries: Retries,
     last_compiled: Instant,
     cache: Cache,
+    /// The files that have been recognised, and have no table yet.
+    recognised: FxHashMap<BinaryId, Option<Recognition>>,
     /// When the batch in hand began. It spares a look at the clock for each frame.
     now: Instant,
 }
@@ -86,6 +89,7 @@ impl TableCache {
                 bytes: 0,
                 max_bytes,
             },
+            recognised: FxHashMap::default(),
             now: Instant::now(),
         }
     }
@@ -113,14 +117,38 @@ impl TableCache {
     pub fn load(&mut self, binary: &Arc<Binary>) {
         self.retries.attempt(binary, || {
             let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
-            let compiled = self.worker.ask(&(), Some(&file));
+            let known = self.recognised.remove(&binary.id);
+            let wanted = Wanted { table: true, runtime: known.is_none() };
+            let compiled = self.worker.ask(&wanted, Some(&file));
             self.last_compiled = Instant::now();
-            self.cache.put(binary.id, compiled?, self.now)
+            let Compiled { table, runtime } = compiled?;
+            self.cache.put(
+                binary.id,
+                Compiled { table, runtime: known.unwrap_or(runtime) },
+                self.now,
+            )
         });
+    }
+
+    /// Tells which runtime the file is. That is far quicker than compiling its table.
+    pub fn recognise(&mut self, binary: &Arc<Binary>) -> Option<Recognition> {
+        if let Some(compiled) = self.get(binary.id) {
+            return compiled.runtime.clone();
+        }
+        if !self.recognised.contains_key(&binary.id) {
+            let runtime = self.retries.attempt(binary, || {
+                let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
+                self.last_compiled = Instant::now();
+                Ok(self.worker.ask(&Wanted { table: false, runtime: true }, Some(&file))?.runtime)
+            })?;
+            self.recognised.insert(binary.id, runtime);
+        }
+        self.recognised[&binary.id].clone()
     }
 
     /// Drops the tables that no walk has needed since the last call, unless the kernel uses them.
     pub fn forget_unused(&mut self, in_kernel: &FxHashSet<u32>) {
+        self.recognised.clear();
         let Cache { entries, bytes, .. } = &mut self.cache;
         let unused = entries
             .iter()

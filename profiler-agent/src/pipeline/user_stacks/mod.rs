@@ -156,9 +156,13 @@ impl UserStacks {
             });
             let (outcome, needs) =
                 unwinder.finish(rest, stack.code_addresses.len(), runtime, into, enter);
-            if let Some(binary) = needs.missing_table.as_ref().filter(|_| loads.next().is_some()) {
+            if self.find_runtime(sample, stack, process, &needs) {
+                // The walk is made again, with the runtime's help.
+            } else if let Some(binary) =
+                needs.missing_table.as_ref().filter(|_| loads.next().is_some())
+            {
                 self.tables.load(binary);
-            } else if !self.find_runtime(sample, stack, process, &needs) {
+            } else {
                 self.publish(sample.pid, stack, process, &needs, outcome, time);
                 if let Some((depth, _)) = needs.described_frames.first()
                     && self.may_have_unloaded(sample, stack, time)

@@ -36,7 +36,8 @@ fn is_c_library(binary: &Binary) -> bool {
 }
 
 impl UserStacks {
-    /// Returns whether the process's runtime has been found just now, in a file that the walk has passed through.
+    /// Returns whether the process's runtime has been found just now. That is tried in the files that the walk has passed
+    /// through, and before any table is compiled, because BPF takes none of a runtime's frames until it has been told.
     pub(super) fn find_runtime(
         &mut self,
         sample: &Sample,
@@ -54,10 +55,24 @@ impl UserStacks {
                 .filter_map(|needed| process.space.find(RuntimeAddress(needed.start))),
         );
         // Generated code may not be walkable without its runtime, so the walk never reaches that.
-        if candidates.iter().any(|mapping| mapping.region.binary.is_none()) {
+        if needs.missing_table.is_some()
+            || candidates.iter().any(|mapping| mapping.region.binary.is_none())
+        {
             candidates.extend(largest_files(process));
         }
         let is_found = self.attach((sample.pid, sample.tid), stack.image, candidates);
+        if is_found && let Some(publisher) = &self.publisher {
+            let attachment =
+                self.runtimes.readers.of(sample.pid, &stack.image).map(|it| it.attachment);
+            lock(publisher).process(
+                sample.pid,
+                stack.image,
+                process.version,
+                &[],
+                attachment,
+                None,
+            );
+        }
         if is_found && process.space.iter().any(|mapping| mapping.region.binary.is_none()) {
             self.publish_runtime(sample.pid, stack.image, process);
         }
@@ -107,8 +122,8 @@ impl UserStacks {
     /// Attaches to the first of these mappings that is of a runtime.
     fn attach(&mut self, thread: (Pid, Tid), image: Image, candidates: Vec<&Mapping>) -> bool {
         for mapping @ Mapping { region, .. } in candidates {
-            let found =
-                self.compiled(thread, mapping).and_then(|compiled| compiled.runtime.clone());
+            self.files.note(thread, mapping);
+            let found = region.binary.as_ref().and_then(|binary| self.tables.recognise(binary));
             if let Some(Recognition::Runtime(file)) = found {
                 let attached = self.runtimes.readers.attach(thread, image, &file, region);
                 if attached.is_none() {
