@@ -14,7 +14,8 @@ pub struct Dictionary {
     texts: HashSet<Text>,
     modules: HashSet<Arc<Module>>,
     frames: HashSet<Arc<Frame>>,
-    stacks: HashTable<Arc<Stack>>,
+    /// With their hashes, so that a search or a growth of the table need not visit other stacks.
+    stacks: HashTable<(u64, Arc<Stack>)>,
     frames_in_stacks: usize,
     labels: HashSet<Arc<Labels>>,
 }
@@ -48,16 +49,19 @@ impl Dictionary {
         outcome: Outcome,
     ) -> Interned<Stack> {
         let wanted = || frames.iter().map(Borrow::borrow);
+        let hash = hash_frames(frames);
         let entry = self.stacks.entry(
-            hash_frames(frames),
-            |known| known.outcome == outcome && known.frames.iter().eq(wanted()),
-            |known| hash_frames(&known.frames),
+            hash,
+            |(other, known)| {
+                *other == hash && known.outcome == outcome && known.frames.iter().eq(wanted())
+            },
+            |(hash, _)| *hash,
         );
         let new = || {
             self.frames_in_stacks += frames.len();
-            Arc::new(Stack { frames: wanted().cloned().collect(), outcome })
+            (hash, Arc::new(Stack { frames: wanted().cloned().collect(), outcome }))
         };
-        Interned(Arc::clone(entry.or_insert_with(new).get()))
+        Interned(Arc::clone(&entry.or_insert_with(new).get().1))
     }
 
     pub fn labels(&mut self, labels: Labels) -> Interned<Labels> {
@@ -75,8 +79,8 @@ impl Dictionary {
             set.retain(|value| Arc::strong_count(value) > 1);
         }
         sweep(&mut self.labels);
-        self.stacks.retain(|stack| Arc::strong_count(stack) > 1);
-        self.frames_in_stacks = self.stacks.iter().map(|stack| stack.frames.len()).sum();
+        self.stacks.retain(|(_, stack)| Arc::strong_count(stack) > 1);
+        self.frames_in_stacks = self.stacks.iter().map(|(_, stack)| stack.frames.len()).sum();
         sweep(&mut self.frames);
         sweep(&mut self.modules);
         sweep(&mut self.texts);

@@ -245,6 +245,7 @@ impl Drain {
     fn read_perf_rings(&mut self) {
         self.buffer.clear();
         self.clocks.events.values_mut().for_each(|cpu| cpu.read(&mut self.buffer));
+        self.scope.forget_outsiders();
         let layout = SampleLayout {
             sample_type: perf::BRANCH_SAMPLE_FIELDS.into(),
             ..SampleLayout::default()

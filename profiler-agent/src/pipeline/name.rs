@@ -102,13 +102,20 @@ impl Namer {
                 }
                 dictionary.stack_of(frames, walked.outcome)
             };
-        let mut found = Vec::new();
+        let (mut found, mut new, mut earlier) = (Vec::new(), Vec::new(), &[][..]);
         let known = Vec::from_iter(batch.samples.iter_mut().map(|walked| {
             let locations = &batch.locations[walked.stack.clone()];
-            found.clear();
-            found.extend(locations.iter().map_while(|location| frames.known(location)));
-            (found.len() == locations.len() && walked.branches.is_empty())
-                .then(|| intern(walked, &found, dictionary))
+            // Samples in a row mostly have the same callers, and those are not looked up again.
+            let pairs = locations.iter().rev().zip(earlier.iter().rev());
+            let shared = pairs.take_while(|(this, other)| this == other).count();
+            let own = &locations[..locations.len() - shared];
+            new.clear();
+            new.extend(own.iter().map_while(|location| frames.known(location)));
+            (new.len() == own.len() && walked.branches.is_empty()).then(|| {
+                found.splice(..earlier.len() - shared, new.iter().copied());
+                earlier = locations;
+                intern(walked, &found, dictionary)
+            })
         }));
         let others = batch.samples.iter().zip(&known).filter(|(_, known)| known.is_none());
         let locations = others.flat_map(|(Walked { stack, branches, .. }, _)| {

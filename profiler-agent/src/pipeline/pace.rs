@@ -11,7 +11,8 @@ const URGENT: Duration = Duration::from_millis(30);
 /// A young process may end at any time, and some of its names can be read only while it lives.
 const ALERT: Duration = Duration::from_millis(250);
 const STAY_ALERT: Duration = Duration::from_secs(5);
-const CALM: Duration = Duration::from_secs(1);
+/// A sample must be ready for queries within two seconds.
+const CALM: Duration = Duration::from_millis(1500);
 /// Each fork, exec, mmap and exit wakes the agent, so that it can open a new file in time. A build or a
 /// script runs the same few files over and over, and then these records are left to gather.
 const GATHER: Duration = URGENT;

@@ -17,6 +17,8 @@ pub struct ScopeFilter {
     cgroups: Vec<PathBuf>,
     /// Processes that have been seen in one of `cgroups`.
     members: FxHashSet<Pid>,
+    /// Those that have been found outside since the rings were last read. A process has many records in a row.
+    outsiders: FxHashSet<Pid>,
 }
 
 /// Fails unless each pid is that of a live process.
@@ -50,6 +52,7 @@ impl ScopeFilter {
             targets: programs.targets.clone(),
             cgroups: programs.cgroups.iter().map(|cgroup| cgroup.path.clone()).collect(),
             members: FxHashSet::default(),
+            outsiders: FxHashSet::default(),
         })
     }
 
@@ -92,13 +95,20 @@ impl ScopeFilter {
         if parent.map_or_else(|| is_target(pid), |parent| self.children && is_target(parent)) {
             return true;
         }
-        let is_member = !self.cgroups.is_empty() && self.is_inside(pid);
+        let is_member =
+            !self.cgroups.is_empty() && !self.outsiders.contains(&pid) && self.is_inside(pid);
         if is_member {
             self.members.insert(pid);
         } else {
             self.members.remove(&pid);
+            self.outsiders.insert(pid);
         }
         is_member
+    }
+
+    /// Call this after each read of perf's rings, because a process may have moved before it wrote those records.
+    pub fn forget_outsiders(&mut self) {
+        self.outsiders.clear();
     }
 
     pub fn was_sampled(&mut self, pid: Pid) {

@@ -12,12 +12,12 @@ pub struct PackedNames {
     runs: Vec<(u64, usize)>,
     bytes: Vec<u8>,
     /// The symbol that was added last, and how many its run has.
-    last: (u64, Vec<u8>),
+    last: (u64, String),
     in_run: usize,
 }
 
 /// The distance from the last address, how many bytes of the last name stay, and those that follow.
-type Entry<'a> = (u64, usize, &'a [u8]);
+type Entry<'a> = (u64, usize, &'a str);
 
 impl PackedNames {
     pub fn last_address(&self) -> u64 {
@@ -32,10 +32,11 @@ impl PackedNames {
             (*last_address, self.in_run) = (address, 0);
             last_name.clear();
         }
-        let shared = name.bytes().zip(&*last_name).take_while(|(a, b)| a == *b).count();
-        let entry: Entry = (address - *last_address, shared, &name.as_bytes()[shared..]);
+        let shared = name.bytes().zip(last_name.bytes()).take_while(|(a, b)| a == b).count();
+        let shared = name.floor_char_boundary(shared);
+        let entry: Entry = (address - *last_address, shared, &name[shared..]);
         postcard::to_io(&entry, &mut self.bytes).expect("a list takes any entry");
-        name.as_bytes().clone_into(last_name);
+        name.clone_into(last_name);
         (*last_address, self.in_run) = (address, self.in_run + 1);
     }
 
@@ -44,18 +45,21 @@ impl PackedNames {
         let run = self.runs.partition_point(|(first, _)| *first <= address).checked_sub(1)?;
         let (mut start, position) = self.runs[run];
         let end = self.runs.get(run + 1).map_or(self.bytes.len(), |(_, position)| *position);
-        let (mut rest, mut name, mut names) = (&self.bytes[position..end], Vec::new(), Vec::new());
+        let (mut rest, mut name, mut names) =
+            (&self.bytes[position..end], String::new(), Vec::new());
         while let Ok(((distance, shared, tail), next)) = postcard::take_from_bytes::<Entry>(rest)
             && start + distance <= address
         {
             if distance != 0 {
                 names.clear();
+            } else if !name.is_empty() {
+                names.push(name.clone());
             }
             name.truncate(shared);
-            name.extend(tail);
-            names.push(String::from_utf8_lossy(&name).into_owned());
+            name.push_str(tail);
             (start, rest) = (start + distance, next);
         }
+        names.push(name);
         Some((start, names))
     }
 }

@@ -33,13 +33,13 @@ pub fn parse(mut lines: impl BufRead, goes_on: impl Fn() -> bool, mut visit: imp
 
 /// From a line like `ffffffffc0001000 t name\t[module]`.
 fn function(line: &str) -> Option<Symbol<'_>> {
-    let (address, rest) = line.split_once(' ')?;
+    let (address, rest) = line.split_at(line.bytes().position(|byte| byte == b' ')?);
     // The padding before each function has a symbol too.
-    let rest = rest
+    let rest = rest[1..]
         .strip_prefix(['t', 'T', 'w', 'W'])
-        .map(str::trim)
+        .map(str::trim_ascii)
         .filter(|name| !name.starts_with("__pfx_"))?;
-    let (name, module) =
-        rest.split_once('\t').map_or((rest, None), |(name, module)| (name, Some(module)));
+    let in_module = rest.ends_with(']').then(|| rest.split_once('\t')).flatten();
+    let (name, module) = in_module.map_or((rest, None), |(name, module)| (name, Some(module)));
     Some(Symbol { address: u64::from_str_radix(address, 16).ok()?, name, module })
 }

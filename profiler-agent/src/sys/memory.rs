@@ -51,3 +51,26 @@ pub fn give_back() {
     // SAFETY: the call has no preconditions.
     unsafe { libc::malloc_trim(0) };
 }
+
+/// Takes the program's own code and constants out of memory. Much of them is used only at the start,
+/// such as the BPF object, and the rest is mapped again as it is needed.
+pub fn unmap_own_code() {
+    // SAFETY: the kernel gives the address and the number of the program's headers, which stay mapped.
+    let headers: &[libc::Elf64_Phdr] = unsafe {
+        std::slice::from_raw_parts(
+            libc::getauxval(libc::AT_PHDR) as _,
+            libc::getauxval(libc::AT_PHNUM) as _,
+        )
+    };
+    let Some(own) = headers.iter().find(|header| header.p_type == libc::PT_PHDR) else { return };
+    let (bias, page) = (headers.as_ptr() as u64 - own.p_vaddr, rustix::param::page_size() as u64);
+    for segment in
+        headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0)
+    {
+        let start = (bias + segment.p_vaddr).next_multiple_of(page);
+        let length =
+            (bias + segment.p_vaddr + segment.p_filesz).saturating_sub(start) / page * page;
+        // SAFETY: these pages are read-only parts of a file, so they read the same when they are mapped again.
+        unsafe { libc::madvise(start as _, length as usize, libc::MADV_DONTNEED) };
+    }
+}

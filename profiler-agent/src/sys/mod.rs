@@ -10,7 +10,6 @@ pub mod launch;
 mod loader;
 mod maps;
 pub mod memory;
-mod object;
 pub mod perf;
 pub mod probes;
 mod programs;

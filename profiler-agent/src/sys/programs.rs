@@ -16,7 +16,7 @@ use profiler_common::thread::TIMING_SLOTS;
 
 use super::cgroup::Cgroup;
 use super::loader::{Loader, TracepointLink};
-use super::{FamilyMap, Map, ProcessMap, Sums, TablePages, Targets, btf, memory, object};
+use super::{FamilyMap, Map, ProcessMap, Sums, TablePages, Targets, btf, memory};
 
 /// Live processes that can be followed by pid.
 const MAX_TARGETS: u32 = 32 << 10;
@@ -27,6 +27,9 @@ const MAX_OPEN_CALLS: u32 = 16 << 10;
 const MAX_ALLOWANCES: u32 = 2048;
 pub const MAX_FUNCTIONS: usize = 4096;
 pub const MAX_RULES: usize = 64;
+/// The compiled BPF programs, which are part of the executable.
+static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BPF_OBJECT"));
+
 /// Compilers use a few hundred KiB of stack.
 const MAX_WHOLE_STACK_BYTES: u32 = 1 << 20;
 /// A message that does not fit is dropped.
@@ -128,7 +131,7 @@ impl Programs {
             .collect::<Result<_>>()?;
         let records = ebpf.take_map("RECORDS").context("the BPF object has no ring")?.try_into()?;
         let log = EbpfLogger::init(&mut ebpf)?;
-        let loader = Loader::new(ebpf, object::BYTES, maps)?;
+        let loader = Loader::new(ebpf, OBJECT, maps)?;
         let on_fork = || loader.load_tracepoint("on_fork", "sched_process_fork")?.attach();
         Ok(Self {
             cgroups,
@@ -147,7 +150,7 @@ impl Programs {
     pub fn into_outputs(self) -> Outputs {
         let Self { loader, records, log, counters, on_fork, .. } = self;
         let descriptors = loader.into_descriptors();
-        object::unmap();
+        memory::unmap_own_code();
         memory::give_back();
         Outputs { records, log, counters, _on_fork: on_fork, _descriptors: descriptors }
     }
@@ -211,7 +214,7 @@ fn create_maps(options: &LoadOptions, settings: &Settings) -> Result<Ebpf> {
         .map_max_entries("LIVE_BLOCKS", options.max_live_blocks)
         .map_max_entries("CALL_RULES", MAX_RULES as u32)
         .map_max_entries("BUCKETS", MAX_RULES as u32)
-        .load(object::BYTES)
+        .load(OBJECT)
         .map_err(|error| anyhow!("cannot create the BPF maps: {error}; run `profctl doctor`"))
 }
 

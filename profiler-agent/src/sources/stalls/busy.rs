@@ -91,8 +91,8 @@ impl Runs {
         }
         let in_kernel =
             tick.stack.frames.first().is_some_and(|leaf| leaf.kind == FrameKind::Kernel);
-        let asks_for_events = in_kernel && causes::asks_for_events(&tick.stack);
-        let is_exchange = asks_for_events || (in_kernel && causes::uses_a_socket(&tick.stack));
+        let exchange = in_kernel.then(|| causes::exchange(&tick.stack)).flatten();
+        let is_exchange = exchange.is_some();
         let has_paused = is_exchange
             || (run.progress.sleeps, run.progress.transfers)
                 != (progress.sleeps, progress.transfers);
@@ -107,7 +107,7 @@ impl Runs {
         if run.ticks.is_empty() && !run.goes_on {
             (run.progress, run.labels) = (progress, tick.labels.clone());
         }
-        run.is_event_loop |= asks_for_events;
+        run.is_event_loop |= exchange == Some(causes::Exchange::Events);
         run.exchanges += u64::from(is_exchange);
         run.seen_at = tick.time;
         run.ticks.extend((!is_exchange).then(|| (tick.time, tick.stack.clone())));

@@ -128,27 +128,35 @@ pub fn blocking(stack: &Stack) -> Blocking {
     }
 }
 
-/// Of a CPU sample: whether the thread is asking for events, as only an event loop does.
-pub fn asks_for_events(stack: &Stack) -> bool {
-    is_in_kernel_function(
-        stack,
-        &["do_epoll_wait", "do_epoll_pwait", "ep_send_events", "ep_try_send_events"],
-    )
+/// What a thread does between two pieces of work.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exchange {
+    /// It asks for events, as only an event loop does.
+    Events,
+    /// It talks to a client.
+    Socket,
 }
 
-/// Of a CPU sample: whether the thread is talking to a client, and so is between two pieces of work.
-pub fn uses_a_socket(stack: &Stack) -> bool {
-    is_in_kernel_function(
-        stack,
-        &[
-            "__sys_recv",
-            "__sys_send",
-            "__sys_accept",
-            "sock_read_iter",
-            "sock_write_iter",
-            "do_sys_poll",
-        ],
-    )
+/// Of a CPU sample.
+pub fn exchange(stack: &Stack) -> Option<Exchange> {
+    const EVENTS: [&str; 4] =
+        ["do_epoll_wait", "do_epoll_pwait", "ep_send_events", "ep_try_send_events"];
+    const SOCKET: [&str; 6] = [
+        "__sys_recv",
+        "__sys_send",
+        "__sys_accept",
+        "sock_read_iter",
+        "sock_write_iter",
+        "do_sys_poll",
+    ];
+    // These are near the entry of the system call, so the search starts there.
+    let kernel = stack.frames.partition_point(|frame| frame.kind == FrameKind::Kernel);
+    stack.frames[..kernel].iter().rev().flat_map(|frame| frame.names()).find_map(|name| {
+        let is_among = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+        is_among(&EVENTS)
+            .then_some(Exchange::Events)
+            .or(is_among(&SOCKET).then_some(Exchange::Socket))
+    })
 }
 
 /// `stack` is that of the CPU at the wake-up.
