@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 const TARGET: &str = "bpfel-unknown-none";
-/// Without the last, each copy of a structure becomes a call of a loop over its bytes.
-const RUSTFLAGS: [&str; 3] =
-    ["-Cdebuginfo=2", "-Clink-arg=--btf", "-Clink-arg=--disable-expand-memcpy-in-order"];
+const RUSTFLAGS: [&str; 2] = ["-Cdebuginfo=2", "-Clink-arg=--btf"];
 
 fn main() -> ExitCode {
     match build() {

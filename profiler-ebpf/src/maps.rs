@@ -60,6 +60,12 @@ pub fn opaque<T: Copy>(place: &T) -> T {
     unsafe { core::ptr::read_volatile(place) }
 }
 
+/// The compiler would copy byte by byte, in a loop that the verifier follows round by round.
+#[inline(always)]
+pub fn copy_words(from: &[u64], into: &mut [u64]) {
+    into.iter_mut().zip(from).for_each(|(into, from)| *into = opaque(from));
+}
+
 #[inline(always)]
 pub fn control() -> Option<&'static mut Control> {
     // SAFETY: the entry lives as long as the map, and each field has one writer.

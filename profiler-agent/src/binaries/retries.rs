@@ -34,6 +34,10 @@ impl Retries {
         Some(self.failed.peek(&id)?.1).filter(|due| *due > Instant::now())
     }
 
+    pub fn has_failed(&self, id: BinaryId) -> bool {
+        self.failed.contains(&id)
+    }
+
     /// Calls `parse` unless the file rests. The first death of a parser may have had another cause,
     /// such as the OOM killer, so then it is called again at once.
     pub fn attempt<T>(

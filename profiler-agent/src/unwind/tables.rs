@@ -136,6 +136,8 @@ impl TableCache {
             return compiled.runtime.clone();
         }
         if !self.recognised.contains_key(&binary.id) {
+            // A success here would end the rest of a file whose table makes the parser fail.
+            (!self.retries.has_failed(binary.id)).then_some(())?;
             let runtime = self.retries.attempt(binary, || {
                 let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
                 self.last_compiled = Instant::now();

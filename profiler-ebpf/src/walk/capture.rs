@@ -10,6 +10,7 @@ use aya_ebpf::helpers::generated::{
 };
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
+use bytemuck::{cast_slice, cast_slice_mut};
 use profiler_common::process::KernelProcess;
 use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, tag};
 use profiler_common::runtimes::Description;
@@ -18,7 +19,9 @@ use profiler_common::unwind::{Rule, Stop, step};
 use super::rules::Rules;
 use super::stack_copy::StackCopy;
 use crate::block_reader::StackReader;
-use crate::maps::{FAMILIES, PROCESSES, RECORDS, SIZED_AT_LOAD, count, opaque, setting};
+use crate::maps::{
+    FAMILIES, PROCESSES, RECORDS, SIZED_AT_LOAD, copy_words, count, opaque, setting,
+};
 use crate::record::Record;
 use crate::repeat::{Body, repeat};
 use crate::task::{Ids, Task};
@@ -160,7 +163,8 @@ impl Scratch {
         };
         match attachment.filter(|attachment| !attachment.is_none()) {
             Some(attachment) => {
-                self.runtimes.attachment = *attachment;
+                let into = core::slice::from_mut(&mut self.runtimes.attachment);
+                copy_words(cast_slice(core::slice::from_ref(attachment)), cast_slice_mut(into));
                 self.runtimes.description.forget();
                 self.runtimes.buffers.forget();
             }

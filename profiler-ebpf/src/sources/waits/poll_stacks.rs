@@ -8,7 +8,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use profiler_common::record::MAX_KERNEL_FRAMES;
 
-use crate::maps::SPREAD;
+use crate::maps::{SPREAD, copy_words};
 use crate::walk::Scratch;
 
 const SLOT_BITS: u32 = 5;
@@ -34,7 +34,7 @@ pub fn take_kernel_stack(scratch: &mut Scratch, context: *mut c_void, site: u64)
         POLL_STACKS.get_ptr_mut(slot).filter(|_| site != 0).map(|known| unsafe { &mut *known });
     let Some(known) = known else { return scratch.take_kernel_stack(context, MAX_KERNEL_FRAMES) };
     if known.site == site {
-        scratch.record.frames[..FRAMES].copy_from_slice(&known.frames);
+        copy_words(&known.frames, &mut scratch.record.frames);
         scratch.record.header.kernel_frames = known.length as u16;
         return;
     }
@@ -42,6 +42,6 @@ pub fn take_kernel_stack(scratch: &mut Scratch, context: *mut c_void, site: u64)
     let length = usize::from(scratch.record.header.kernel_frames);
     if (1..=FRAMES).contains(&length) {
         (known.site, known.length) = (site, length as u64);
-        known.frames.copy_from_slice(&scratch.record.frames[..FRAMES]);
+        copy_words(&scratch.record.frames, &mut known.frames);
     }
 }
