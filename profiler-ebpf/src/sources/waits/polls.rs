@@ -17,7 +17,8 @@ const MAX_WEIGHT: u64 = 16;
 const POOL_PER_SECOND: u32 = 2000;
 /// Any other thread must have polled for this long. Its total may then be off by the time between two notes.
 const IDLE_NS: u64 = 3_000_000_000;
-const NOTE_IDLE_EVERY_NS: u64 = 500_000_000;
+/// Divided by the configured rate, this is that time. The default rate makes it half a second.
+const IDLE_NOTE_NS: u64 = 50_000_000_000;
 /// This bit of [`Timing::poll_site`] is no part of the digest.
 const IN_POOL: u16 = 1;
 
@@ -64,7 +65,10 @@ pub fn weigh(timing: &mut Timing, length_ns: u64, plain_site: &mut u64) -> u32 {
     let weight = match timing.poll_site & IN_POOL {
         _ if !is_another_poll => 1,
         IN_POOL => MAX_WEIGHT,
-        _ => (NOTE_IDLE_EVERY_NS / length_ns.max(1)).clamp(1, MAX_WEIGHT),
+        _ => {
+            let between_notes_ns = IDLE_NOTE_NS / u64::from(setting!(waits.per_second)).max(1);
+            (between_notes_ns / length_ns.max(1)).clamp(1, MAX_WEIGHT)
+        }
     };
     // The threads of a pool have started together, so each counts from another number.
     let number = task.sleeps().wrapping_add(task.address().wrapping_mul(SPREAD) >> 48);
