@@ -2,6 +2,7 @@
 
 mod profilers;
 pub mod quiet;
+pub mod runtimes;
 mod workloads;
 
 use std::thread::sleep;

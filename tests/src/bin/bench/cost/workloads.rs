@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
+use regex::Regex;
 use system_tests::cgroup::Cgroup;
 use system_tests::languages::Language;
 use system_tests::process::{Run, Running};
@@ -45,6 +46,32 @@ impl Workload {
     pub fn forty_frames_of(language: Language) -> Self {
         let scratch = language.scratch();
         let program = language.start(&scratch, language.program().as_ref(), "", "deep");
+        Self::new(scratch, vec![program], from_file)
+    }
+
+    /// Each step of the recursion becomes a function of its own, and none is inlined.
+    pub fn forty_functions_of(language: Language) -> Self {
+        let (scratch, file) = (language.scratch(), language.source());
+        let (head, parameter, flags) = match language {
+            Language::Java => ("static int", "int seed", "-XX:-Inline"),
+            _ => ("function", "seed", "--no-turbo-inlining"),
+        };
+        let step = |depth: u32| {
+            let callee = depth.checked_sub(1).map_or("leaf".into(), |next| format!("step{next}"));
+            format!("{head} step{depth}({parameter}) {{ return {callee}(seed) + 1; }}\n")
+        };
+        let recursion = format!("{head} descend(");
+        let source = scratch
+            .read(file)
+            .replace(&recursion, &(String::from_iter((0..39).map(step)) + &recursion));
+        scratch.write(
+            file,
+            Regex::new(r"descend\((\d+), ").unwrap().replace(&source, "step$1(").as_bytes(),
+        );
+        if language == Language::Java {
+            scratch.run("javac --release 11 -d . Chain.java").finish().ok();
+        }
+        let program = language.start(&scratch, language.program().as_ref(), flags, "deep");
         Self::new(scratch, vec![program], from_file)
     }
 
