@@ -121,7 +121,7 @@ impl Prepared {
         )?;
         tracer.iter_mut().try_for_each(Tracer::arm)?;
         if let Some(probes) = allocator_probes.clone() {
-            walker.unread.iter().for_each(|pid| _ = probes.update(*pid));
+            walker.unread.iter().for_each(|pid| probes.update(*pid));
             if !walker.unread.is_empty() {
                 probes.require_an_allocator()?;
             }

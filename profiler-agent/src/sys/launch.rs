@@ -42,11 +42,10 @@ pub fn spawn(
     unsafe { command.pre_exec(prepare) }.spawn()
 }
 
-/// Calls `prepare` before any of the command's own code runs, and then lets it go. If that returns false,
-/// it is called once more when the dynamic loader has mapped the libraries.
+/// Calls `prepare` once the command's libraries are mapped and before any of its own code runs, and then lets it go.
 ///
 /// The kernel resumes a traced process when its tracer dies, which it does not do for one that a signal has stopped.
-pub fn release(child: &Child, mut prepare: impl FnMut() -> bool) -> io::Result<()> {
+pub fn release(child: &Child, prepare: impl FnOnce()) -> io::Result<()> {
     /// Loading a few hundred libraries from a long search path takes fewer stops than this.
     const MAX_STOPS: usize = 100_000;
     let pid = Pid::from_raw(child.id() as i32);
@@ -54,7 +53,7 @@ pub fn release(child: &Child, mut prepare: impl FnMut() -> bool) -> io::Result<(
         return Ok(());
     }
     let mut signal = None;
-    if !prepare() && has_dynamic_loader(pid) {
+    if has_dynamic_loader(pid) {
         ptrace::setoptions(pid, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
         for _ in 0..MAX_STOPS {
             ptrace::syscall(pid, signal)?;
@@ -64,8 +63,8 @@ pub fn release(child: &Child, mut prepare: impl FnMut() -> bool) -> io::Result<(
                 break;
             }
         }
-        prepare();
     }
+    prepare();
     Ok(ptrace::detach(pid, signal)?)
 }
 

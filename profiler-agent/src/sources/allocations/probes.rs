@@ -73,12 +73,12 @@ impl Probes {
         }
     }
 
-    fn update(&mut self, pid: Pid) -> bool {
+    fn update(&mut self, pid: Pid) {
         if self.processes.len() >= MAX_PROCESSES && !self.processes.contains_key(&pid) {
             self.warn(format!(
                 "over {MAX_PROCESSES} processes are in scope, and the further ones are not recorded; choose fewer"
             ));
-            return false;
+            return;
         }
         let snapshot = Proc(Arc::clone(&self.binaries)).snapshot(pid, pid.first_thread());
         let regions = snapshot.into_iter().flat_map(|snapshot| snapshot.regions);
@@ -93,7 +93,6 @@ impl Probes {
                 ));
             }
         }
-        self.processes.get(&pid).is_some_and(|probed| !probed.links.0.is_empty())
     }
 
     fn attach(&mut self, pid: Pid, file: &Handle) -> Result<()> {
@@ -115,9 +114,9 @@ impl Probes {
 }
 
 impl SharedProbes {
-    /// Probes each allocator that the process has mapped by now. Returns whether it has any.
-    pub fn update(&self, pid: Pid) -> bool {
-        lock(&self.0).update(pid)
+    /// Probes each allocator that the process has mapped by now.
+    pub fn update(&self, pid: Pid) {
+        lock(&self.0).update(pid);
     }
 
     pub fn require_an_allocator(&self) -> Result<()> {
