@@ -48,11 +48,9 @@ impl UserStacks {
         if !self.is_live || self.runtimes.readers.is_settled(sample.pid, &stack.image) {
             return false;
         }
+        let with_tables = needs.mappings.iter().filter(|needed| needed.table != NO_TABLE);
         let mut candidates = Vec::from_iter(
-            needs
-                .mappings
-                .iter()
-                .filter_map(|needed| process.space.find(RuntimeAddress(needed.start))),
+            with_tables.filter_map(|needed| process.space.find(RuntimeAddress(needed.start))),
         );
         // Generated code may not be walkable without its runtime, so the walk never reaches that.
         if needs.missing_table.is_some()
