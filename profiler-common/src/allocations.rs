@@ -2,8 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::process::Image;
-
 /// The cookie of each probe. All but the last two are on the entry of a function with such arguments.
 pub mod probe {
     /// `(size, ...)`
@@ -33,15 +31,9 @@ pub mod probe {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct LiveBlock {
-    /// See [`address_space`].
+    /// See [`crate::process::Image::address_space`].
     pub space: u64,
     pub address: u64,
-}
-
-/// A number for one program in one process. Unlike a pid, it changes at exec and is never reused.
-#[inline(always)]
-pub fn address_space(image: &Image) -> u64 {
-    image.start_time_ns.wrapping_add(image.exec_count.wrapping_mul(crate::SPREAD))
 }
 
 /// A block is chosen with a chance of its size over the interval, and a larger one always is. So an

@@ -19,6 +19,12 @@ impl Image {
         Self { start_time_ns: 0, exec_count: 0, start_stack }
     }
 
+    /// A number for one program in one process. Unlike a pid, it changes at exec and is never reused.
+    #[inline(always)]
+    pub fn address_space(&self) -> u64 {
+        self.start_time_ns.wrapping_add(self.exec_count.wrapping_mul(crate::SPREAD))
+    }
+
     /// Whether what is known under this image applies to a sample of the same pid.
     #[inline(always)]
     pub fn covers(&self, sampled: &Self) -> bool {

@@ -65,6 +65,16 @@ impl Language {
         format!("{}:{}", self.source(), index + 1)
     }
 
+    /// Starts one of [`CHURNS`]. Copies that last are recalled in BPF, and with these flags each has the last one's addresses.
+    pub fn churn(self, scratch: &Scratch, program: &Path, mode: &str) -> Running {
+        let flags = match (self, mode) {
+            (_, "churn") => "",
+            (Self::Java, _) => "-XX:-Inline",
+            _ => "--jitless --no-compilation-cache",
+        };
+        self.start(scratch, program, flags, mode)
+    }
+
     /// A directory in which [`Self::start`] can run.
     pub fn scratch(self) -> Scratch {
         let scratch = Scratch::default();
@@ -95,7 +105,9 @@ impl Language {
     }
 }
 
-/// In the mode "churn" each copy of the code has a number in its names, and the thread is named after the one
+pub const CHURNS: [&str; 2] = ["churn", "slow-churn"];
+
+/// In each of [`CHURNS`] each copy of the code has a number in its names, and the thread is named after the one
 /// that it runs. Returns the samples with a function of a copy, and those among them where the numbers differ.
 pub fn named_after_copies(profile: &Folded) -> (Folded, Folded) {
     let number = Regex::new(r"(?:^copy|Copy|inner|outer)(\d{4})").unwrap();

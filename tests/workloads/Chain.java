@@ -14,6 +14,7 @@ import java.util.function.IntUnaryOperator;
  * With "jni" C code lies between main and outer. With "blocked" main waits in leaf for a monitor.
  * With "deep" it runs below 40 calls, and counts its rounds in the file "progress".
  * With "churn" it runs copies of Copy0000 that have other numbers, and names its thread after each.
+ * With "slow-churn" each copy runs for 1.3 s.
  */
 public final class Chain {
     static volatile int sink;
@@ -66,25 +67,30 @@ public final class Chain {
         }
     }
 
-    static void churn() throws Exception {
+    static void runCopy(String template, int count, long milliseconds) throws Exception {
+        String number = String.valueOf(1000 + count % 9000);
+        byte[] bytes = template.replace("0000", number).getBytes(StandardCharsets.ISO_8859_1);
+        Thread.currentThread().setName("copy" + number);
+        Class<?> copy = new ClassLoader() {
+            Class<?> define() {
+                return defineClass(null, bytes, 0, bytes.length);
+            }
+        }.define();
+        IntUnaryOperator work = (IntUnaryOperator) copy.getConstructor().newInstance();
+        // The last rounds take a branch that the compiler has left out.
+        for (int round = 0; round < 3000 * (1 + count % 8); round++) sink = work.applyAsInt(round);
+        for (int round = 0; round < 300; round++) sink = work.applyAsInt(-round);
+        for (long until = System.currentTimeMillis() + milliseconds; System.currentTimeMillis() < until; ) sink = work.applyAsInt(1);
+    }
+
+    static void churn(long milliseconds) throws Exception {
         String template;
         try (InputStream input = Chain.class.getResourceAsStream("Copy0000.class")) {
             template = new String(input.readAllBytes(), StandardCharsets.ISO_8859_1);
         }
         for (int count = 0; ; count++) {
-            String number = String.valueOf(1000 + count % 9000);
-            byte[] bytes = template.replace("0000", number).getBytes(StandardCharsets.ISO_8859_1);
-            Thread.currentThread().setName("copy" + number);
-            Class<?> copy = new ClassLoader() {
-                Class<?> define() {
-                    return defineClass(null, bytes, 0, bytes.length);
-                }
-            }.define();
-            IntUnaryOperator work = (IntUnaryOperator) copy.getConstructor().newInstance();
-            // The last rounds take a branch that the compiler has left out.
-            for (int round = 0; round < 3000 * (1 + count % 8); round++) sink = work.applyAsInt(round);
-            for (int round = 0; round < 300; round++) sink = work.applyAsInt(-round);
-            if (count % 2 == 0) System.gc();
+            runCopy(template, count, milliseconds);
+            if (count % 2 == 0 || milliseconds > 0) System.gc();
         }
     }
 
@@ -111,7 +117,10 @@ public final class Chain {
                 deep();
                 break;
             case "churn":
-                churn();
+                churn(0);
+                break;
+            case "slow-churn":
+                churn(1300);
                 break;
             default:
                 spin();

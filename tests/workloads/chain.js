@@ -2,6 +2,7 @@
 // With "plain" it spends its time in outer, 中间 and leaf, and with "worker" a worker does.
 // With "blocked" it waits in leaf. With "deep" it runs below 40 calls, and counts its rounds in the file "progress".
 // With "churn" it runs copies of one script with other numbers in their names, and takes each number as its title.
+// With "slow-churn" each copy runs for 1.3 s.
 const fs = require('fs');
 const vm = require('vm');
 const { Worker, isMainThread } = require('worker_threads');
@@ -32,24 +33,29 @@ function spin(until) {
   for (let seed = 0; Date.now() < until;) for (let round = 0; round < 20; round++) seed = outer(seed);
 }
 
-function churn() {
+function runCopy(count, milliseconds) {
+  const number = 1000 + (count % 9000);
+  process.title = `copy${number}`;
+  const work = vm.runInThisContext(`(() => {
+    function inner${number}(seed) {
+      const garbage = [];
+      for (let round = 0; round < 100; round++) garbage.push(seed + round);
+      return garbage[7];
+    }
+    return function outer${number}(seed) { return inner${number}(seed) + 1; };
+  })() // ${count}`, { filename: `copy${number}.js` });
+  // The last rounds have a type that the compiler has not seen.
+  for (let round = 0; round < 5000 * (1 + (count % 8)); round++) work(round);
+  for (let round = 0; round < 300; round++) work(round + 0.5);
+  for (const until = Date.now() + milliseconds; Date.now() < until;) for (let round = 0; round < 300; round++) work(round);
+}
+
+function churn(milliseconds) {
   require('v8').setFlagsFromString('--expose-gc');
   const collect = vm.runInNewContext('gc');
   for (let count = 0; ; count++) {
-    const number = 1000 + (count % 9000);
-    process.title = `copy${number}`;
-    const work = vm.runInThisContext(`(() => {
-      function inner${number}(seed) {
-        const garbage = [];
-        for (let round = 0; round < 100; round++) garbage.push(seed + round);
-        return garbage[7];
-      }
-      return function outer${number}(seed) { return inner${number}(seed) + 1; };
-    })() // ${count}`, { filename: `copy${number}.js` });
-    // The last rounds have a type that the compiler has not seen.
-    for (let round = 0; round < 5000 * (1 + (count % 8)); round++) work(round);
-    for (let round = 0; round < 300; round++) work(round + 0.5);
-    if (count % 2 === 0) collect();
+    runCopy(count, milliseconds);
+    if (count % 2 === 0 || milliseconds > 0) collect();
   }
 }
 
@@ -58,7 +64,7 @@ function main() {
   spin(Date.now() + 500);
   fs.writeSync(1, 'ready\n');
   blocks = mode === 'blocked';
-  if (mode === 'churn') churn();
+  if (mode.endsWith('churn')) churn(mode === 'churn' ? 0 : 1300);
   if (mode !== 'deep') spin(Infinity);
   const [file, rounds] = [fs.openSync('progress', 'w'), new BigUint64Array(1)];
   for (let seed = 0; ; rounds[0]++) {

@@ -117,6 +117,11 @@ pub trait Reader: Send + Sync {
     /// `None` unless the memory still holds what the frame's check value says.
     fn read(&self, frame: &SampledFrame, memory: &TargetMemory) -> Option<Code>;
 
+    /// Whether the memory still holds what the frame's check value says. A runtime may know a quicker way.
+    fn is_still_there(&self, frame: &SampledFrame, memory: &TargetMemory) -> bool {
+        self.read(frame, memory).is_some()
+    }
+
     /// The line of the innermost function, if `code` does not fix that.
     fn line(&self, _code: &Code, _frame: &RuntimeFrame) -> Option<u32> {
         None

@@ -14,6 +14,7 @@ pub mod memory;
 mod naming;
 mod php;
 mod readers;
+mod recalled;
 mod recognition;
 mod ruby;
 mod unloading;

@@ -11,6 +11,7 @@ use super::code_cache::CodeCache;
 use super::frames::{FrameNames, NamedFrame};
 use super::interface::{FrameNamer, Role, SampledFrame, SampledStack, Setup};
 use super::readers::{AttachedProcess, Readers};
+use super::recalled::Confirmations;
 use super::weave::{Woven, weave};
 use crate::binaries::BinaryId;
 use crate::ids::{Pid, RuntimeAddress};
@@ -22,6 +23,7 @@ const MAX_COROUTINE_LIBRARIES: NonZero<usize> = NonZero::new(256).unwrap();
 pub struct FrameNamers {
     pub readers: Readers,
     codes: CodeCache,
+    confirmations: Confirmations,
     coroutine_libraries: LruCache<BinaryId, (), FxBuildHasher>,
     from_files: Vec<Box<dyn FrameNamer>>,
     pub names: FrameNames,
@@ -32,6 +34,7 @@ impl FrameNamers {
         Self {
             readers: Readers::default(),
             codes: CodeCache::new(setup.budget.runtime_object_bytes()),
+            confirmations: Confirmations::default(),
             coroutine_libraries: LruCache::with_hasher(MAX_COROUTINE_LIBRARIES, FxBuildHasher),
             from_files: RUNTIMES.iter().filter_map(|runtime| runtime.frame_namer(setup)).collect(),
             names: FrameNames::default(),
@@ -50,7 +53,7 @@ impl FrameNamers {
         locations: &mut Vec<Location>,
         first: usize,
     ) -> Outcome {
-        let Self { readers, codes, names, coroutine_libraries, .. } = self;
+        let Self { readers, codes, confirmations, names, coroutine_libraries, .. } = self;
         let has_own = !stack.runtime_frames.is_empty() || !stack.described_frames.is_empty();
         if has_own && let Some(process) = readers.of(stack.pid, &stack.image) {
             process.unloading.iter().for_each(|it| it.watch((stack.pid, stack.tid), stack.time));
@@ -62,7 +65,15 @@ impl FrameNamers {
                 natives.truncate(1);
             }
             if !stack.described_frames.is_empty() {
-                natives = replace_described(stack, process, &natives, codes, names);
+                // The walk has left such a frame by a rule that may be another's.
+                let in_doubt = confirmations.first_in_doubt(stack, process).unwrap_or(usize::MAX);
+                let (sure, rest) = natives.split_at(in_doubt.min(natives.len()));
+                let mut replaced = replace_described(stack, process, sure, codes, names);
+                if let Some(unnamed) = rest.first() {
+                    replaced.push(*unnamed);
+                    outcome = Outcome::StaleMapping;
+                }
+                natives = replaced;
             }
             let own = stack.runtime_frames;
             // A child may have been given the runtime of another family with the same key.
@@ -105,6 +116,7 @@ impl FrameNamers {
 
     pub fn end_batch(&mut self) {
         self.codes.end_batch();
+        self.confirmations.end_batch();
     }
 
     pub fn forget_unused(&mut self) {

@@ -4,6 +4,7 @@
 //! native walk. Generated code has its frames on the machine's stack, and describes them during that walk.
 
 pub mod cpython;
+mod description;
 pub mod hotspot;
 pub mod php;
 pub mod ruby;
@@ -11,7 +12,7 @@ pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::unwind::{Memory, Registers, Rule, Stop};
+pub use self::description::{Description, Sighting};
 
 /// The one list of their tags.
 pub mod tag {
@@ -107,6 +108,7 @@ pub struct RuntimeFrame {
 
 impl RuntimeFrame {
     const TAG_SHIFT: u32 = 56;
+    const RECALLED: u64 = 1 << 63;
     /// This bit of `detail` marks the outermost of the frames that one native call of an interpreter runs.
     pub const ENTRY: u64 = 1 << 63;
 
@@ -121,7 +123,12 @@ impl RuntimeFrame {
     }
 
     pub fn runtime(&self) -> u8 {
-        (self.tagged_address >> Self::TAG_SHIFT) as u8
+        ((self.tagged_address & !Self::RECALLED) >> Self::TAG_SHIFT) as u8
+    }
+
+    /// Whether BPF took it from an earlier sample. The agent must then confirm it; see [`Sighting`].
+    pub fn is_recalled(&self) -> bool {
+        self.tagged_address & Self::RECALLED != 0
     }
 
     /// Of what describes the frame's function, in the process's memory. It is zero in a frame that is
@@ -148,87 +155,6 @@ pub struct Cursor {
     /// The next frame to read. Zero at the end.
     pub frame: u64,
     pub bound: u64,
-}
-
-/// What a runtime knows about a frame in code that has no unwind table.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Description {
-    /// Zeroed if the runtime cannot name the code.
-    pub frame: RuntimeFrame,
-    rule: Rule,
-    /// The caller's stack pointer, where that is not the one which the rule gives. Else zero.
-    caller_sp: u64,
-    reuse: Reuse,
-}
-
-/// Says which other frames of the same stack have the same description, as in a recursion.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-struct Reuse {
-    /// They are at this address. Zero if there are none.
-    code_address: u64,
-    /// Unless this is zero, they also have `word` so many bytes below their frame pointer.
-    slot: u64,
-    word: u64,
-}
-
-impl Description {
-    #[inline(always)]
-    fn new(frame: RuntimeFrame, rule: Rule) -> Self {
-        Self { frame, rule, ..Self::zeroed() }
-    }
-
-    /// Whether it also describes the frame that `registers` are in. Call [`Self::forget`] before each walk.
-    #[inline(always)]
-    pub fn fits(&self, registers: &Registers, stack: &mut impl Memory) -> bool {
-        let Reuse { code_address, slot, word } = &self.reuse;
-        *code_address == registers.code_address
-            && (*slot == 0
-                || stack.read(registers.frame_pointer().wrapping_sub(*slot)) == Some(*word))
-    }
-
-    #[inline(always)]
-    pub fn forget(&mut self) {
-        self.reuse.code_address = 0;
-    }
-
-    #[inline(always)]
-    fn unnamed(rule: Rule) -> Self {
-        Self::new(RuntimeFrame::zeroed(), rule)
-    }
-
-    /// For the frame that `registers` are in. It takes the place of [`Rule::GUESS`].
-    #[inline(always)]
-    pub fn of(
-        attachment: &Attachment,
-        registers: &Registers,
-        stack: &mut impl Memory,
-        heap: &impl Heap,
-    ) -> Self {
-        let found = match attachment.runtime() {
-            tag::HOTSPOT => attachment.data::<hotspot::Vm>().describe(registers, stack, heap),
-            tag::V8 => attachment.data::<v8::Layout>().describe(registers, stack, heap),
-            tag::RUBY => attachment.data::<ruby::Vm>().describe(registers, stack),
-            _ => None,
-        };
-        found.unwrap_or(Self::unnamed(Rule::GUESS))
-    }
-
-    #[inline(always)]
-    pub fn has_frame(&self) -> bool {
-        self.frame.tagged_address != 0
-    }
-
-    /// Moves `registers` to the caller's frame.
-    #[inline(always)]
-    pub fn step(&self, registers: &mut Registers, stack: &mut impl Memory) -> Result<(), Stop> {
-        crate::unwind::step(self.rule, registers, stack)?;
-        if self.caller_sp != 0 {
-            registers.set_sp(self.caller_sp);
-        }
-        Ok(())
-    }
 }
 
 /// Mixes values into a check value, whose high bits are the best.

@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Attached, Description, Heap, Reuse, RuntimeFrame, digest, tag};
+use super::{Attached, Description, Heap, RuntimeFrame, digest, tag};
 use crate::unwind::{Memory, Registers, Rule};
 
 /// Bytes below the frame pointer. Any other frame has a small integer in place of the context.
@@ -56,6 +56,26 @@ pub fn code_check(code_address: u64, heap: &impl Heap) -> u32 {
     (digest([heap.buffered_field(buffer::CODE, code_address, 0)]) >> 32) as u32
 }
 
+/// Compiled code is of one function. The interpreter's is shared, and its frames hold their bytecode. Where
+/// that would be, other frames mostly have a number, which is left out.
+#[inline(always)]
+pub(super) fn frame_key(registers: &Registers, stack: &mut impl Memory) -> Option<u64> {
+    let bytecode = stack.read(registers.frame_pointer().wrapping_sub(BYTECODE_SLOT))?;
+    let function = function_of(registers, stack)?;
+    let is_pointer = bytecode % 8 == 1 && bytecode > u32::MAX.into();
+    Some(digest([registers.code_address, function, if is_pointer { bytecode } else { 0 }]))
+}
+
+/// The address of the frame's `JSFunction`. `None` unless it is a JavaScript frame.
+#[inline(always)]
+fn function_of(registers: &Registers, stack: &mut impl Memory) -> Option<u64> {
+    let base = registers.frame_pointer();
+    // A prologue has not pushed the two slots yet.
+    let slot = base.checked_sub(FUNCTION_SLOT).filter(|slot| *slot >= registers.sp())?;
+    let function = object(stack.read(slot)?)?;
+    object(stack.read(base - CONTEXT_SLOT)?).and(Some(function))
+}
+
 impl Layout {
     /// Tells a `SharedFunctionInfo` from another that the collector has since put at its address.
     #[inline(always)]
@@ -85,12 +105,7 @@ impl Layout {
         stack: &mut impl Memory,
         heap: &H,
     ) -> Option<Description> {
-        let base = registers.frame_pointer();
-        // A prologue has not pushed the two slots yet.
-        let slot = base.checked_sub(FUNCTION_SLOT).filter(|slot| *slot >= registers.sp())?;
-        object(stack.read(base - CONTEXT_SLOT)?)?;
-        let word = stack.read(slot)?;
-        let function = object(word)?;
+        let (base, function) = (registers.frame_pointer(), function_of(registers, stack)?);
         let shared =
             object(heap.buffered_field(buffer::FUNCTIONS, function, self.function_shared))?;
         // The collector moves and frees functions all the time, so another may be there by now.
@@ -103,7 +118,7 @@ impl Layout {
             | u64::from(code_check(registers.code_address, heap));
         let address = if is_in_doubt { shared | UNCONFIRMED } else { shared };
         Some(Description {
-            reuse: Reuse { code_address: registers.code_address, slot: FUNCTION_SLOT, word },
+            is_reusable: 1,
             ..Description::new(RuntimeFrame::new(tag::V8, address, detail), Rule::GUESS)
         })
     }

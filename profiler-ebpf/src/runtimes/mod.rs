@@ -16,7 +16,9 @@ use crate::record::Record;
 pub struct WalkState {
     /// That of the process whose stack is walked.
     pub attachment: Attachment,
+    /// Of the last frame in generated code. The key is zero if that has none.
     pub description: Description,
+    pub frame_key: u64,
     cursor: Cursor,
     cpython: cpython::WalkState,
     pub buffers: Buffers,

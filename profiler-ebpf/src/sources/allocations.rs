@@ -10,7 +10,7 @@ use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_prandom_u32};
 use aya_ebpf::macros::{kprobe, map};
 use aya_ebpf::maps::{HashMap, LruHashMap};
 use aya_ebpf::programs::ProbeContext;
-use profiler_common::allocations::{LiveBlock, address_space, is_chosen, probe};
+use profiler_common::allocations::{LiveBlock, is_chosen, probe};
 use profiler_common::arch::RETURN_ADDRESS_BYTES;
 use profiler_common::record::{Allocation, tag};
 
@@ -56,7 +56,7 @@ pub fn in_allocator(context: ProbeContext) -> u32 {
     if control().is_some_and(|control| opaque(&control.follows_allocations) != 0)
         && let Some(image) = Task::current().image()
     {
-        let space = address_space(&image);
+        let space = image.address_space();
         // SAFETY: `context` is the program's own.
         match unsafe { bpf_get_attach_cookie(context.as_ptr()) } {
             probe::FREE => _ = forget(LiveBlock { space, address: arch::arguments(&context)[0] }),

@@ -24,7 +24,7 @@ pub fn on_clock(context: PerfEventContext) -> u32 {
         if arch::interrupted_the_kernel(&context) {
             scratch.take_kernel_stack(context.as_ptr(), MAX_KERNEL_FRAMES);
         }
-        scratch.take_user_stack_from::<2>(0, 0);
+        scratch.take_user_stack::<2>();
         let header = &scratch.record.header;
         if header.stop != Stop::Root as u8 && header.stop != Stop::NoUserStack as u8 {
             let (pid, frames, address, reason) =

@@ -13,9 +13,9 @@ use aya_ebpf::maps::PerCpuArray;
 use bytemuck::{cast_slice, cast_slice_mut};
 use profiler_common::process::KernelProcess;
 use profiler_common::record::{MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, tag};
-use profiler_common::runtimes::Description;
 use profiler_common::unwind::{Rule, Stop, step};
 
+use super::generated;
 use super::rules::Rules;
 use super::stack_copy::StackCopy;
 use crate::block_reader::StackReader;
@@ -39,10 +39,10 @@ pub struct Scratch {
     /// Sent since the ring was last looked at.
     unchecked_bytes: u64,
     events: u64,
-    stack: StackReader,
+    pub(super) stack: StackReader,
     pub record: Record,
     copy: StackCopy,
-    runtimes: runtimes::WalkState,
+    pub(super) runtimes: runtimes::WalkState,
     rules: Rules,
 }
 
@@ -89,7 +89,7 @@ impl Scratch {
     }
 
     #[inline(always)]
-    fn in_space(space: u32) -> Option<&'static mut Self> {
+    pub(super) fn in_space(space: u32) -> Option<&'static mut Self> {
         // SAFETY: the entry is this CPU's, and this program's.
         SCRATCH.get_ptr_mut(space).map(|scratch| unsafe { &mut *scratch })
     }
@@ -134,8 +134,8 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn take_user_stack(&mut self) {
-        self.take_user_stack_from::<1>(0, 0);
+    pub fn take_user_stack<const FRAMES: usize>(&mut self) {
+        self.take_user_stack_from::<FRAMES>(0, 0);
     }
 
     /// For a function that is returning: walks as if the thread were at `entry`, which is that function's
@@ -165,7 +165,7 @@ impl Scratch {
             Some(attachment) => {
                 let into = core::slice::from_mut(&mut self.runtimes.attachment);
                 copy_words(cast_slice(core::slice::from_ref(attachment)), cast_slice_mut(into));
-                self.runtimes.description.forget();
+                self.runtimes.frame_key = 0;
                 self.runtimes.buffers.forget();
             }
             None => self.runtimes.attachment.clear(),
@@ -210,8 +210,7 @@ impl Scratch {
     }
 }
 
-/// The verifier checks an exported function once, and any other once for each state of its callers.
-/// It demands that one returns a value.
+/// It is exported, so that the verifier checks it only once.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn take_runtime_frames(space: u32) -> bool {
@@ -219,18 +218,6 @@ extern "C" fn take_runtime_frames(space: u32) -> bool {
     scratch
         .map(|scratch| runtimes::take_frames(&mut scratch.runtimes, &mut scratch.record))
         .is_some()
-}
-
-/// Has the runtime describe the frame that the walk is in. It is exported for the same reason.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn describe_frame(space: u32) -> bool {
-    let Some(Scratch { runtimes, record, stack, .. }) = Scratch::in_space(space) else {
-        return false;
-    };
-    runtimes.description =
-        Description::of(&runtimes.attachment, &record.header.registers, stack, &runtimes.buffers);
-    true
 }
 
 struct Walk<'a, const FRAMES: usize> {
@@ -248,13 +235,7 @@ impl<const FRAMES: usize> Walk<'_, FRAMES> {
         *scratch.record.frames.get_mut(position).ok_or(Stop::TooDeep)? = address;
         scratch.record.header.user_frames += 1;
         if rule.kind == Rule::GUESS.kind && !scratch.runtimes.attachment.is_none() {
-            if !scratch
-                .runtimes
-                .description
-                .fits(&scratch.record.header.registers, &mut scratch.stack)
-            {
-                describe_frame(scratch.space());
-            }
+            generated::describe(scratch.space());
             let description = &scratch.runtimes.description;
             if description.has_frame() {
                 scratch.record.describe_user_frame(description.frame).ok_or(Stop::TooDeep)?;

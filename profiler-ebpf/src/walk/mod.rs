@@ -1,6 +1,8 @@
 //! Walks the current thread's stacks into a record, and sends it.
 
+mod cache;
 mod capture;
+mod generated;
 mod rules;
 mod stack_copy;
 

@@ -9,31 +9,16 @@ use profiler_common::unwind::table::{
     MAX_SEARCH_STEPS, PAGE_WORDS, Page, PageKey, Search, Words, rule_at,
 };
 
+use super::cache::Cache;
 use crate::maps::{SPREAD, TABLE_PAGES, opaque};
 use crate::repeat::{Body, repeat};
 
-const INDEX_BITS: u32 = 10;
-const CACHE_ENTRIES: usize = 896;
-
-#[repr(C)]
-struct Cached {
-    key: u64,
-    rule: Rule,
-}
-
-/// Between two samples the CPU's caches go cold, and a miss for each frame would be most of a
-/// walk. So entries are kept in the order in which walks met them. A frame's caller is then usually
-/// the next entry, and the index is needed only where a stack leaves a known path.
 #[repr(C)]
 pub struct Rules {
     address: u64,
     mapping: KernelMapping,
     search: Search,
-    /// The entry that was used last, and the one that will be replaced next.
-    current: u64,
-    oldest: u64,
-    index: [u16; 1 << INDEX_BITS],
-    cache: [Cached; CACHE_ENTRIES],
+    cache: Cache<Rule, 896>,
 }
 
 impl Rules {
@@ -42,27 +27,12 @@ impl Rules {
     pub fn find(&mut self, process: &KernelProcess, address: u64) -> Option<Rule> {
         // A new version leaves the old entries unreachable, so nothing has to clear them.
         let key = address.wrapping_add((process.version + 1).wrapping_mul(SPREAD));
-        let slot = (key.wrapping_mul(SPREAD) >> (64 - INDEX_BITS)) as usize;
-        if let Some(rule) = self.entry(self.current + 1, key) {
-            return Some(rule);
-        }
-        if let Some(rule) = self.entry(self.index[slot].into(), key) {
-            return Some(rule);
+        if let Some(rule) = self.cache.find(key) {
+            return Some(*rule);
         }
         let rule = self.look_up(process, address)?;
-        let position = opaque(&self.oldest) as usize;
-        *self.cache.get_mut(position)? = Cached { key, rule };
-        (self.index[slot], self.current) = (position as u16, position as u64);
-        self.oldest = (position as u64 + 1) % CACHE_ENTRIES as u64;
+        *self.cache.add(key, |_| false)? = rule;
         Some(rule)
-    }
-
-    #[inline(always)]
-    fn entry(&mut self, position: u64, key: u64) -> Option<Rule> {
-        let found =
-            self.cache.get(opaque(&position) as usize).filter(|entry| entry.key == key)?.rule;
-        self.current = position;
-        Some(found)
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use system_tests::agent::Agent;
 use system_tests::folded::Folded;
 use system_tests::incidents::ready;
 use system_tests::languages::Language::{self, Java, Node, Php, Ruby};
-use system_tests::languages::named_after_copies;
+use system_tests::languages::{CHURNS, named_after_copies};
 use system_tests::process::{Run, Running};
 use system_tests::scratch::{Scratch, workload};
 use system_tests::{optional_tool, pprof, wait_for};
@@ -222,10 +222,10 @@ fn waits_have_their_frames() {
 
 #[test]
 fn no_frame_gets_the_name_of_code_that_was_unloaded_or_collected() {
-    for language in [Java, Node] {
+    for (language, mode) in [Java, Node].into_iter().flat_map(|it| CHURNS.map(|mode| (it, mode))) {
         let scratch = language.scratch();
-        let program = language.start(&scratch, &language.programs().pop().unwrap(), "", "churn");
-        let profile = scratch.record(&format!("-F 4999 -d 4 -p {}", program.pid())).0;
+        let program = language.churn(&scratch, &language.programs().pop().unwrap(), mode);
+        let profile = scratch.record(&format!("-F 4999 -d 5 -p {}", program.pid())).0;
         let (named, wrong) = named_after_copies(&profile);
         println!("{} of {} samples have the name of a copy", named.total(), profile.total());
         assert!(named.total() > 200 && wrong.total() == 0, "{wrong}");

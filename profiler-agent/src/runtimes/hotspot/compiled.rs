@@ -174,7 +174,7 @@ impl Jvm {
     }
 
     /// The method of the blob, if that is still the one which was sampled. A freed blob keeps most of its header.
-    fn live_method(&self, blob: u64, compile_id: u32, memory: &TargetMemory) -> Option<u64> {
+    pub fn live_method(&self, blob: u64, compile_id: u32, memory: &TargetMemory) -> Option<u64> {
         let block = blob.wrapping_sub(self.vm.layout.block_bytes.into());
         let is_live = self.vm.blob_at(blob, memory) == Some(blob)
             && memory.value::<u8>(block, self.debug_info.block_is_used)? != 0

@@ -87,21 +87,27 @@ impl Reader for Jvm {
         }
     }
 
-    fn read(
-        &self,
-        SampledFrame { frame, .. }: &SampledFrame,
-        memory: &TargetMemory,
-    ) -> Option<Code> {
+    fn is_still_there(&self, sampled: &SampledFrame, memory: &TargetMemory) -> bool {
+        match Frame::unpack(&sampled.frame) {
+            Frame::Compiled { blob, compile_id, .. } => {
+                self.live_method(blob, compile_id, memory).is_some()
+            }
+            Frame::Interpreted { method, check, .. } => memory
+                .word(method, self.vm.layout.method_body)
+                .is_some_and(|body| self.vm.method_check(body, memory) == check),
+            _ => true,
+        }
+    }
+
+    fn read(&self, sampled: &SampledFrame, memory: &TargetMemory) -> Option<Code> {
         let named = |name: &str| Some(Code::of(Line { function: name.into(), ..Line::default() }));
-        match Frame::unpack(frame) {
+        match Frame::unpack(&sampled.frame) {
             Frame::Compiled { blob, compile_id, offset } => {
                 self.compiled(blob, compile_id, offset, memory)
             }
-            Frame::Interpreted { method, check, .. } => {
-                let code = self.method(method, memory)?;
-                // It comes last, so that it also covers the time that reading has taken.
-                let body = memory.word(method, self.vm.layout.method_body)?;
-                (self.vm.method_check(body, memory) == check).then_some(code)
+            // The check comes last, so that it also covers the time that reading has taken.
+            Frame::Interpreted { method, .. } => {
+                self.method(method, memory).filter(|_| self.is_still_there(sampled, memory))
             }
             Frame::Stub { name } => named(&memory.c_string(name).filter(|name| !name.is_empty())?),
             Frame::Interpreter => named("Interpreter"),

@@ -73,17 +73,24 @@ impl Reader for Engine {
         [frame.address(), checks, code_address.0]
     }
 
+    fn is_still_there(
+        &self,
+        SampledFrame { frame, .. }: &SampledFrame,
+        memory: &TargetMemory,
+    ) -> bool {
+        let shared = frame.address() & !UNCONFIRMED;
+        self.constants.layout().function_check(shared, memory) == (frame.detail >> 32) as u32
+    }
+
     fn read(
         &self,
-        SampledFrame { frame, code_address }: &SampledFrame,
+        sampled @ SampledFrame { frame, code_address }: &SampledFrame,
         memory: &TargetMemory,
     ) -> Option<Code> {
         let (objects, shared) = (Objects { engine: self, memory }, frame.address() & !UNCONFIRMED);
         let own = objects.function(shared, None);
         let script = objects.script_number(shared);
-        let is_sampled = || {
-            self.constants.layout().function_check(shared, memory) == (frame.detail >> 32) as u32
-        };
+        let is_sampled = || self.is_still_there(sampled, memory);
         if is_sampled() {
             self.newest_script.fetch_max(script, Relaxed);
         }

@@ -6,7 +6,7 @@ mod arch;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Attached, Description, HEAP_BLOCK_BYTES, Heap, Reuse, RuntimeFrame, digest, tag};
+use super::{Attached, Description, HEAP_BLOCK_BYTES, Heap, RuntimeFrame, digest, tag};
 use crate::unwind::{Memory, Registers, Rule};
 
 pub const MAX_CODE_HEAPS: usize = 3;
@@ -140,6 +140,25 @@ impl Vm {
         self.code[0] <= address && address < self.code[1]
     }
 
+    #[inline(always)]
+    fn interprets_at(&self, address: u64) -> bool {
+        self.interpreter[0] <= address && address < self.interpreter[1]
+    }
+
+    /// Compiled code is of one method. The interpreter's is shared, and its frames say what they run.
+    #[inline(always)]
+    pub(super) fn frame_key(&self, registers: &Registers, stack: &mut impl Memory) -> Option<u64> {
+        let address = registers.code_address;
+        if !self.interprets_at(address) {
+            return Some(digest([address]));
+        }
+        let mut key = address;
+        for below in [arch::BYTECODE_SLOT, arch::METHOD_SLOT, arch::CALLER_SP_SLOT] {
+            key = digest([key, stack.read(registers.frame_pointer().wrapping_sub(below))?]);
+        }
+        Some(key)
+    }
+
     /// The blob that now holds this address.
     #[inline(always)]
     pub fn blob_at(&self, address: u64, heap: &impl Heap) -> Option<u64> {
@@ -191,7 +210,7 @@ impl Vm {
         heap: &impl Heap,
     ) -> Option<Description> {
         let address = Some(registers.code_address).filter(|address| self.has_code_at(*address))?;
-        if self.interpreter[0] <= address && address < self.interpreter[1] {
+        if self.interprets_at(address) {
             return Some(self.interpreted(registers, stack, heap));
         }
         // Every thread has this frame, so it is worth knowing without a read.
@@ -237,7 +256,11 @@ impl Vm {
         let pointer = if registers.is_innermost() && is_inside(current) { current } else { saved };
         let bytecode = pointer.wrapping_sub(bytecodes) as u16;
         let frame = Frame::Interpreted { method, check: self.method_check(body, heap), bytecode };
-        Description { caller_sp, ..Description::new(frame.pack(), Rule::FRAME_POINTER) }
+        Description {
+            caller_sp,
+            is_reusable: 1,
+            ..Description::new(frame.pack(), Rule::FRAME_POINTER)
+        }
     }
 
     #[inline(always)]
@@ -253,7 +276,7 @@ impl Vm {
         let frame_bytes = header_field::<i32>(blob, layout.blob_frame_words, heap).wrapping_mul(8);
         let (mut rule, mut next) =
             (arch::whole_frame(frame_bytes), registers.code_address.wrapping_add(1));
-        let mut reuse = Reuse::zeroed();
+        let mut is_reusable = 0;
         if registers.is_innermost() {
             let complete: i16 = header_field(blob, layout.blob_frame_complete, heap);
             let complete = code.wrapping_add_signed(complete.into());
@@ -269,19 +292,19 @@ impl Vm {
                 let slot: u32 = heap.field(blob, layout.original_pc);
                 next = stack.read(sp.wrapping_add(slot.into())).unwrap_or(code);
             } else {
-                reuse.code_address = registers.code_address;
+                is_reusable = 1;
             }
         }
         // Only generated code calls a compiled method. Anything else means that the frame is not as thought.
         if !arch::return_address(rule, registers, stack)
             .is_some_and(|caller| self.has_code_at(caller))
         {
-            rule = Rule::NONE;
+            (rule, is_reusable) = (Rule::NONE, 0);
         }
         let (compile_id, offset) =
             (header_field(blob, layout.compile_id, heap), next.wrapping_sub(code) as u32);
         Description {
-            reuse,
+            is_reusable,
             ..Description::new(Frame::Compiled { blob, compile_id, offset }.pack(), rule)
         }
     }

@@ -156,7 +156,7 @@ fn finish_record(context: *mut c_void, poll_site: u64) {
 #[inline(never)]
 extern "C" fn send_with_user_stack() -> bool {
     let Some(scratch) = Scratch::begun(tag::WAIT) else { return false };
-    scratch.take_user_stack();
+    scratch.take_user_stack::<1>();
     scratch.send();
     true
 }

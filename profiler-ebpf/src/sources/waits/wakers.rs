@@ -83,7 +83,7 @@ fn send(context: *mut c_void, sleeper: Task) -> Option<()> {
     if ids.pid == 0 {
         scratch.record.header.cgroup_id = 0;
     } else {
-        scratch.take_user_stack();
+        scratch.take_user_stack::<1>();
     }
     scratch.send();
     Some(())

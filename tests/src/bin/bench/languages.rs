@@ -1,11 +1,12 @@
 //! How well Java, Node.js, PHP and Ruby are read, on programs that others wrote and beside their own profilers.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use system_tests::folded::Folded;
-use system_tests::languages::{Language, named_after_copies};
+use system_tests::languages::{CHURNS, Language, named_after_copies};
 use system_tests::process::{Run, Running};
 use system_tests::scratch::Scratch;
 use system_tests::{optional_tool, pprof, project};
@@ -161,14 +162,15 @@ pub fn peers() {
 pub fn churn() {
     for language in [Language::Java, Language::Node] {
         let scratch = language.scratch();
-        for program in language.programs() {
-            let running = language.start(&scratch, &program, "", "churn");
+        let modes = |program: PathBuf| CHURNS.map(|mode| (program.clone(), mode));
+        for (program, mode) in language.programs().into_iter().flat_map(modes) {
+            let running = language.churn(&scratch, &program, mode);
             let profile = scratch.record(&format!("-F 9999 -d 15 -p {}", running.pid())).0;
             let (named, wrong) = named_after_copies(&profile);
             let [all, named, unknown] =
                 [profile.total(), named.total(), profile.count("[unknown]")];
             println!(
-                "    {all} samples, {named} with a copy's name, {unknown} with an unknown frame, {} wrong\n{wrong}",
+                "    {mode}: {all} samples, {named} with a copy's name, {unknown} with an unknown frame, {} wrong\n{wrong}",
                 wrong.total()
             );
         }

@@ -57,14 +57,13 @@ pub fn run() {
         return println!("This is skipped, because BASELINE is not set.");
     }
     let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
-    let languages = [Language::Java, Language::Node];
-    for language in languages {
+    for language in [Language::Java, Language::Node] {
         beside_python(&format!("{language:?}, a recursion"), Workload::forty_frames_of(language));
-    }
-    for language in languages {
-        beside_python(
-            &format!("{language:?}, 40 functions"),
-            Workload::forty_functions_of(language),
-        );
+        for (may_inline, note) in [(true, ""), (false, " with no inlining")] {
+            beside_python(
+                &format!("{language:?}, 40 functions{note}"),
+                Workload::forty_functions_of(language, may_inline),
+            );
+        }
     }
 }

@@ -49,13 +49,14 @@ impl Workload {
         Self::new(scratch, vec![program], from_file)
     }
 
-    /// Each step of the recursion becomes a function of its own, and none is inlined.
-    pub fn forty_functions_of(language: Language) -> Self {
+    /// Each step of the recursion becomes a function of its own. A flag may forbid inlining them.
+    pub fn forty_functions_of(language: Language, may_inline: bool) -> Self {
         let (scratch, file) = (language.scratch(), language.source());
-        let (head, parameter, flags) = match language {
+        let (head, parameter, no_inlining) = match language {
             Language::Java => ("static int", "int seed", "-XX:-Inline"),
             _ => ("function", "seed", "--no-turbo-inlining"),
         };
+        let flags = if may_inline { "" } else { no_inlining };
         let step = |depth: u32| {
             let callee = depth.checked_sub(1).map_or("leaf".into(), |next| format!("step{next}"));
             format!("{head} step{depth}({parameter}) {{ return {callee}(seed) + 1; }}\n")
