@@ -102,12 +102,8 @@ fn drawn_by_agent(server: &Server, parameters: &Parameters, shape: Shape) -> Res
         return Ok(None);
     }
     let presentation = parameters.presentation();
-    let question = Question {
-        grouping: Grouping::Function,
-        presentation,
-        order: Order::Own,
-        most: usize::MAX,
-    };
+    let question =
+        Question { grouping: Grouping::Function, presentation, order: Order::Own, most: MAX_ROWS };
     let table =
         agent.rank(&selection, question, Some(shape))?.filter(|table| table.nodes.len() > 1);
     Ok(table.map(|Ranking { rows, sum, coverage, nodes, .. }| {

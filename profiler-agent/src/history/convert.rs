@@ -1,5 +1,7 @@
 //! The model's values to entries of the tables, and back.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use profiler_model::*;
 use rustc_hash::FxHashMap;
@@ -179,6 +181,21 @@ fn store_frame(frame: &Frame, into: &mut FileDictionary) -> u32 {
         start_lines: frame.lines.iter().map(|line| line.start_line).collect(),
     };
     into.add_frame(&stored)
+}
+
+/// Gives the selected samples of blocks in memory the form of a file's, and adds up their coverage.
+pub fn as_rows(
+    blocks: &[Arc<Block>],
+    filter: &mut Filter,
+    coverage: &mut Coverage,
+) -> (FileDictionary, Vec<Row>) {
+    let (mut importer, mut dictionary, mut rows) =
+        (Importer::default(), FileDictionary::default(), Vec::new());
+    for block in blocks.iter().filter_map(|block| filter.apply(block)) {
+        coverage.add(&block.coverage);
+        rows.extend(block.samples.iter().map(|sample| importer.row(sample, &mut dictionary)));
+    }
+    (dictionary, rows)
 }
 
 pub struct Exporter<'a> {

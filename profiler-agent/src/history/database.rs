@@ -37,10 +37,24 @@ pub const VERSION: u32 = MIGRATIONS.len() as u32;
 const BY_LABELS: &str =
     "CREATE TABLE IF NOT EXISTS cpu_by_labels (number INTEGER PRIMARY KEY, sums BLOB NOT NULL)";
 
-/// A closed file of samples repeats its CPU time here, summed by stack. Totals have no lines, so a
-/// question about the lines of a day would else read each sample. A file that lacks it is read whole.
-const OF_FILE: &str = "CREATE TABLE IF NOT EXISTS cpu_of_file (
-    first INTEGER PRIMARY KEY, last INTEGER NOT NULL, sums BLOB NOT NULL)";
+/// What a closed file of samples repeats about all of its CPU time, each in a table with one row. Totals
+/// have no lines, so a question about the lines of a day would else read each sample. A file may lack either.
+#[derive(Clone, Copy)]
+pub enum Summary {
+    /// Encoded [`Rows`].
+    ByStack,
+    /// An encoded [`super::line_table::LineTable`].
+    ByLine,
+}
+
+impl Summary {
+    fn table(self) -> &'static str {
+        match self {
+            Self::ByStack => "cpu_of_file",
+            Self::ByLine => "lines_of_file",
+        }
+    }
+}
 
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 const ZSTD_LEVEL: i32 = 3;
@@ -255,30 +269,34 @@ impl Database {
         Ok(())
     }
 
-    /// `sums` are of all the blocks in `span`.
-    pub fn add_cpu_of_file(&mut self, span: &Span, sums: Rows) -> Result<()> {
-        let packed = self.pack(&sums.encode()?)?;
+    /// It is of all the blocks in `span`.
+    pub fn add_summary(&mut self, summary: Summary, span: &Span, bytes: &[u8]) -> Result<()> {
+        let (table, packed) = (summary.table(), self.pack(bytes)?);
         let transaction = self.connection.transaction()?;
-        transaction.execute_batch(OF_FILE)?;
+        transaction.execute_batch(&format!(
+            "CREATE TABLE IF NOT EXISTS {table} (first INTEGER PRIMARY KEY, last INTEGER NOT NULL, sums BLOB NOT NULL)"
+        ))?;
         transaction.execute(
-            "REPLACE INTO cpu_of_file VALUES (?, ?, ?)",
+            &format!("REPLACE INTO {table} VALUES (?, ?, ?)"),
             params![span.first as i64, span.last as i64, packed],
         )?;
         Ok(transaction.commit()?)
     }
 
-    /// Returns the CPU time by stack, if the file has that for exactly these blocks.
-    pub fn cpu_of_file(&mut self, numbers: RangeInclusive<u64>) -> Result<Option<Rows>> {
-        if !self.connection.table_exists(None, "cpu_of_file")? {
+    /// Returns it if the file has it for exactly these blocks.
+    pub fn summary(
+        &mut self,
+        summary: Summary,
+        numbers: RangeInclusive<u64>,
+    ) -> Result<Option<Vec<u8>>> {
+        if !self.connection.table_exists(None, summary.table())? {
             return Ok(None);
         }
-        let query = "SELECT sums FROM cpu_of_file WHERE first = ? AND last = ?";
+        let query = format!("SELECT sums FROM {} WHERE first = ? AND last = ?", summary.table());
         let numbers = [*numbers.start() as i64, *numbers.end() as i64];
         let packed: Option<Vec<u8>> =
-            self.connection.query_row(query, numbers, |row| row.get(0)).optional()?;
-        let decode =
-            |packed: Vec<u8>| Rows::decode(&unpack(&mut self.unpacker, &packed)?, UnixNanos(0));
-        packed.map(decode).transpose()
+            self.connection.query_row(&query, numbers, |row| row.get(0)).optional()?;
+        packed.map(|packed| unpack(&mut self.unpacker, &packed)).transpose()
     }
 
     pub fn spans(&self) -> Result<Vec<Span>> {

@@ -33,6 +33,9 @@ pub struct StoredFrame {
     pub into_function: u32,
 }
 
+/// The kind of a frame, and the texts of its module, its name and its file.
+pub type Function = (u8, Option<[u32; 2]>, [u32; 2]);
+
 #[derive(Serialize, Deserialize)]
 pub struct StoredLabels {
     pub pid: u32,
@@ -185,6 +188,13 @@ impl FileDictionary {
             frame.into_function = postcard::from_bytes(rest)?;
         }
         Ok(frame)
+    }
+
+    /// `None` unless the frame is of one function. It reads only the start of a [`StoredFrame`], and allocates nothing.
+    pub fn function(&self, number: u32) -> Result<Option<Function>> {
+        let ((kind, module, _address, lines), rest): ((_, _, u64, usize), _) =
+            postcard::take_from_bytes(self.frames.get(number)?)?;
+        (lines == 1).then(|| Ok((kind, module, postcard::from_bytes(rest)?))).transpose()
     }
 
     pub fn add_labels(&mut self, labels: &StoredLabels) -> u32 {

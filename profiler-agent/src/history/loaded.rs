@@ -19,14 +19,15 @@ impl Loaded {
         last: u64,
         read: impl FnOnce() -> Result<FileDictionary>,
     ) -> Result<Arc<FileDictionary>> {
-        let shared = crate::lock(&self.0).iter().find_map(|(file, has, dictionary)| {
+        // The lock is held while reading, because the page asks several questions about one range at once.
+        let mut loaded = crate::lock(&self.0);
+        let shared = loaded.iter().find_map(|(file, has, dictionary)| {
             (file == path && *has >= last).then(|| dictionary.upgrade())?
         });
         if let Some(dictionary) = shared {
             return Ok(dictionary);
         }
         let dictionary = Arc::new(read()?);
-        let mut loaded = crate::lock(&self.0);
         loaded.retain(|(.., dictionary)| dictionary.strong_count() > 0);
         loaded.push((path.into(), last, Arc::downgrade(&dictionary)));
         Ok(dictionary)

@@ -2,6 +2,7 @@
 //!
 //! `docs/history.md` describes the tiers and the files.
 
+mod blocks;
 mod catalog;
 mod convert;
 mod cursors;
@@ -10,6 +11,7 @@ mod dictionary;
 mod directory;
 mod files;
 mod flame_graph;
+mod line_table;
 mod loaded;
 mod plan;
 mod query;
@@ -36,9 +38,10 @@ use anyhow::{Result, anyhow};
 use catalog::Catalog;
 pub use catalog::{Retention, Tier};
 use cursors::Cursors;
+use flame_graph::FlameGraph;
 use loaded::Loaded;
 use profiler_model::time::UnixNanos;
-use profiler_model::views::top::{Question, Ranking};
+use profiler_model::views::top::{Grouping, Question, Ranking};
 use profiler_model::views::tree::Shape;
 use profiler_model::{Block, ByKind, Detail, Selection, Sink, Source};
 use query::Query;
@@ -268,7 +271,7 @@ impl History {
         self.run(Query::new(selection, detail, sink)?, &steps, &recent)
     }
 
-    /// Returns the table of `top`, and the flame graph too if a shape is given.
+    /// Returns the table of `top`, and the flame graph too if a shape is given and it is not too large.
     pub fn rank(
         &self,
         selection: &Selection,
@@ -276,12 +279,21 @@ impl History {
         graph: Option<Shape>,
     ) -> Result<Ranking> {
         let (steps, recent) = self.plan(selection, question.grouping.needs());
-        let mut ranker = Ranker::new(selection, question, graph)?;
-        for step in &steps {
-            ranker
-                .read_file(step, &self.loaded)
-                .map_err(|error| anyhow!(self.failed(&step.path, &error)))?;
+        let read = |read_file: &mut dyn FnMut(&plan::Step) -> Result<()>| {
+            let failed = |step: &plan::Step, error| anyhow!(self.failed(&step.path, &error));
+            steps.iter().try_for_each(|step| read_file(step).map_err(|error| failed(step, error)))
+        };
+        let has_frames =
+            matches!(question.grouping, Grouping::Function | Grouping::Line | Grouping::File);
+        if let Some(shape) = graph.filter(|_| has_frames) {
+            let mut graph = FlameGraph::new(selection, question, shape)?;
+            read(&mut |step| graph.read_file(step, &self.loaded))?;
+            if let Some(table) = graph.finish(&recent)? {
+                return Ok(table);
+            }
         }
+        let mut ranker = Ranker::new(selection, question)?;
+        read(&mut |step| ranker.read_file(step, &self.loaded))?;
         ranker.finish(&recent)
     }
 

@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use profiler_model::{Block, Coverage, Detail, Filter, Kind, Selection, Sink, Totalling};
 
-use super::convert::{Exporter, Importer};
+use super::blocks::Blocks;
+use super::convert::{Exporter, as_rows};
 use super::database::Needed;
 use super::dictionary::FileDictionary;
 use super::loaded::Loaded;
@@ -71,8 +72,9 @@ impl<'a> Query<'a> {
     }
 
     pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
+        let blocks = Blocks::open(step, self.selection)?;
         let (mut scan, source) =
-            Scan::open(step, loaded, self.selection, &mut self.filter, self.needed)?;
+            Scan::open(blocks, loaded, self.selection, &mut self.filter, self.needed)?;
         let (mut exporter, mut translator) = (Exporter::new(&source), None);
         while let Some(block) = scan.next_block(&self.filter)? {
             let Some(keep) = self.keep else {
@@ -104,19 +106,14 @@ impl<'a> Query<'a> {
     }
 
     /// After the files.
-    pub fn finish(mut self, recent: &[Arc<Block>]) -> Result<()> {
-        let (mut importer, mut source, mut rows) =
-            (Importer::default(), FileDictionary::default(), Vec::new());
-        for block in recent {
-            let Some(block) = self.filter.apply(block) else { continue };
-            if self.keep.is_none() {
-                (self.sink)(block)?;
-                continue;
-            }
-            self.coverage.add(&block.coverage);
-            rows.extend(block.samples.iter().map(|sample| importer.row(sample, &mut source)));
-        }
-        let Some(keep) = self.keep else { return Ok(()) };
+    pub fn finish(mut self, blocks: &[Arc<Block>]) -> Result<()> {
+        let Some(keep) = self.keep else {
+            return blocks
+                .iter()
+                .filter_map(|block| self.filter.apply(block))
+                .try_for_each(self.sink);
+        };
+        let (source, rows) = as_rows(blocks, &mut self.filter, &mut self.coverage);
         let mut translator = Translator::new(&source, keep);
         rows.into_iter().try_for_each(|row| self.add(row, &mut translator))?;
         self.send_totals()

@@ -8,35 +8,32 @@ use std::sync::Arc;
 use anyhow::Result;
 use profiler_model::views::site::site;
 use profiler_model::views::top::{Grouping, Question, Ranking};
-use profiler_model::views::tree::Shape;
 use profiler_model::{Block, Detail, Filter, Selection, Weight};
 
-use super::convert::{Exporter, Importer};
-use super::database::Needed;
+use super::blocks::Blocks;
+use super::convert::{Exporter, as_rows};
+use super::database::{Needed, Summary};
 use super::dictionary::{FileDictionary, ROOTS};
-use super::flame_graph::FlameGraph;
+use super::line_table::LineTable;
 use super::loaded::Loaded;
 use super::plan::Step;
 use super::rows::{Row, Weights};
 use super::scan::Scan;
 use super::tallies::{Tallies, TreeWalk};
-use super::traits::{Traits, Tree};
+use super::traits::Tree;
 
 pub struct Ranker<'a> {
     selection: &'a Selection,
     question: Question,
     filter: Filter<'a>,
     tallies: Tallies,
+    /// Until the end, its rows are only those of stored tables of lines.
     table: Ranking,
-    graph: Option<FlameGraph>,
 }
 
 impl<'a> Ranker<'a> {
-    pub fn new(selection: &'a Selection, question: Question, graph: Option<Shape>) -> Result<Self> {
-        let has_frames =
-            matches!(question.grouping, Grouping::Function | Grouping::Line | Grouping::File);
+    pub fn new(selection: &'a Selection, question: Question) -> Result<Self> {
         Ok(Self {
-            graph: graph.filter(|_| has_frames).map(FlameGraph::new),
             selection,
             question,
             filter: selection.compile()?,
@@ -50,44 +47,39 @@ impl<'a> Ranker<'a> {
     }
 
     pub fn read_file(&mut self, step: &Step, loaded: &Loaded) -> Result<()> {
-        let needed = match self.graph {
-            Some(_) => Needed::Both,
-            None if self.is_by_labels() => Needed::Labels,
-            None => Needed::Stacks,
-        };
+        let mut blocks = Blocks::open(step, self.selection)?;
+        if LineTable::answers(self.selection, self.question)
+            && let Some(bytes) = blocks.summary(Summary::ByLine)?
+            && let Some(table) = LineTable::decode(&bytes)?
+        {
+            table.add_to(&mut self.table);
+            for header in &blocks.headers {
+                self.table
+                    .coverage
+                    .add(&self.filter.coverage(&header.coverage).unwrap_or_default());
+            }
+            return Ok(());
+        }
+        let needed = if self.is_by_labels() { Needed::Labels } else { Needed::Stacks };
         let (mut scan, dictionary) =
-            Scan::open(step, loaded, self.selection, &mut self.filter, needed)?;
+            Scan::open(blocks, loaded, self.selection, &mut self.filter, needed)?;
         let (mut tree, mut weights) = self.begin(&dictionary);
         while let Some(block) = scan.next_block(&self.filter)? {
             self.table.coverage.add(&block.coverage);
             self.add(block.rows(), &mut tree, &mut weights)?;
-            self.extend_graph(|graph| graph.add(block.rows(), &mut tree.exporter))?;
         }
         self.tally(tree, weights)
     }
 
     /// After the files.
-    pub fn finish(mut self, recent: &[Arc<Block>]) -> Result<Ranking> {
-        let (mut importer, mut dictionary, mut rows) =
-            (Importer::default(), FileDictionary::default(), Vec::new());
-        for block in recent.iter().filter_map(|block| self.filter.apply(block)) {
-            self.table.coverage.add(&block.coverage);
-            rows.extend(block.samples.iter().map(|sample| importer.row(sample, &mut dictionary)));
-        }
+    pub fn finish(mut self, blocks: &[Arc<Block>]) -> Result<Ranking> {
+        let (dictionary, rows) = as_rows(blocks, &mut self.filter, &mut self.table.coverage);
         let (mut tree, mut weights) = self.begin(&dictionary);
-        self.add(rows.iter().copied(), &mut tree, &mut weights)?;
-        self.extend_graph(|graph| graph.add(rows.into_iter(), &mut tree.exporter))?;
+        self.add(rows.into_iter(), &mut tree, &mut weights)?;
         self.tally(tree, weights)?;
-        let nodes =
-            self.graph.and_then(|graph| graph.into_nodes(&self.tallies)).unwrap_or_default();
-        Ok(Ranking { rows: self.tallies.into_rows(), nodes, ..self.table }
-            .ranked(self.question.order, self.question.most))
-    }
-
-    fn extend_graph(&mut self, extend: impl FnOnce(&mut FlameGraph) -> Result<()>) -> Result<()> {
-        self.graph.as_mut().map(extend).transpose()?;
-        self.graph.take_if(|graph| graph.is_too_large());
-        Ok(())
+        self.table.rows.drain(..).for_each(|row| self.tallies.add_row(row));
+        let table = Ranking { rows: self.tallies.into_rows(), ..self.table };
+        Ok(table.ranked(self.question.order, self.question.most))
     }
 
     fn begin<'d>(&self, dictionary: &'d FileDictionary) -> (Tree<'d>, Weights) {
@@ -108,22 +100,12 @@ impl<'a> Ranker<'a> {
         }
         rows.try_for_each(|row| {
             let traits = tree.traits(row.stack, &self.filter)?;
-            if self.counts(traits, row.weight) {
+            if traits.count(row.weight, &mut self.table) {
                 weights.add(row.labels, row.weight)
             } else {
                 Ok(())
             }
         })
-    }
-
-    /// Adds a stack to the sums, unless the selection leaves it out.
-    #[inline]
-    fn counts(&mut self, traits: Traits, weight: Weight) -> bool {
-        if traits.is_selected() {
-            self.table.sum += weight;
-            self.table.incomplete += if traits.is_incomplete() { weight.count } else { 0 };
-        }
-        traits.is_selected()
     }
 
     fn tally(&mut self, mut tree: Tree, weights: Weights) -> Result<()> {
@@ -135,7 +117,7 @@ impl<'a> Ranker<'a> {
                 continue;
             }
             let traits = tree.traits(number, &self.filter)?;
-            if self.counts(traits, weight) {
+            if traits.count(weight, &mut self.table) {
                 by_source[usize::from(traits.has_source())].push((number, weight));
             }
         }
@@ -146,8 +128,6 @@ impl<'a> Ranker<'a> {
         for (has_source, stacks) in [false, true].into_iter().zip(by_source) {
             walk.add(stacks, has_source)?;
         }
-        self.graph.as_mut().map(|graph| graph.end_file(&mut walk, &self.filter)).transpose()?;
-        self.graph.take_if(|graph| graph.is_too_large());
         Ok(())
     }
 

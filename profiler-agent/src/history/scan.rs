@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use profiler_model::time::UnixNanos;
 use profiler_model::{Coverage, Filter, Kind, Selection, Totalling};
 
+use super::blocks::Blocks;
 use super::convert::Exporter;
-use super::database::{Database, Header, Needed};
+use super::database::{Database, Header, Needed, Summary};
 use super::dictionary::FileDictionary;
 use super::loaded::Loaded;
-use super::plan::{self, Step};
 use super::rows::{Row, Rows};
 
 pub struct Scan<'a> {
@@ -34,19 +35,13 @@ pub struct Scanned<'a> {
 
 impl<'a> Scan<'a> {
     pub fn open(
-        step: &Step,
+        mut blocks: Blocks,
         loaded: &Loaded,
         selection: &'a Selection,
         filter: &mut Filter,
         needed: Needed,
     ) -> Result<(Self, Arc<FileDictionary>)> {
-        let mut database = Database::for_reading(&step.path)?;
-        let mut headers = database.headers(&step.numbers)?;
-        headers.retain(|header| plan::concerns(&header.span, selection));
-        let numbers = headers
-            .first()
-            .zip(headers.last())
-            .map(|(first, last)| first.span.first..=last.span.last);
+        let (step, numbers, database) = (blocks.step, blocks.numbers(), &mut blocks.database);
         // Reading the dictionary is most of a short query, and most ranges have no stalls or slow calls.
         let dictionary = match &numbers {
             Some(numbers)
@@ -76,16 +71,12 @@ impl<'a> Scan<'a> {
             Needed::Labels if selection.looks_at_stacks() => Needed::Both,
             needed => needed,
         };
-        let range = selection.range();
-        let is_inside = |Header { span, .. }: &Header| {
-            range.start <= span.range.start && span.range.end <= range.end
+        let sums = match (selection.kind, needed) {
+            (Kind::Cpu, Needed::Stacks) => blocks.summary(Summary::ByStack)?,
+            _ => None,
         };
-        let sums_will_do = (selection.kind, needed) == (Kind::Cpu, Needed::Stacks)
-            && headers.iter().all(is_inside);
-        let sums = numbers
-            .filter(|_| sums_will_do)
-            .map_or(Ok(None), |numbers| database.cpu_of_file(numbers))?;
-        let headers = headers.into_iter();
+        let sums = sums.map(|bytes| Rows::decode(&bytes, UnixNanos(0))).transpose()?;
+        let (database, headers) = (blocks.database, blocks.headers.into_iter());
         Ok((
             Self { selection, database, headers, needed, sums, resolution_ns, unwanted },
             dictionary,

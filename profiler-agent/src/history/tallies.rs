@@ -18,6 +18,17 @@ struct Tally {
     on_path: u32,
 }
 
+impl Tally {
+    /// A row counts only where it is not among its own callers.
+    #[inline]
+    fn enter(&mut self, weight: Weight) {
+        if self.on_path == 0 {
+            self.total += weight;
+        }
+        self.on_path += 1;
+    }
+}
+
 #[derive(Default)]
 pub struct Tallies {
     /// By name, and whether it is in the kernel.
@@ -33,11 +44,15 @@ impl Tallies {
         })
     }
 
+    pub fn add_row(&mut self, Row { name, in_kernel, own, total }: Row) {
+        let position = self.position(name, in_kernel) as usize;
+        self.tallies[position].own += own;
+        self.tallies[position].total += total;
+    }
+
     /// For a row that stands for whole samples.
     pub fn add_leaf(&mut self, name: String, weight: Weight) {
-        let position = self.position(name, false) as usize;
-        self.tallies[position].own += weight;
-        self.tallies[position].total += weight;
+        self.add_row(Row { name, in_kernel: false, own: weight, total: weight });
     }
 
     /// Returns the name at each position, and whether it is in the kernel.
@@ -98,8 +113,14 @@ impl<'a> TreeWalk<'a> {
             .try_for_each(|root| self.add_totals(&nodes, root.first_callee))
     }
 
-    /// Lists the rows of one stack by their positions in the tallies, leaf first.
-    pub fn path(&mut self, mut stack: u32, has_source: bool, into: &mut Vec<u32>) -> Result<()> {
+    /// Tallies one stack, and lists its rows by their positions in the tallies, leaf first.
+    pub fn add_path(
+        &mut self,
+        mut stack: u32,
+        weight: Weight,
+        has_source: bool,
+        into: &mut Vec<u32>,
+    ) -> Result<()> {
         self.has_source = has_source;
         into.clear();
         while let Some([caller, leaf]) = self.tree.dictionary.stack(stack)? {
@@ -109,6 +130,10 @@ impl<'a> TreeWalk<'a> {
         if into.is_empty() {
             into.push(self.into.position(Frame::UNKNOWN.into(), false));
         }
+        let tallies = &mut self.into.tallies;
+        tallies[into[0] as usize].own += weight;
+        into.iter().for_each(|row| tallies[*row as usize].enter(weight));
+        into.iter().for_each(|row| tallies[*row as usize].on_path -= 1);
         Ok(())
     }
 
@@ -186,7 +211,7 @@ impl<'a> TreeWalk<'a> {
         Ok(self.of_frame[number as usize])
     }
 
-    /// Depth first. A row counts only where it is not among its own callers.
+    /// Visits the nodes depth first.
     fn add_totals(&mut self, nodes: &[Node], mut next: u32) -> Result<()> {
         let mut path = Vec::new();
         loop {
@@ -194,11 +219,7 @@ impl<'a> TreeWalk<'a> {
                 let node = nodes[next as usize];
                 let rows = self.rows(node.leaf)?;
                 for row in &self.listed[rows.clone()] {
-                    let tally = &mut self.into.tallies[*row as usize];
-                    if tally.on_path == 0 {
-                        tally.total += node.total;
-                    }
-                    tally.on_path += 1;
+                    self.into.tallies[*row as usize].enter(node.total);
                 }
                 path.push((rows, node.next_sibling));
                 next = node.first_callee;

@@ -11,6 +11,7 @@ use profiler_model::*;
 use proptest::prelude::*;
 use tempfile::TempDir;
 
+use super::line_table::LineTable;
 use super::*;
 
 const SECOND: u64 = 1_000_000_000;
@@ -220,12 +221,17 @@ fn a_flame_graph_is_the_one_that_the_client_would_merge() {
         {
             let shape = Shape { is_inverted, by_thread };
             let question =
-                Question { grouping: Grouping::Function, presentation, order: Order::Own, most: 1 };
-            let found = filled.history.rank(&selection, question, Some(shape)).unwrap().nodes;
-            let expected =
-                tree::nodes(&presentation.apply(&filled.expected(&selection)), None, shape);
+                Question { grouping: Grouping::Function, presentation, order: Order::Own, most: 3 };
+            let found = filled.history.rank(&selection, question, Some(shape)).unwrap();
+            let totals = presentation.apply(&filled.expected(&selection));
+            let expected = tree::nodes(&totals, None, shape);
             assert!(expected.len() > 20);
-            assert_eq!(paths(found), paths(expected));
+            assert_eq!(paths(found.nodes), paths(expected));
+            let table = Ranking::new(&totals, Grouping::Function).ranked_both_ways(Order::Own, 3);
+            assert_eq!(
+                (found.rows, found.sum, found.incomplete, found.coverage.covered_ns),
+                (table.rows, table.sum, table.incomplete, table.coverage.covered_ns)
+            );
         }
     }
 }
@@ -260,6 +266,29 @@ fn lines_are_exact_and_a_whole_file_gives_them_without_its_samples_being_read() 
         first.execute_batch("UPDATE blocks SET cpu = x''").unwrap();
     });
     assert_lines(&filled, &range(0, 4 * HOUR));
+}
+
+#[test]
+fn a_stored_table_of_lines_stands_for_its_file_unless_another_release_wrote_it() {
+    let rank = |filled: &Filled| {
+        let table = filled.history.rank(&range(0, 3 * HOUR), LineTable::QUESTION, None).unwrap();
+        (table.rows, table.sum, table.incomplete, table.coverage)
+    };
+    let in_first_file = |script: &'static str| {
+        move |directory: &Path| {
+            let first = rusqlite::Connection::open(&files(directory, Tier::Samples)[0]).unwrap();
+            first.execute_batch(script).unwrap();
+        }
+    };
+    let filled = || Filled::new(ROOMY, 2 * HOUR + MINUTE);
+    let from_samples = rank(&filled().reopened(in_first_file("DROP TABLE lines_of_file")));
+    let no_samples = in_first_file("DROP TABLE cpu_of_file; UPDATE blocks SET cpu = x''");
+    assert_eq!(rank(&filled().reopened(no_samples)), from_samples);
+
+    let mut bytes = LineTable::encode(Ranking::default()).unwrap();
+    assert!(LineTable::decode(&bytes).unwrap().is_some());
+    bytes[1] = b'x';
+    assert!(LineTable::decode(&bytes).unwrap().is_none());
 }
 
 #[test]

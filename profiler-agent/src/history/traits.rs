@@ -1,11 +1,12 @@
 //! What a stored stack has among its frames. Each node of the tree of callers is judged once.
 
 use anyhow::{Context, Result};
-use profiler_model::{Filter, Frames, Outcome, Selection};
+use profiler_model::views::top::Ranking;
+use profiler_model::{Filter, Frames, Outcome, Selection, Weight};
 use rustc_hash::FxHashMap;
 
 use super::convert::Exporter;
-use super::dictionary::{FileDictionary, ROOTS, StoredFrame};
+use super::dictionary::{FileDictionary, Function, ROOTS};
 
 const KNOWN: u8 = 1;
 const INCOMPLETE: u8 = 2;
@@ -17,8 +18,15 @@ const SOURCE: u8 = 16;
 pub struct Traits(u8);
 
 impl Traits {
-    pub fn is_selected(self) -> bool {
-        self.0 & (IN_FOCUS | IGNORED) == IN_FOCUS
+    /// Adds a stack's weight to the sums of the table, unless the selection leaves it out. Returns whether it did.
+    #[inline]
+    pub fn count(self, weight: Weight, table: &mut Ranking) -> bool {
+        let is_selected = self.0 & (IN_FOCUS | IGNORED) == IN_FOCUS;
+        if is_selected {
+            table.sum += weight;
+            table.incomplete += if self.is_incomplete() { weight.count } else { 0 };
+        }
+        is_selected
     }
 
     pub fn is_incomplete(self) -> bool {
@@ -30,9 +38,6 @@ impl Traits {
         self.0 & SOURCE != 0
     }
 }
-
-/// The kind of a frame, and the texts of its module, its name and its file.
-type Function = (u8, Option<[u32; 2]>, [u32; 2]);
 
 pub struct Tree<'a> {
     pub dictionary: &'a FileDictionary,
@@ -100,13 +105,9 @@ impl<'a> Tree<'a> {
     #[inline]
     pub fn alike(&mut self, number: u32) -> Result<u32> {
         if self.alike.get(number as usize).is_none_or(|known| *known == 0) {
-            let StoredFrame { kind, module, lines, .. } = self.dictionary.frames.decode(number)?;
-            self.alike[number as usize] = 1 + match lines[..] {
-                [[function, file, _]] => {
-                    *self.by_function.entry((kind, module, [function, file])).or_insert(number)
-                }
-                _ => number,
-            };
+            let function = self.dictionary.function(number)?;
+            self.alike[number as usize] = 1 + function
+                .map_or(number, |function| *self.by_function.entry(function).or_insert(number));
         }
         Ok(self.alike[number as usize] - 1)
     }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use profiler_model::time::{UnixNanos, nanos};
-use profiler_model::{ByKind, Kind, Totalling};
+use profiler_model::{ByKind, Kind, Selection, Totalling};
 
 use super::catalog::Tier;
 use super::convert::Importer;
-use super::database::{Database, Span};
+use super::database::{Database, Span, Summary};
 use super::dictionary::FileDictionary;
 use super::files::{self, remove};
+use super::line_table::LineTable;
+use super::plan::Step;
+use super::ranking::Ranker;
 use super::recent::Sealed;
 use super::rollup::{Samples, Unreadable};
 use super::rows::Rows;
@@ -329,16 +332,23 @@ impl Writer {
             self.history.lock().catalog.record(&path, tier, committed, size);
             self.rolled_up[index].1 = span.last;
         }
-        // Queries are only slower without these sums.
-        if let Err(error) = self.add_sums(path, span, samples) {
-            tracing::debug!("{} gets no sums: {error:#}", path.display());
+        // Queries are only slower without these.
+        if let Err(error) = self.add_summaries(path, span, samples) {
+            tracing::debug!("{} gets no summaries: {error:#}", path.display());
         }
         Ok(())
     }
 
-    fn add_sums(&self, path: &Path, span: &Span, samples: Samples) -> Result<()> {
-        let sums = samples.cpu_by_stack()?;
-        Database::for_recovery(path)?.add_cpu_of_file(span, sums)?;
+    fn add_summaries(&self, path: &Path, span: &Span, samples: Samples) -> Result<()> {
+        let add = |summary, bytes: Vec<u8>| {
+            Database::for_recovery(path)?.add_summary(summary, span, &bytes)
+        };
+        add(Summary::ByStack, samples.cpu_by_stack()?.encode()?)?;
+        let step = Step { path: path.into(), tier: Tier::Samples, numbers: span.first..=span.last };
+        let everything = Selection::default();
+        let mut ranker = Ranker::new(&everything, LineTable::QUESTION)?;
+        ranker.read_file(&step, &self.history.loaded)?;
+        add(Summary::ByLine, LineTable::encode(ranker.finish(&[])?)?)?;
         let size = files::size(path);
         self.history.lock().catalog.resize(path, size);
         Ok(())

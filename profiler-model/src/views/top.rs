@@ -97,6 +97,14 @@ impl Ranking {
         rank(&mut self.rows, order, most);
         self
     }
+
+    /// Also keeps as many of the other rows, which are the first in the other order. So the table can be sorted either way.
+    pub fn ranked_both_ways(mut self, order: Order, most: usize) -> Self {
+        let mut others = rank(&mut self.rows, order, most);
+        rank(&mut others, if order == Order::Own { Order::Total } else { Order::Own }, most);
+        self.rows.extend(others);
+        self
+    }
 }
 
 pub fn rows(totals: &Totals, grouping: Grouping, order: Order) -> Vec<Row> {
@@ -121,7 +129,8 @@ fn unranked(totals: &Totals, grouping: Grouping) -> Vec<Row> {
     names.into_iter().zip(tallies).map(row).collect()
 }
 
-fn rank(rows: &mut Vec<Row>, order: Order, most: usize) {
+/// Returns the rows that it has left out.
+fn rank(rows: &mut Vec<Row>, order: Order, most: usize) -> Vec<Row> {
     let rank = |row: &Row| {
         let [own, total] = [row.own, row.total].map(|weight| (weight.nanos, weight.count));
         Reverse(if order == Order::Own { (own, total) } else { (total, own) })
@@ -130,9 +139,10 @@ fn rank(rows: &mut Vec<Row>, order: Order, most: usize) {
         |a: &Row, b: &Row| (rank(a), &a.name, a.in_kernel).cmp(&(rank(b), &b.name, b.in_kernel));
     if most < rows.len() {
         rows.select_nth_unstable_by(most, compare);
-        rows.truncate(most);
     }
+    let others = rows.split_off(most.min(rows.len()));
     rows.sort_unstable_by(compare);
+    others
 }
 
 #[cfg(test)]
@@ -150,6 +160,13 @@ mod tests {
     fn recursion_counts_once_towards_the_total() {
         assert_eq!(table(Grouping::Function, Order::Own), ["f 3 5", "g 2 2", "main 0 5"]);
         assert_eq!(table(Grouping::Function, Order::Total), ["f 3 5", "main 0 5", "g 2 2"]);
+    }
+
+    #[test]
+    fn a_table_for_both_orders_has_the_first_rows_of_each() {
+        let totals = totals(&[("a", &["main", "f"], 3), ("a", &["main", "g"], 2)]);
+        let table = Ranking::new(&totals, Grouping::Function).ranked_both_ways(Order::Own, 1);
+        assert_eq!(Vec::from_iter(table.rows.iter().map(|row| &*row.name)), ["f", "main"]);
     }
 
     #[test]
