@@ -19,6 +19,7 @@ import { keyOf, showEvents } from './stalls.js';
  *   nodes: import('./flame.js').Entry[], rows: import('./functions.js').Row[]}} Profile
  */
 
+const LONG_MS = 3_600_000;
 /** @type {Profile} */
 const NO_PROFILE = { summary: 'No samples', lost: 0, notes: [], change: null, nodes: [['all', false, 0, 0, 0]], rows: [] };
 
@@ -39,13 +40,23 @@ function onMark(mark) {
 const overview = new Overview({ onMark, onRange: (chosen, isBefore) => go(isBefore ? { before: spelled(chosen) } : { ...NO_RANGES, before: state().get('before'), view: spelled(chosen) }) });
 const heatmap = new Heatmap({ onMark, onRange: (chosen, isBefore) => go({ [isBefore ? 'before' : 'range']: spelled(chosen), zoom: null, event: null }) });
 
+/**
+ * What the charts were last painted from. Most clicks change none of it, and painting is slow.
+ * @type {unknown[]}
+ */
+let charted = [];
+
 function showMarks() {
+  const sources = [timeline.answer, events.answer, state().get('range'), state().get('before')];
+  if (!timeline.answer || sources.every((source, index) => source === charted[index])) return;
+  charted = sources;
   const { stalls = [], calls = [], kills = [] } = events.answer ?? {};
   for (const chart of [overview, heatmap]) chart.view.show([...stalls, ...calls, ...kills], [range('range'), range('before')]);
 }
 
 /** @param {Timeline} timeline */
 function showTimeline(timeline) {
+  if (timeline === charted[0]) return showMarks();
   listTargets(timeline.targets);
   element('timeline').hidden = !timeline.overview;
   element('heatmap').hidden = !timeline.heatmap;
@@ -116,9 +127,13 @@ function refresh() {
   const [name, search] = ['function', 'search'].map((key) => (showsResident() ? null : view.get(key)));
   showControls(period(), extent.answer.counts_from_boot);
   element('function').hidden = !name;
-  profile.update(showsResident() ? null : address('profile', { ...stacks(), ...times(range('before'), 'before_'), inverted: view.has('inverted'), threads: view.has('threads') }));
   timeline.update(address('timeline', { ...times(period()), by: view.get('by') }));
-  events.update(period() && address('events', { ...times(period()), kind: null }));
+  // The stacks of a long time take seconds, and would hold up the overview, which is what one looks at first.
+  const [from, until] = period() ?? [0, 0];
+  const first = until - from > LONG_MS ? timeline.answered : undefined;
+  const shape = { inverted: view.has('inverted'), threads: view.has('threads') };
+  profile.update(showsResident() ? null : address('profile', { ...stacks(), ...times(range('before'), 'before_'), ...shape }), first);
+  events.update(period() && address('events', { ...times(period()), kind: null }), first);
   detail.update(name && address('function', { ...stacks(), name, kernel: view.has('kernel') }));
   found.update(search && address('search', { ...stacks(), name: search }));
   showShare();

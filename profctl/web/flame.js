@@ -6,12 +6,15 @@ import { element } from './page.js';
  * Each comes after its parent, and the first is the root.
  * @typedef {[name: string, kernel: boolean, parent: number, ns: number, before_ns: number]} Entry
  * @typedef {{name: string, kernel: boolean, parent: Node | null, ns: number, before_ns: number, children: Node[]}} Node
+ * @typedef {{depth: number, left: number, width: number}} Place
  * @typedef {{zoom: string[], isMarked: ((node: Node) => boolean) | null, isComparison: boolean}} View `zoom` is a path of names.
  */
 
 const ROW_HEIGHT = 18;
+/** These are shares of the width. A frame that is too narrow for a name gets no element, because thousands of those are slow. */
 const NARROWEST = 0.003;
-const NARROWEST_WITH_NAME = 0.015;
+const NARROWEST_WITH_NAME = 0.025;
+const SVG = 'http://www.w3.org/2000/svg';
 
 /** @type {WeakMap<Entry[], Node>} */
 const roots = new WeakMap();
@@ -41,7 +44,9 @@ function colour(node, isComparison) {
     const growth = (node.ns - node.before_ns) / Math.max(node.ns, node.before_ns, 1);
     return `hsl(${growth > 0 ? 4 : 215} 85% ${92 - 28 * Math.abs(growth)}%)`;
   }
-  const shade = [...node.name].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 97, 0) / 97;
+  let hash = 0;
+  for (let index = 0; index < node.name.length; index++) hash = (hash * 31 + node.name.charCodeAt(index)) % 97;
+  const shade = hash / 97;
   if (!node.parent || node.name.startsWith('[')) return 'hsl(240 8% 80%)';
   return node.kernel ? `hsl(212 75% ${72 + 10 * shade}%)` : `hsl(${18 + 28 * shade} 90% 68%)`;
 }
@@ -60,33 +65,17 @@ function neighbour(node, key) {
 }
 
 /**
- * @param {Entry[]} entries
- * @param {View} view
- * @param {(path: string[]) => void} onZoom
+ * @param {Node} root
+ * @param {string[]} zoom
  */
-export function drawFlame(entries, { zoom, isMarked, isComparison }, onZoom) {
-  const [into, root] = [element('flame'), rootOf(entries)];
-  /** @type {Map<Node | null, HTMLElement>} */
-  const boxes = new Map();
-  let [deepest, zoomedTo] = [0, root];
+function layOut(root, zoom) {
+  /** @type {Map<Node, Place>} */
+  const places = new Map();
+  let [rows, zoomedTo] = [1, root];
   /** @type {(node: Node, depth: number, left: number, width: number) => void} */
   const place = (node, depth, left, width) => {
-    const box = document.createElement('div');
-    boxes.set(node, box);
-    box.textContent = width > NARROWEST_WITH_NAME ? node.name : '';
-    box.title = `${node.name}\n${duration(node.ns)}, ${percent(node.ns, root.ns)}${isComparison ? `, ${change(node.ns - node.before_ns)}` : ''}`;
-    box.tabIndex = -1;
-    if (isMarked?.(node)) box.className = 'match';
-    box.style.cssText = `left:${100 * left}%;width:${100 * width}%;top:${depth * ROW_HEIGHT}px;background:${colour(node, isComparison)}`;
-    box.onclick = () => onZoom(pathTo(node));
-    box.onkeydown = (event) => {
-      const next = neighbour(node, event.key);
-      if (event.key === 'Enter') onZoom(pathTo(node));
-      if (next) event.preventDefault();
-      next?.map((other) => boxes.get(other)).find(Boolean)?.focus();
-    };
-    deepest = Math.max(deepest, depth);
-
+    places.set(node, { depth, left, width });
+    rows = Math.max(rows, depth + 1);
     const zoomed = node === zoomedTo ? node.children.find((child) => child.name === zoom[depth]) : undefined;
     if (zoomed) return place((zoomedTo = zoomed), depth + 1, 0, 1);
     for (const child of node.children) {
@@ -97,11 +86,82 @@ export function drawFlame(entries, { zoom, isMarked, isComparison }, onZoom) {
     }
   };
   if (root.ns > 0) place(root, 0, 0, 1);
+  return { places, rows, zoomedTo };
+}
+
+/**
+ * Draws these frames with one path for each colour.
+ * @param {[Node, Place][]} frames
+ * @param {number} rows
+ * @param {boolean} isComparison
+ */
+function picture(frames, rows, isComparison) {
+  /** @type {Map<string, string>} */
+  const outlines = new Map();
+  for (const [node, { depth, left, width }] of frames) {
+    const [fill, inner] = [colour(node, isComparison), (1000 * width - 1).toFixed(1)];
+    outlines.set(fill, `${outlines.get(fill) ?? ''}M${(1000 * left).toFixed(1)} ${depth * ROW_HEIGHT}h${inner}v${ROW_HEIGHT - 1}h-${inner}z`);
+  }
+  const svg = document.createElementNS(SVG, 'svg');
+  svg.setAttribute('viewBox', `0 0 1000 ${rows * ROW_HEIGHT}`);
+  svg.setAttribute('preserveAspectRatio', 'none');
+  outlines.forEach((outline, fill) => {
+    const path = svg.appendChild(document.createElementNS(SVG, 'path'));
+    path.setAttribute('d', outline);
+    path.setAttribute('fill', fill);
+  });
+  return svg;
+}
+
+/**
+ * @param {Entry[]} entries
+ * @param {View} view
+ * @param {(path: string[]) => void} onZoom
+ */
+export function drawFlame(entries, { zoom, isMarked, isComparison }, onZoom) {
+  const [into, root] = [element('flame'), rootOf(entries)];
+  const { places, rows, zoomedTo } = layOut(root, zoom);
+  /** @type {Map<Node, HTMLElement>} */
+  const boxes = new Map();
+  /**
+   * Returns the frame's element. A narrow one gets that when the pointer or the keyboard comes to it.
+   * @param {Node | null | undefined} node
+   */
+  const boxOf = (node) => {
+    const place = node && places.get(node);
+    if (!node || !place) return undefined;
+    if (boxes.has(node)) return boxes.get(node);
+    const box = into.appendChild(document.createElement('div'));
+    boxes.set(node, box);
+    box.textContent = place.width > NARROWEST_WITH_NAME ? node.name : '';
+    box.title = `${node.name}\n${duration(node.ns)}, ${percent(node.ns, root.ns)}${isComparison ? `, ${change(node.ns - node.before_ns)}` : ''}`;
+    box.tabIndex = -1;
+    if (isMarked?.(node)) box.className = 'match';
+    box.style.cssText = `left:${100 * place.left}%;width:${100 * place.width}%;top:${place.depth * ROW_HEIGHT}px;background-color:${colour(node, isComparison)}`;
+    box.onclick = () => onZoom(pathTo(node));
+    box.onkeydown = (event) => {
+      const next = neighbour(node, event.key);
+      if (event.key === 'Enter') onZoom(pathTo(node));
+      if (next) event.preventDefault();
+      boxOf(next?.find((other) => other && places.has(other)))?.focus();
+    };
+    return box;
+  };
+
   const hadFocus = into.contains(document.activeElement);
-  const made = document.createDocumentFragment();
-  boxes.forEach((box) => made.append(box));
-  into.replaceChildren(made);
-  into.style.height = `${(deepest + 1) * ROW_HEIGHT}px`;
+  into.replaceChildren();
+  places.forEach(({ width }, node) => (width > NARROWEST_WITH_NAME || isMarked?.(node)) && boxOf(node));
+  const narrow = [...places].filter(([node]) => !boxes.has(node));
+  const svg = into.appendChild(picture(narrow, rows, isComparison));
+  /** @param {MouseEvent} event */
+  const boxAt = (event) => {
+    const edges = svg.getBoundingClientRect();
+    const [share, row] = [(event.clientX - edges.left) / edges.width, Math.floor((event.clientY - edges.top) / ROW_HEIGHT)];
+    return boxOf(narrow.find(([, { depth, left, width }]) => depth === row && left <= share && share < left + width)?.[0]);
+  };
+  svg.onpointermove = boxAt;
+  svg.onclick = (event) => boxAt(event)?.click();
+  into.style.height = `${rows * ROW_HEIGHT}px`;
   into.classList.toggle('searching', Boolean(isMarked));
   boxes.get(zoomedTo)?.setAttribute('tabindex', '0');
   if (hadFocus) boxes.get(zoomedTo)?.focus({ preventScroll: true });

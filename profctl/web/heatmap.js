@@ -57,9 +57,10 @@ export class Heatmap {
     columns.forEach((column, second) => {
       if (!column) return this.view.hatch(pen, LEFT + second * width, width);
       column.forEach((ns, row) => {
-        pen.fillStyle = ns ? `rgb(214 58 32 / ${0.1 + (0.9 * ns) / most})` : 'rgb(128 128 128 / 0.07)';
+        [pen.fillStyle, pen.globalAlpha] = ns ? ['#d63a20', 0.1 + (0.9 * ns) / most] : ['#808080', 0.07];
         pen.fillRect(...box(second, row * cell_ms, (row + 1) * cell_ms));
       });
+      pen.globalAlpha = 1;
     });
     this.view.ranges.forEach((range, which) => columns.forEach((_, second) => {
       const [start, end] = (range ?? [0, 0]).map((time) => Math.max(0, Math.min(1000, time - from - 1000 * second)));

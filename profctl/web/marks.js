@@ -24,6 +24,7 @@ export class TimeCanvas {
   #marks = [];
   /** @type {{from: Range, which: number} | null} */
   #drag = null;
+  #frame = 0;
   #chart;
 
   /**
@@ -63,7 +64,9 @@ export class TimeCanvas {
   show(marks, ranges) {
     this.#marks = marks;
     if (!this.#drag) this.ranges = [...ranges];
-    this.#draw();
+    // Several answers may come before the next frame.
+    cancelAnimationFrame(this.#frame);
+    this.#frame = requestAnimationFrame(() => this.#draw());
   }
 
   plotHeight() {

@@ -45,6 +45,8 @@ export async function ask(url, signal) {
 export class Panel {
   /** @type {T | null} */
   answer = null;
+  /** It settles when the latest request has ended, in any way. */
+  answered = Promise.resolve();
   #url = '';
   #request = new AbortController();
   #id;
@@ -62,14 +64,16 @@ export class Panel {
   /**
    * Asks only if the question has changed.
    * @param {string | null} url With none, the part waits for nothing.
+   * @param {Promise<void>} [first] The request is sent only after this.
    */
-  update(url) {
+  update(url, first = Promise.resolve()) {
     if (url === this.#url) return this.answer && this.#show(this.answer);
     this.#request.abort();
     [this.#url, this.answer, this.#request] = [url ?? '', null, new AbortController()];
     showProblem(this, '');
     this.#mark(Boolean(url), Boolean(url));
-    if (url) this.#fetch(url, this.#request.signal);
+    const { signal } = this.#request;
+    if (url) this.answered = first.then(() => this.#fetch(url, signal));
   }
 
   /**

@@ -165,6 +165,12 @@ async function agent([url, start]) {
 async function files([folded, perf, waits, go]) {
   await open(folded);
   assert(await page.isHidden('#timeline'), 'a file with no times has no map');
+  assert(!(await frames()).includes('cron'), 'a narrow frame is only drawn');
+  const { x, y, width } = await page.locator('#flame').boundingBox();
+  await page.mouse.move(x + 0.995 * width, y + 27);
+  assert.equal((await frames()).at(-1), 'cron');
+  await page.mouse.click(x + 0.995 * width, y + 27);
+  await shows('#flame div', 'tick');
   await pick('web[1]');
   await shows('#summary', '30 samples');
   await open(perf, 'range=1234000-1235000');

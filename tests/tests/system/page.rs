@@ -142,7 +142,7 @@ fn the_page_of_an_agent_behind_tls_shows_what_happened_and_survives_its_restart(
 #[test]
 fn the_page_of_a_file_shows_what_that_kind_of_file_can_tell() {
     let (scratch, now) = (Scratch::default(), UnixNanos::now());
-    scratch.write("a.folded", "web[1];main;serve 30\ndb;main;query 10\n");
+    scratch.write("a.folded", "web[1];main;serve 30\ndb;main;query 69\ncron;tick 1\n");
     scratch.write(
         "perf.txt",
         ["1234.500000", "1236.500000"]
