@@ -154,6 +154,12 @@ bench_tools() {
         mvn -q dependency:copy -Dartifact=tools.profiler:async-profiler:4.6 -DoutputDirectory="$tools"
         unzip -q "$tools/async-profiler-4.6.jar" 'linux-*' -d "$tools/async-profiler"
     fi
+    if [[ ! -d $tools/postgresql-symbols ]]; then
+        packages bison clang dpkg-dev flex libicu-dev libkrb5-dev libldap2-dev liblz4-dev libpam0g-dev libreadline-dev libselinux1-dev \
+            libssl-dev libsystemd-dev libxml2-dev libxslt1-dev libzstd-dev llvm-dev pkg-config systemtap-sdt-dev uuid-dev
+        say "building PostgreSQL with its symbols, to compare with (a few minutes)"
+        scripts/postgresql-symbols.sh "$tools"
+    fi
     if [[ ! -x $tools/bin/probee ]]; then
         say "building profile-bee, to compare with (a few minutes)"
         cargo install -q profile-bee --version 0.3.13 --locked --no-default-features --root "$tools"

@@ -19,7 +19,7 @@ mod whole;
 use cost::Workload;
 use system_tests::languages::Language;
 
-const BENCHMARKS: [(&str, fn()); 30] = [
+const BENCHMARKS: [(&str, fn()); 31] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
@@ -49,6 +49,7 @@ const BENCHMARKS: [(&str, fn()); 30] = [
     ("day", history::day),
     ("views", history::views),
     ("uvicorn", answers::uvicorn),
+    ("stripped", answers::stripped_postgresql),
     ("soak", soak::run),
 ];
 
