@@ -13,8 +13,7 @@ import java.util.function.IntUnaryOperator;
  * With "plain" it spends its time in outer, middle and leaf, and with "virtual" a virtual thread does.
  * With "jni" C code lies between main and outer. With "blocked" main waits in leaf for a monitor.
  * With "deep" it runs below 40 calls, and counts its rounds in the file "progress".
- * With "churn" it runs copies of Copy0000 that have other numbers, and names its thread after each.
- * With "slow-churn" each copy runs for 1.3 s.
+ * With "churn" it runs copies of Copy0000 that have other numbers, and names its thread after each. "slow-churn" runs each for 1.3 s.
  */
 public final class Chain {
     static volatile int sink;

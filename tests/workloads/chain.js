@@ -1,8 +1,7 @@
 // chain.js MODE: it prints a line once it is warm, and runs until it is killed.
 // With "plain" it spends its time in outer, 中间 and leaf, and with "worker" a worker does.
 // With "blocked" it waits in leaf. With "deep" it runs below 40 calls, and counts its rounds in the file "progress".
-// With "churn" it runs copies of one script with other numbers in their names, and takes each number as its title.
-// With "slow-churn" each copy runs for 1.3 s.
+// With "churn" it runs copies of one script with other numbers in their names, and takes each number as its title. "slow-churn" runs each for 1.3 s.
 const fs = require('fs');
 const vm = require('vm');
 const { Worker, isMainThread } = require('worker_threads');

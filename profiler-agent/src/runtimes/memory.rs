@@ -1,10 +1,11 @@
 //! Reads the memory of a profiled process, which may hold anything and may be gone.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use bytemuck::Pod;
 use profiler_common::runtimes::Heap;
 use profiler_common::unwind::Memory;
+use rustc_hash::FxHashMap;
 
 use crate::blocking;
 use crate::ids::{Pid, Tid};
@@ -15,6 +16,8 @@ const BYTES_PER_CALL: u64 = 1024;
 /// What may be read from one process in a batch, so that no process can stall the others.
 pub const ALLOWANCE: u64 = 64 << 20;
 const MAX_C_STRING: usize = 256;
+/// No page is smaller, so a block of this size is either all readable or not at all.
+const BLOCK_BYTES: u64 = 4096;
 
 /// Fills a buffer from an address, and says whether it could.
 pub type Read<'a> = &'a dyn Fn(u64, &mut [u8]) -> bool;
@@ -55,9 +58,26 @@ impl<'a> TargetMemory<'a> {
 
     /// Up to `length` bytes, as far as they can be read.
     pub fn bytes_up_to(&self, address: u64, length: u64) -> Vec<u8> {
-        let in_page = 4096 - address % 4096;
+        let in_page = BLOCK_BYTES - address % BLOCK_BYTES;
         let shorter = || self.bytes(address, length.min(in_page));
         self.bytes(address, length).or_else(shorter).unwrap_or_default()
+    }
+
+    /// Gives `job` a view that reads each block only once. That suits many small reads of which none must follow another.
+    pub fn by_blocks<T>(&self, job: impl FnOnce(&TargetMemory) -> T) -> T {
+        let blocks = RefCell::new(FxHashMap::default());
+        let read = |address: u64, into: &mut [u8]| {
+            let (start, within) =
+                (address - address % BLOCK_BYTES, (address % BLOCK_BYTES) as usize);
+            let mut blocks = blocks.borrow_mut();
+            let block = blocks.entry(start).or_insert_with(|| self.bytes(start, BLOCK_BYTES));
+            match block.as_ref().and_then(|block| block.get(within..within + into.len())) {
+                Some(part) => into.copy_from_slice(part),
+                None => return (self.read)(address, into),
+            }
+            true
+        };
+        job(&TargetMemory::new(&read, self.allowance.get()))
     }
 
     pub fn c_string(&self, address: u64) -> Option<String> {

@@ -37,7 +37,9 @@ impl Confirmations {
             let confirm = move |memory: &TargetMemory| {
                 // The last moments of a process matter most, and after them nothing can be checked.
                 let has_ended = || memory.word(first_stack, 0u64).is_none();
-                due.retain(|sampled| reader.is_still_there(sampled, memory) || has_ended());
+                memory.by_blocks(|blocks| {
+                    due.retain(|sampled| reader.is_still_there(sampled, blocks) || has_ended())
+                });
                 due
             };
             let found = memory::inspect((stack.pid, stack.tid), &mut { ALLOWANCE }, confirm);
