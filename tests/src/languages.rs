@@ -65,9 +65,13 @@ impl Language {
         format!("{}:{}", self.source(), index + 1)
     }
 
-    /// Starts one of [`CHURNS`]. Copies that last are recalled in BPF, and with these flags each has the last one's addresses.
+    /// Starts one of [`CHURNS`]. Slow copies are recalled in BPF, and their flags give each the last one's addresses.
     pub fn churn(self, scratch: &Scratch, program: &Path, mode: &str) -> Running {
         let flags = match (self, mode) {
+            // A copy that was inlined into the loop would lend its name to the loop's own instructions.
+            (Self::Java, "churn") => {
+                "-XX:CompileCommand=quiet -XX:CompileCommand=exclude,Chain::runCopy"
+            }
             (_, "churn") => "",
             (Self::Java, _) => "-XX:-Inline",
             _ => "--jitless --no-compilation-cache",
@@ -87,13 +91,6 @@ impl Language {
     }
 
     pub fn command_line(self, program: &Path, flags: &str, mode: &str) -> String {
-        // A copy that was inlined into the loop would lend its name to the loop's own instructions.
-        let is_kept_apart = self == Self::Java && mode == "churn";
-        let flags = if is_kept_apart {
-            "-XX:CompileCommand=quiet -XX:CompileCommand=exclude,Chain::churn"
-        } else {
-            flags
-        };
         format!("{} {flags} {} {mode}", program.display(), self.source().trim_end_matches(".java"))
     }
 

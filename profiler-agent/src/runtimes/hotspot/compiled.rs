@@ -10,6 +10,8 @@ use crate::runtimes::memory::TargetMemory;
 const MAX_INLINED: usize = 64;
 /// A scope starts with three numbers.
 const SCOPE_BYTES: u64 = 15;
+/// A descriptor that follows a call within so many bytes is taken to be of the same scope.
+const NEAR_BYTES: i64 = 32;
 const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 /// Byte offsets in a compiled method, unless they say otherwise.
@@ -49,6 +51,11 @@ enum Metadata {
         relocation_bytes: u16,
     },
 }
+
+/// An offset in a method's code, and whether a call returns to it.
+type Place = (u32, bool);
+/// The address of a method, and the position in its bytecodes.
+type Inlined = (u64, u32);
 
 /// The addresses of one method's tables.
 struct DebugInfo {
@@ -117,54 +124,98 @@ impl DebugInfoLayout {
         })
     }
 
-    /// The scope of the first descriptor at or after `offset`. Zero for none.
-    fn scope_at(&self, info: &DebugInfo, offset: u32, memory: &TargetMemory) -> Option<u32> {
+    /// Returns the scope of the first descriptor at or after `offset`, where zero is none. For a call that is
+    /// not near that descriptor, it also returns the scope of the one before.
+    fn scopes_at(
+        &self,
+        info: &DebugInfo,
+        (offset, is_call): Place,
+        memory: &TargetMemory,
+    ) -> Option<(u32, Option<u32>)> {
         let bytes = u64::from(self.descriptor_bytes);
         let count = (info.descriptors.end.saturating_sub(info.descriptors.start) / bytes)
             .min(MAX_DESCRIPTORS);
         let descriptor = |index: u64| info.descriptors.start + index * bytes;
+        let offset_of =
+            |index| memory.value::<i32>(descriptor(index), self.descriptor_offset).map(i64::from);
+        let scope_of = |index| memory.value(descriptor(index), self.descriptor_scope);
         let (mut low, mut high) = (0, count);
         while low < high {
             let middle = low.midpoint(high);
-            if i64::from(memory.value::<i32>(descriptor(middle), self.descriptor_offset)?)
-                < offset.into()
-            {
+            if offset_of(middle)? < offset.into() {
                 low = middle + 1;
             } else {
                 high = middle;
             }
         }
-        if low == count { Some(0) } else { memory.value(descriptor(low), self.descriptor_scope) }
+        if low == count {
+            return Some((0, None));
+        }
+        let is_far = is_call && offset_of(low)? - i64::from(offset) > NEAR_BYTES;
+        Some((scope_of(low)?, is_far.then(|| low.checked_sub(1).and_then(scope_of).unwrap_or(0))))
     }
 }
 
+/// Returns how many of the outer methods two chains of inlined calls share. Both are given innermost first.
+fn shared_methods(first: &[Inlined], second: &[Inlined]) -> usize {
+    let pairs = || first.iter().rev().zip(second.iter().rev());
+    let same_calls = pairs().take_while(|(first, second)| first == second).count();
+    let parts_ways_within =
+        pairs().nth(same_calls).is_some_and(|(first, second)| first.0 == second.0);
+    same_calls + usize::from(parts_ways_within)
+}
+
 impl Jvm {
-    pub fn compiled(
+    /// Returns the methods of a scope, innermost first.
+    fn chain(
         &self,
-        blob: u64,
-        compile_id: u32,
-        offset: u32,
+        info: &DebugInfo,
+        mut scope: u32,
         memory: &TargetMemory,
-    ) -> Option<Code> {
-        let method = self.live_method(blob, compile_id, memory)?;
-        let info = self.debug_info.of(blob, memory)?;
-        let mut scope =
-            if offset == 0 { 0 } else { self.debug_info.scope_at(&info, offset, memory)? };
-        let (mut functions, mut outermost) = (Vec::new(), None);
-        while scope != 0 && functions.len() < MAX_INLINED {
+    ) -> Option<Vec<Inlined>> {
+        let mut chain = Vec::new();
+        while scope != 0 && chain.len() < MAX_INLINED {
             let bytes = memory.bytes_up_to(info.scopes.wrapping_add(scope.into()), SCOPE_BYTES);
             let mut bytes = bytes.into_iter();
             let [caller, index, bytecode] = [(); 3].map(|()| self.encoding.unsigned(&mut bytes));
             // The index counts from 1, and the bytecode from -1.
-            let inlined = memory.word(info.metadata, 8 * u64::from(index?.checked_sub(1)?))?;
+            let method = memory.word(info.metadata, 8 * u64::from(index?.checked_sub(1)?))?;
+            chain.push((method, bytecode?.saturating_sub(1)));
+            scope = caller?;
+        }
+        Some(chain)
+    }
+
+    pub fn compiled(
+        &self,
+        blob: u64,
+        compile_id: u32,
+        place @ (offset, _): Place,
+        memory: &TargetMemory,
+    ) -> Option<Code> {
+        let method = self.live_method(blob, compile_id, memory)?;
+        let info = self.debug_info.of(blob, memory)?;
+        let (scope, before) = if offset == 0 {
+            (0, None)
+        } else {
+            self.debug_info.scopes_at(&info, place, memory)?
+        };
+        let mut chain = self.chain(&info, scope, memory)?;
+        // A call to the clock or to a copy routine has no descriptor, and the next one may be of any
+        // inlined method. So only those count that are also open before the call.
+        if let Some(before) = before {
+            let shared = shared_methods(&chain, &self.chain(&info, before, memory)?);
+            chain.drain(..chain.len() - shared);
+        }
+        let (mut functions, outermost) = (Vec::new(), chain.last().map(|(method, _)| *method));
+        for (inlined, bytecode) in chain {
             let code = self.method(inlined, memory)?;
-            let line = code.line_at(bytecode?.saturating_sub(1));
+            let line = code.line_at(bytecode);
             functions.extend(
                 code.functions
                     .into_iter()
                     .map(|function| Line { line: line.unwrap_or(function.line), ..function }),
             );
-            (scope, outermost) = (caller?, Some(inlined));
         }
         if outermost != Some(method) {
             functions = self.method(method, memory)?.functions;

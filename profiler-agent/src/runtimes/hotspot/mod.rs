@@ -102,8 +102,8 @@ impl Reader for Jvm {
     fn read(&self, sampled: &SampledFrame, memory: &TargetMemory) -> Option<Code> {
         let named = |name: &str| Some(Code::of(Line { function: name.into(), ..Line::default() }));
         match Frame::unpack(&sampled.frame) {
-            Frame::Compiled { blob, compile_id, offset } => {
-                self.compiled(blob, compile_id, offset, memory)
+            Frame::Compiled { blob, compile_id, offset, is_caller } => {
+                self.compiled(blob, compile_id, (offset, is_caller), memory)
             }
             // The check comes last, so that it also covers the time that reading has taken.
             Frame::Interpreted { method, .. } => {

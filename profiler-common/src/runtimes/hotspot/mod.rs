@@ -79,7 +79,7 @@ impl Attached for Vm {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Frame {
     /// `offset` is from the start of the code to the next instruction. It is 0 in a prologue or an epilogue.
-    Compiled { blob: u64, compile_id: u32, offset: u32 },
+    Compiled { blob: u64, compile_id: u32, offset: u32, is_caller: bool },
     /// See [`Vm::method_check`].
     Interpreted { method: u64, check: u64, bytecode: u16 },
     /// `name` is the address of a C string.
@@ -97,9 +97,10 @@ impl Frame {
     #[inline(always)]
     fn pack(self) -> RuntimeFrame {
         let (kind, address, rest): (u64, _, _) = match self {
-            Self::Compiled { blob, compile_id, offset } => {
+            Self::Compiled { blob, compile_id, offset, is_caller } => {
                 let offset = offset % (1 << Self::OFFSET_BITS);
-                (0, blob, u64::from(compile_id) << Self::OFFSET_BITS | u64::from(offset))
+                let kind = if is_caller { 5 } else { 0 };
+                (kind, blob, u64::from(compile_id) << Self::OFFSET_BITS | u64::from(offset))
             }
             Self::Interpreted { method, check, bytecode } => {
                 (1, method, check << 16 | u64::from(bytecode))
@@ -114,7 +115,8 @@ impl Frame {
     pub fn unpack(frame: &RuntimeFrame) -> Self {
         let (address, rest) = (frame.address(), frame.detail % (1 << Self::KIND_SHIFT));
         match frame.detail >> Self::KIND_SHIFT {
-            0 => Self::Compiled {
+            kind @ (0 | 5) => Self::Compiled {
+                is_caller: kind == 5,
                 blob: address,
                 compile_id: (rest >> Self::OFFSET_BITS) as u32,
                 offset: rest as u32 % (1 << Self::OFFSET_BITS),
@@ -303,10 +305,9 @@ impl Vm {
         }
         let (compile_id, offset) =
             (header_field(blob, layout.compile_id, heap), next.wrapping_sub(code) as u32);
-        Description {
-            is_reusable,
-            ..Description::new(Frame::Compiled { blob, compile_id, offset }.pack(), rule)
-        }
+        let frame =
+            Frame::Compiled { blob, compile_id, offset, is_caller: !registers.is_innermost() };
+        Description { is_reusable, ..Description::new(frame.pack(), rule) }
     }
 
     /// A stub is shown only as the leaf. Elsewhere the function that it has called says more.
