@@ -2,6 +2,7 @@
 
 use profiler_model::formats::svg::Layout;
 use profiler_model::formats::{Format, TotalsFormat};
+use profiler_model::views::top::Grouping;
 use profiler_model::{Frames, Presentation};
 
 use crate::one_of;
@@ -21,6 +22,15 @@ impl Flags {
     pub fn presentation(self, is_for_people: bool) -> Presentation {
         let usual = if is_for_people { Presentation::FOR_PEOPLE } else { Presentation::default() };
         Presentation { frames: self.frames.unwrap_or(usual.frames), ..usual }
+    }
+
+    /// A site is found among all frames, and has the name that `profctl stalls` gives it.
+    pub fn for_table(self, grouping: Grouping, is_for_people: bool) -> Presentation {
+        if grouping == Grouping::Site {
+            Presentation::default()
+        } else {
+            self.presentation(is_for_people)
+        }
     }
 
     pub fn for_file(self, format: Format) -> Presentation {

@@ -91,8 +91,10 @@ impl Selection {
             selection: self,
             comms: compile_globs(&self.comms)?,
             pods: compile_globs(&self.pods)?,
-            focus: compile_patterns(&self.focus)?,
-            ignore: compile_patterns(&self.ignore)?,
+            patterns: Patterns {
+                focus: compile_patterns(&self.focus)?,
+                ignore: compile_patterns(&self.ignore)?,
+            },
             labels: FxHashMap::default(),
             stacks: FxHashMap::default(),
             frames: FxHashMap::default(),
@@ -116,13 +118,26 @@ fn compile_patterns(patterns: &[String]) -> Result<RegexSet> {
     })
 }
 
+pub struct Patterns {
+    focus: RegexSet,
+    ignore: RegexSet,
+}
+
+impl Patterns {
+    /// Returns whether the frame is in focus, and whether it is ignored.
+    pub fn judge(&self, frame: &Frame) -> (bool, bool) {
+        let matches =
+            |set: &RegexSet| !set.is_empty() && frame.names().any(|name| set.is_match(&name));
+        (matches(&self.focus), matches(&self.ignore))
+    }
+}
+
 /// A [`Selection`] that is ready to apply. It judges each label set, stack and frame once.
 pub struct Filter<'a> {
     selection: &'a Selection,
     comms: GlobSet,
     pods: GlobSet,
-    focus: RegexSet,
-    ignore: RegexSet,
+    pub patterns: Patterns,
     labels: FxHashMap<Interned<Labels>, bool>,
     stacks: FxHashMap<Interned<Stack>, bool>,
     /// Whether the frame is in focus, and whether it is ignored.
@@ -181,32 +196,22 @@ impl Filter<'_> {
         })
     }
 
-    /// Whether the frame is in focus, and whether it is ignored.
-    pub fn judge_frame(&self, frame: &Frame) -> (bool, bool) {
-        let matches =
-            |set: &RegexSet| !set.is_empty() && frame.names().any(|name| set.is_match(&name));
-        (matches(&self.focus), matches(&self.ignore))
-    }
-
     pub fn keeps_stack(&mut self, stack: &Interned<Stack>) -> bool {
         if !self.selection.looks_at_stacks() {
             return true;
         }
-        let (mut stacks, mut frames) =
-            (std::mem::take(&mut self.stacks), std::mem::take(&mut self.frames));
-        let is_kept = remembered(&mut stacks, stack, || {
-            let mut in_focus = self.focus.is_empty();
+        let Self { stacks, frames, patterns, .. } = self;
+        remembered(stacks, stack, || {
+            let mut in_focus = patterns.focus.is_empty();
             for frame in &stack.frames {
-                let (focused, ignored) = remembered(&mut frames, frame, || self.judge_frame(frame));
+                let (focused, ignored) = remembered(frames, frame, || patterns.judge(frame));
                 if ignored {
                     return false;
                 }
                 in_focus |= focused;
             }
             in_focus
-        });
-        (self.stacks, self.frames) = (stacks, frames);
-        is_kept
+        })
     }
 }
 

@@ -8,6 +8,10 @@ pub struct Folded(pub Vec<(Vec<String>, u64)>);
 
 /// A pattern is a name, or `prefix*`, or `*suffix`.
 fn matches(pattern: &str, name: &str) -> bool {
+    assert!(
+        !pattern.starts_with('*') || !pattern[1..].contains('*'),
+        "{pattern} would match nothing"
+    );
     match pattern.split_once('*') {
         Some((prefix, "")) => name.starts_with(prefix),
         Some(("", suffix)) => name.ends_with(suffix),

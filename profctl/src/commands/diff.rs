@@ -109,12 +109,10 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         Normalization::None
     });
     let scale = normalization.scale(&before, &after)?;
-    let shown = |is_for_people| {
-        [&before, &after].map(|side| flags.shown.presentation(is_for_people).apply(side))
-    };
+    let shown = |presentation: Presentation| [&before, &after].map(|side| presentation.apply(side));
     if let Some(output) = output {
         let ([before, after], title) =
-            (shown(true), format!("{} to {}", flags.before, flags.after));
+            (shown(flags.shown.presentation(true)), format!("{} to {}", flags.before, flags.after));
         output.write(|out| {
             svg::write_difference(&before, scale, &after, flags.shown.layout(&title), out)
         })?;
@@ -123,7 +121,7 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
         return Ok(());
     }
     let is_table = flags.table.format == Format::Table;
-    let [before, after] = shown(is_table && flags.grouping(&after) != Grouping::Site);
+    let [before, after] = shown(flags.shown.for_table(flags.grouping(&after), is_table));
     let mut rows = changes([&before, &after], scale, flags.grouping(&after), flags.sort);
     if is_table {
         rows.sort_by_key(|row| (!row.by(flags.sort).is_real, !row.total.is_real));

@@ -46,11 +46,7 @@ impl Flags {
         // Every wait ends in the same few frames of the scheduler.
         let order =
             self.sort.unwrap_or(if kind == Kind::OffCpu { Order::Total } else { Order::Own });
-        // A site has the name that `profctl stalls` gives it.
-        let presentation = match grouping {
-            Grouping::Site => Presentation::default(),
-            _ => self.shown.presentation(self.table.format == Format::Table),
-        };
+        let presentation = self.shown.for_table(grouping, self.table.format == Format::Table);
         Question { grouping, presentation, order, most: self.table.row_limit(self.rows) }
     }
 }

@@ -116,7 +116,7 @@ impl<'a> Tree<'a> {
         let number = self.alike(number)?;
         if self.of_frame[number as usize] == 0 {
             let frame = self.exporter.frame(number)?;
-            let (in_focus, is_ignored) = filter.judge_frame(&frame);
+            let (in_focus, is_ignored) = filter.patterns.judge(&frame);
             self.of_frame[number as usize] = KNOWN
                 | flag(in_focus, IN_FOCUS)
                 | flag(is_ignored, IGNORED)

@@ -320,7 +320,7 @@ fn a_heap_that_is_not_seen_is_named_and_an_unknown_allocator_is_refused() {
 /// Two programs are killed, and only the second by the OOM killer.
 pub const OOM_KILL: &str = "
     profiler-agent 2>agent.log &
-    until profctl status >/dev/null 2>&1; do sleep 0.2; done
+    until profctl status >/dev/null 2>&1; do kill -0 $!; sleep 0.2; done
     echo +memory >/sys/fs/cgroup/cgroup.subtree_control
     mkdir /sys/fs/cgroup/shop.service
     echo 64M >/sys/fs/cgroup/shop.service/memory.max

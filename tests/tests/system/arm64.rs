@@ -175,7 +175,7 @@ const SLOW_NAPS: &str = "
 
 const STALL: &str = "
     profiler-agent 2>agent.log &
-    until profctl status >/dev/null 2>&1; do sleep 0.5; done
+    until profctl status >/dev/null 2>&1; do kill -0 $!; sleep 0.5; done
     (sleep 12; echo sleep; sleep 100) | service pool 40 1 >service.out &
     until grep -q done service.out; do sleep 1; done
     sleep 4

@@ -32,7 +32,7 @@ export PROFCTL_AGENT=unix:agent.sock
 start() {
     profiler-agent --config agent.yaml --socket agent.sock \"$@\" &
     agent=$!
-    until profctl status >/dev/null 2>&1; do sleep 0.2; done
+    until profctl status >/dev/null 2>&1; do kill -0 $!; sleep 0.2; done
 }
 start -F $hz --pid $shell --children 2>agent.log
 echo >go; wait $shell; kill $loops; loops=; sleep 2

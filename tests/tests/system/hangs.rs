@@ -21,7 +21,7 @@ until [ -f /mnt/victim ]; do sleep 0.1; done
 /mnt/victim >/dev/null 2>&1 & echo $! >victim
 sleep 2; kill -STOP $(cat server)
 profiler-agent >agent.log 2>&1 & echo $! >agent
-until profctl status >/dev/null 2>&1; do sleep 0.2; done";
+until profctl status >/dev/null 2>&1; do kill -0 $!; sleep 0.2; done";
 const WAIT_FOR: &str =
     "wait_for() { for turn in $(seq 120); do \"$@\" && return; sleep 0.5; done; return 1; }
 shows() { profctl export --since 5s --pid $1 --focus $2 --format folded -o - 2>/dev/null; }

@@ -97,7 +97,7 @@ fn a_cpu_that_is_offline_at_the_start_and_one_that_goes_and_comes_back_are_sampl
 #[test]
 fn cpu_time_stays_right_when_the_kernels_limit_on_the_rate_is_lowered() {
     let scratch = Scratch::with("split");
-    let run = "profiler-agent -F 999 >/dev/null 2>&1 & until profctl status >/dev/null 2>&1; do sleep 0.5; done
+    let run = "profiler-agent -F 999 >/dev/null 2>&1 & until profctl status >/dev/null 2>&1; do kill -0 $!; sleep 0.5; done
         echo 250 >/proc/sys/kernel/perf_event_max_sample_rate
         split 5 >&2 & wait $!
         until profctl top --pid $! --since 2s >/dev/null 2>&1; [ $? != 0 ] && profctl top --pid $! --format json 2>/dev/null; do sleep 1; done";

@@ -20,7 +20,7 @@ pub const SLEEPS: &str = r#"
 const RULE_FOR_A_UNIT: &str = r#"
     echo 'slow_calls: [{functions: do_nanosleep, threshold: 150ms, unit: naps}]' >rules.yaml
     profiler-agent --config rules.yaml 2>agent.log &
-    until profctl status >/dev/null 2>&1; do sleep 1; done
+    until profctl status >/dev/null 2>&1; do kill -0 $!; sleep 1; done
     mkdir -p /sys/fs/cgroup/system.slice/naps.service
     sh -c 'echo $$ >/sys/fs/cgroup/system.slice/naps.service/cgroup.procs; while :; do echo | calls sleeps; done' >/dev/null &
     until [ -n "$(profctl slow 2>/dev/null)" ]; do sleep 1; done

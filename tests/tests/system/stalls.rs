@@ -249,7 +249,7 @@ const THROTTLED_DISK: &str = "
     group=/sys/fs/cgroup/journal.service; mkdir $group
     sh -c \"echo \\$\\$ >$group/cgroup.procs; exec service journal /dev/ram0\" &
     profiler-agent 2>agent.log &
-    until profctl status >/dev/null 2>&1; do sleep 0.2; done
+    until profctl status >/dev/null 2>&1; do kill -0 $!; sleep 0.2; done
     for run in $(seq $runs); do
         sleep 4; from=$(date +%s)
         echo '1:0 wbps=32768' >$group/io.max; sleep 1; echo '1:0 wbps=max' >$group/io.max
