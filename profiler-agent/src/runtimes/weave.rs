@@ -1,6 +1,6 @@
 //! Puts an interpreter's frames into a native stack, in place of the evaluation functions that run them.
 
-use profiler_common::runtimes::RuntimeFrame;
+use profiler_common::runtimes::{MAX_RUNTIME_FRAMES, RuntimeFrame};
 use profiler_model::Outcome;
 
 use super::interface::Role;
@@ -42,7 +42,9 @@ pub fn weave<'a>(
     }
     // Where the native walk stopped short, these are still the callers.
     woven.extend(groups.filter(|_| !is_whole).flatten().map(Woven::Interpreted));
-    (woven, if is_whole && has_more { Outcome::TooDeep } else { outcome })
+    let cut =
+        if own.len() < MAX_RUNTIME_FRAMES { Outcome::UnreadableStack } else { Outcome::TooDeep };
+    (woven, if is_whole && has_more { cut } else { outcome })
 }
 
 /// If the frames are a coroutine's, returns how many of the native ones are its own.

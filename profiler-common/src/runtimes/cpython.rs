@@ -38,6 +38,8 @@ pub struct Layout {
 }
 
 pub const ABSENT: u16 = u16::MAX;
+/// It ends a walk that has more frames.
+const UNREADABLE: u64 = 8;
 /// In every version, a thread state points to its interpreter after its two neighbours.
 const THREAD_INTERPRETER: u16 = 16;
 
@@ -183,7 +185,8 @@ impl Walk {
         // Since 3.14 the low bits of a reference are tags.
         let code = field(memory, frame, layout.frame_code)? & !7;
         let previous = field(memory, frame, layout.frame_previous)?;
-        let found = if layout.shim_from != 0 && u16::from(marker) >= layout.shim_from {
+        let is_shim = layout.shim_from != 0 && u16::from(marker) >= layout.shim_from;
+        let found = if is_shim {
             PythonFrame { code: 0, fingerprint: 0, position: PythonFrame::ENTRY }
         } else {
             let first_line = field(memory, code, layout.code_first_line)? as u32;
@@ -198,7 +201,9 @@ impl Walk {
             let code = if layout.shim_from != 0 && first_line == 0 { 0 } else { code };
             PythonFrame { code, fingerprint, position: position | entry }
         };
-        self.frame = previous;
+        // Where there are shims, a whole list ends in one. A generator that yields can lose its caller a moment early.
+        let is_cut = previous == 0 && layout.shim_from != 0 && !is_shim;
+        self.frame = if is_cut { UNREADABLE } else { previous };
         Some(found)
     }
 }

@@ -272,6 +272,18 @@ fn a_version_that_is_not_known_has_native_frames_and_one_warning_and_both_are_li
 }
 
 #[test]
+fn a_generator_that_has_just_lost_its_caller_is_not_taken_for_the_root() {
+    let (scratch, Some(python)) = (Scratch::default(), optional_tool("python3.12/bin/python3"))
+    else {
+        return;
+    };
+    let command = format!("-- {} {} pool", python.display(), workload("forks.py").display());
+    let in_generator = scratch.record(&command).0.with("*<genexpr>");
+    let misplaced = in_generator.without("job").without("[incomplete]");
+    assert!(in_generator.total() > 200 && misplaced.total() == 0, "{misplaced}");
+}
+
+#[test]
 fn forked_children_and_greenlets_of_python_have_their_frames() {
     let (scratch, forks) = (Scratch::default(), workload("forks.py"));
     let record =
