@@ -1,12 +1,13 @@
 //! The table of `top --by line` for one closed file of samples, in the form in which the file keeps it.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use profiler_model::views::top::{Grouping, Order, Question, Ranking, Row};
 use profiler_model::{Coverage, Kind, Presentation, Selection, Weight};
 use serde::{Deserialize, Serialize};
 
-/// Another release may name the rows differently, so it does not use this one's tables.
-const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// Another release may lay out or name the rows differently, so it does not use this one's tables. Raise the
+/// last number when either changes within a release.
+const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
 
 /// It is stored a column at a time, in the order of [`key`], which packs well.
 #[derive(Serialize, Deserialize)]
@@ -58,16 +59,11 @@ impl<'a> LineTable<'a> {
         Ok(postcard::to_stdvec(&(RELEASE, table))?)
     }
 
-    /// `None` if another release wrote it.
-    pub fn decode(bytes: &'a [u8]) -> Result<Option<Self>> {
-        let (release, rest) = postcard::take_from_bytes::<&str>(bytes)?;
-        if release != RELEASE {
-            return Ok(None);
-        }
-        let table: Self = postcard::from_bytes(rest)?;
-        let lengths = [table.in_kernel.len(), table.weights.len()];
-        ensure!(lengths == [table.names.len(); 2], "its columns differ in length");
-        Ok(Some(table))
+    /// `None` if another release wrote it, or it is damaged. The file's samples then still give the answer.
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let (release, rest) = postcard::take_from_bytes::<&str>(bytes).ok()?;
+        let table: Self = postcard::from_bytes((release == RELEASE).then_some(rest)?).ok()?;
+        ([table.in_kernel.len(), table.weights.len()] == [table.names.len(); 2]).then_some(table)
     }
 
     /// The rows of `into` are kept in the same order as these, so merging reads both from start to end.

@@ -50,7 +50,7 @@ impl<'a> Ranker<'a> {
         let mut blocks = Blocks::open(step, self.selection)?;
         if LineTable::answers(self.selection, self.question)
             && let Some(bytes) = blocks.summary(Summary::ByLine)?
-            && let Some(table) = LineTable::decode(&bytes)?
+            && let Some(table) = LineTable::decode(&bytes)
         {
             table.add_to(&mut self.table);
             for header in &blocks.headers {

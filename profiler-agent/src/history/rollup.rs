@@ -1,11 +1,17 @@
-//! Adds up a closed file of samples, by the minute or by the hour.
+//! Adds up a closed file of samples, by the minute, by the hour and as a whole.
+
+use std::path::Path;
 
 use anyhow::Result;
-use profiler_model::{ByKind, Coverage, Extent, Kind, Totalling, Weight};
+use profiler_model::{ByKind, Coverage, Extent, Kind, Selection, Totalling, Weight};
 
 use super::catalog::Tier;
-use super::database::{Database, Header, Needed, Span};
+use super::database::{Database, Header, Needed, Span, Summary};
 use super::dictionary::{FileDictionary, ROOTS};
+use super::line_table::LineTable;
+use super::loaded::Loaded;
+use super::plan::Step;
+use super::ranking::Ranker;
 use super::rows::{Event, Row, Rows, Sums, Weights};
 use super::translate::{KeepFrames, KeepLabels, Translator};
 
@@ -83,7 +89,7 @@ impl Samples {
     }
 
     /// Sums the CPU time of the whole file by its own stacks, which have their lines.
-    pub fn cpu_by_stack(mut self) -> Result<Rows> {
+    fn cpu_by_stack(mut self) -> Result<Rows> {
         let [.., stacks] = self.dictionary.counts();
         let (mut weights, mut coverage) =
             (Weights::new(ROOTS as usize + stacks), Coverage::default());
@@ -99,6 +105,19 @@ impl Samples {
         }
         Ok(sums)
     }
+}
+
+/// Gives a closed file of samples each [`Summary`].
+pub fn add_summaries(path: &Path, span: &Span, samples: Samples) -> Result<()> {
+    let add =
+        |summary, bytes: Vec<u8>| Database::for_recovery(path)?.add_summary(summary, span, &bytes);
+    add(Summary::ByStack, samples.cpu_by_stack()?.encode()?)?;
+    crate::health::progress();
+    let step = Step { path: path.into(), tier: Tier::Samples, numbers: span.first..=span.last };
+    let everything = Selection::default();
+    let mut ranker = Ranker::new(&everything, LineTable::QUESTION)?;
+    ranker.read_file(&step, &Loaded::default())?;
+    add(Summary::ByLine, LineTable::encode(ranker.finish(&[])?)?)
 }
 
 #[derive(Debug)]

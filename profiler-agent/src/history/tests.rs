@@ -286,9 +286,9 @@ fn a_stored_table_of_lines_stands_for_its_file_unless_another_release_wrote_it()
     assert_eq!(rank(&filled().reopened(no_samples)), from_samples);
 
     let mut bytes = LineTable::encode(Ranking::default()).unwrap();
-    assert!(LineTable::decode(&bytes).unwrap().is_some());
+    assert!(LineTable::decode(&bytes).is_some());
     bytes[1] = b'x';
-    assert!(LineTable::decode(&bytes).unwrap().is_none());
+    assert!(LineTable::decode(&bytes).is_none());
 }
 
 #[test]

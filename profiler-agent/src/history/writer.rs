@@ -5,18 +5,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use profiler_model::time::{UnixNanos, nanos};
-use profiler_model::{ByKind, Kind, Selection, Totalling};
+use profiler_model::{ByKind, Kind, Totalling};
 
 use super::catalog::Tier;
 use super::convert::Importer;
-use super::database::{Database, Span, Summary};
+use super::database::{Database, Span};
 use super::dictionary::FileDictionary;
 use super::files::{self, remove};
-use super::line_table::LineTable;
-use super::plan::Step;
-use super::ranking::Ranker;
 use super::recent::Sealed;
-use super::rollup::{Samples, Unreadable};
+use super::rollup::{Samples, Unreadable, add_summaries};
 use super::rows::Rows;
 use super::{History, directory};
 use crate::ageing::KEEP_UNUSED;
@@ -333,22 +330,9 @@ impl Writer {
             self.rolled_up[index].1 = span.last;
         }
         // Queries are only slower without these.
-        if let Err(error) = self.add_summaries(path, span, samples) {
+        if let Err(error) = add_summaries(path, span, samples) {
             tracing::debug!("{} gets no summaries: {error:#}", path.display());
         }
-        Ok(())
-    }
-
-    fn add_summaries(&self, path: &Path, span: &Span, samples: Samples) -> Result<()> {
-        let add = |summary, bytes: Vec<u8>| {
-            Database::for_recovery(path)?.add_summary(summary, span, &bytes)
-        };
-        add(Summary::ByStack, samples.cpu_by_stack()?.encode()?)?;
-        let step = Step { path: path.into(), tier: Tier::Samples, numbers: span.first..=span.last };
-        let everything = Selection::default();
-        let mut ranker = Ranker::new(&everything, LineTable::QUESTION)?;
-        ranker.read_file(&step, &self.history.loaded)?;
-        add(Summary::ByLine, LineTable::encode(ranker.finish(&[])?)?)?;
         let size = files::size(path);
         self.history.lock().catalog.resize(path, size);
         Ok(())
