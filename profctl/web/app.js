@@ -37,7 +37,14 @@ function onMark(mark) {
   go({ event: keyOf(mark), range: spelled([mark.from, mark.until]), zoom: null, ...target });
 }
 
-const overview = new Overview({ onMark, onRange: (chosen, isBefore) => go(isBefore ? { before: spelled(chosen) } : { ...NO_RANGES, before: state().get('before'), view: spelled(chosen) }) });
+/** @type {(chosen: Range, isBefore: boolean) => void} */
+function onOverviewRange(chosen, isBefore) {
+  // The drag has painted its range, even if the view stays the same.
+  charted = [];
+  go(isBefore ? { before: spelled(chosen) } : { ...NO_RANGES, before: state().get('before'), view: spelled(chosen) });
+}
+
+const overview = new Overview({ onMark, onRange: onOverviewRange });
 const heatmap = new Heatmap({ onMark, onRange: (chosen, isBefore) => go({ [isBefore ? 'before' : 'range']: spelled(chosen), zoom: null, event: null }) });
 
 /**
@@ -134,8 +141,8 @@ function refresh() {
   const shape = { inverted: view.has('inverted'), threads: view.has('threads') };
   profile.update(showsResident() ? null : address('profile', { ...stacks(), ...times(range('before'), 'before_'), ...shape }), first);
   events.update(period() && address('events', { ...times(period()), kind: null }), first);
-  detail.update(name && address('function', { ...stacks(), name, kernel: view.has('kernel') }));
-  found.update(search && address('search', { ...stacks(), name: search }));
+  detail.update(name && address('function', { ...stacks(), name, kernel: view.has('kernel') }), first);
+  found.update(search && address('search', { ...stacks(), name: search }), first);
   showShare();
 }
 

@@ -160,7 +160,10 @@ export function drawFlame(entries, { zoom, isMarked, isComparison }, onZoom) {
     return boxOf(narrow.find(([, { depth, left, width }]) => depth === row && left <= share && share < left + width)?.[0]);
   };
   svg.onpointermove = boxAt;
-  svg.onclick = (event) => boxAt(event)?.click();
+  // A click that begins on the picture and ends on a new element goes to the parent of both.
+  into.onclick = (event) => {
+    if (event.target === into || event.target instanceof SVGElement) boxAt(event)?.click();
+  };
   into.style.height = `${rows * ROW_HEIGHT}px`;
   into.classList.toggle('searching', Boolean(isMarked));
   boxes.get(zoomedTo)?.setAttribute('tabindex', '0');

@@ -73,7 +73,7 @@ export class Panel {
     showProblem(this, '');
     this.#mark(Boolean(url), Boolean(url));
     const { signal } = this.#request;
-    if (url) this.answered = first.then(() => this.#fetch(url, signal));
+    if (url) this.answered = first.catch(() => {}).then(() => this.#fetch(url, signal));
   }
 
   /**
