@@ -106,6 +106,11 @@ pub trait Reader: Send + Sync {
         false
     }
 
+    /// Whether the walk has left this frame by a rule that holds only for its code, and not by the frame pointer.
+    fn has_own_rule(&self, _frame: &RuntimeFrame) -> bool {
+        false
+    }
+
     /// For a runtime that reuses the memory of code which it has unloaded.
     fn turnover(&self, _memory: &TargetMemory) -> Option<Turnover> {
         None

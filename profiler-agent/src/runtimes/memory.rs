@@ -63,7 +63,7 @@ impl<'a> TargetMemory<'a> {
         self.bytes(address, length).or_else(shorter).unwrap_or_default()
     }
 
-    /// Gives `job` a view that reads each block only once. That suits many small reads of which none must follow another.
+    /// Gives `job` a view that reads each block only once. A later read may so get older bytes than an earlier one.
     pub fn by_blocks<T>(&self, job: impl FnOnce(&TargetMemory) -> T) -> T {
         let blocks = RefCell::new(FxHashMap::default());
         let read = |address: u64, into: &mut [u8]| {
@@ -73,7 +73,7 @@ impl<'a> TargetMemory<'a> {
             let block = blocks.entry(start).or_insert_with(|| self.bytes(start, BLOCK_BYTES));
             match block.as_ref().and_then(|block| block.get(within..within + into.len())) {
                 Some(part) => into.copy_from_slice(part),
-                None => return (self.read)(address, into),
+                None => return self.spend(into.len() as u64) && (self.read)(address, into),
             }
             true
         };

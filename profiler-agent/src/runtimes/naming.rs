@@ -65,15 +65,14 @@ impl FrameNamers {
                 natives.truncate(1);
             }
             if !stack.described_frames.is_empty() {
-                // The walk has left such a frame by a rule that may be another's.
-                let in_doubt = confirmations.first_in_doubt(stack, process).unwrap_or(usize::MAX);
-                let (sure, rest) = natives.split_at(in_doubt.min(natives.len()));
-                let mut replaced = replace_described(stack, process, sure, codes, names);
-                if let Some(unnamed) = rest.first() {
-                    replaced.push(*unnamed);
+                let in_doubt = confirmations.in_doubt(stack, process);
+                let has_own_rule =
+                    |(_, it): &&(_, SampledFrame)| process.reader.has_own_rule(&it.frame);
+                if let Some((depth, _)) = in_doubt.iter().find(has_own_rule) {
+                    natives.truncate(depth + 1);
                     outcome = Outcome::StaleMapping;
                 }
-                natives = replaced;
+                natives = replace_described(stack, &in_doubt, process, &natives, codes, names);
             }
             let own = stack.runtime_frames;
             // A child may have been given the runtime of another family with the same key.
@@ -133,17 +132,21 @@ impl FrameNamers {
     }
 }
 
-/// A frame whose functions cannot be read stays as it is.
+/// A frame that is in doubt, or whose functions cannot be read, stays as it is.
 fn replace_described(
     stack: &SampledStack,
+    in_doubt: &[(usize, SampledFrame)],
     process: &AttachedProcess,
     natives: &[Location],
     codes: &mut CodeCache,
     names: &mut FrameNames,
 ) -> Vec<Location> {
-    let described = stack.described_frames.iter().map(|&(depth, frame)| match natives.get(depth) {
-        Some(Location::Anonymous { .. }) => (depth, frame),
-        _ => (depth, SampledFrame { code_address: RuntimeAddress(0), ..frame }),
+    let is_sure = |(depth, _): &&(usize, _)| in_doubt.iter().all(|(other, _)| other != depth);
+    let described = stack.described_frames.iter().filter(is_sure).map(|&(depth, frame)| {
+        match natives.get(depth) {
+            Some(Location::Anonymous { .. }) => (depth, frame),
+            _ => (depth, SampledFrame { code_address: RuntimeAddress(0), ..frame }),
+        }
     });
     codes.read((stack.pid, stack.tid), process, described.clone().map(|(_, frame)| frame));
     let (mut described, mut replaced) = (described.peekable(), Vec::with_capacity(natives.len()));

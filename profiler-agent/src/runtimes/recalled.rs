@@ -17,12 +17,12 @@ use crate::sys::Monotonic;
 pub struct Confirmations(FxHashMap<(u64, [u64; 2]), (Monotonic, bool)>);
 
 impl Confirmations {
-    /// Returns the depth of the first frame whose code may have been replaced.
-    pub fn first_in_doubt(
+    /// Returns the frames whose code may have been replaced, each with its depth.
+    pub fn in_doubt(
         &mut self,
         stack: &SampledStack,
         process: &AttachedProcess,
-    ) -> Option<usize> {
+    ) -> Vec<(usize, SampledFrame)> {
         let key = |sampled: &SampledFrame| (process.id, bytemuck::cast(sampled.frame));
         let recalled = stack.described_frames.iter().filter(|(_, it)| it.frame.is_recalled());
         let is_due = |sampled: &SampledFrame| {
@@ -32,20 +32,20 @@ impl Confirmations {
         due.dedup_by_key(|sampled| sampled.frame);
         if !due.is_empty() {
             let now = Monotonic::now();
-            self.0.extend(due.iter().map(|sampled| (key(sampled), (now, false))));
+            self.0.extend(due.iter().map(|sampled| (key(sampled), (now, true))));
             let (reader, first_stack) = (Arc::clone(&process.reader), stack.image.start_stack);
-            let confirm = move |memory: &TargetMemory| {
-                // The last moments of a process matter most, and after them nothing can be checked.
-                let has_ended = || memory.word(first_stack, 0u64).is_none();
+            // A process that has ended or hangs cannot be checked. It keeps its names, since they matter most then.
+            let find_gone = move |memory: &TargetMemory| {
                 memory.by_blocks(|blocks| {
-                    due.retain(|sampled| reader.is_still_there(sampled, blocks) || has_ended())
+                    due.retain(|sampled| !reader.is_still_there(sampled, blocks))
                 });
-                due
+                (!due.is_empty() && memory.word(first_stack, 0u64).is_some()).then_some(due)
             };
-            let found = memory::inspect((stack.pid, stack.tid), &mut { ALLOWANCE }, confirm);
-            self.0.extend(found.iter().flatten().map(|sampled| (key(sampled), (now, true))));
+            let gone =
+                memory::inspect((stack.pid, stack.tid), &mut { ALLOWANCE }, find_gone).flatten();
+            self.0.extend(gone.iter().flatten().map(|sampled| (key(sampled), (now, false))));
         }
-        recalled.filter(|(_, sampled)| !self.0[&key(sampled)].1).map(|(depth, _)| *depth).next()
+        recalled.filter(|(_, sampled)| !self.0[&key(sampled)].1).copied().collect()
     }
 
     pub fn end_batch(&mut self) {

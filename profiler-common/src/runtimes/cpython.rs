@@ -38,7 +38,7 @@ pub struct Layout {
 }
 
 pub const ABSENT: u16 = u16::MAX;
-/// It ends a walk that has more frames.
+/// No frame can be read at this address, so a walk stops there and counts as incomplete.
 const UNREADABLE: u64 = 8;
 /// In every version, a thread state points to its interpreter after its two neighbours.
 const THREAD_INTERPRETER: u16 = 16;

@@ -12,7 +12,7 @@ use super::cache::Cache;
 
 type Sightings = Cache<Sighting, 448>;
 
-/// By scratch space. Only the first, which is that of CPU samples, has any.
+/// By scratch space. Only the first has any, which is that of CPU samples and allocations.
 #[map]
 static SIGHTINGS: PerCpuArray<Sightings> = PerCpuArray::with_max_entries(1, 0);
 

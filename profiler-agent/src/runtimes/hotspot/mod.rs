@@ -76,6 +76,10 @@ impl Reader for Jvm {
         matches!(Frame::unpack(frame), Frame::Stub { .. } | Frame::Interpreter)
     }
 
+    fn has_own_rule(&self, frame: &RuntimeFrame) -> bool {
+        matches!(Frame::unpack(frame), Frame::Compiled { .. })
+    }
+
     fn turnover(&self, memory: &TargetMemory) -> Option<Turnover> {
         self.loaders.turnover(&self.vm.layout, memory)
     }

@@ -57,6 +57,21 @@ impl Runtime for V8 {
     }
 }
 
+fn has_code(SampledFrame { frame, code_address }: &SampledFrame, memory: &TargetMemory) -> bool {
+    code_check(code_address.0, memory) == frame.detail as u32
+}
+
+impl Engine {
+    fn has_function(
+        &self,
+        SampledFrame { frame, .. }: &SampledFrame,
+        memory: &TargetMemory,
+    ) -> bool {
+        let shared = frame.address() & !UNCONFIRMED;
+        self.constants.layout().function_check(shared, memory) == (frame.detail >> 32) as u32
+    }
+}
+
 impl Reader for Engine {
     fn attachment(&self) -> Attachment {
         self.constants.layout().attachment()
@@ -73,13 +88,8 @@ impl Reader for Engine {
         [frame.address(), checks, code_address.0]
     }
 
-    fn is_still_there(
-        &self,
-        SampledFrame { frame, .. }: &SampledFrame,
-        memory: &TargetMemory,
-    ) -> bool {
-        let shared = frame.address() & !UNCONFIRMED;
-        self.constants.layout().function_check(shared, memory) == (frame.detail >> 32) as u32
+    fn is_still_there(&self, sampled: &SampledFrame, memory: &TargetMemory) -> bool {
+        self.has_function(sampled, memory) && has_code(sampled, memory)
     }
 
     fn read(
@@ -90,7 +100,7 @@ impl Reader for Engine {
         let (objects, shared) = (Objects { engine: self, memory }, frame.address() & !UNCONFIRMED);
         let own = objects.function(shared, None);
         let script = objects.script_number(shared);
-        let is_sampled = || self.is_still_there(sampled, memory);
+        let is_sampled = || self.has_function(sampled, memory);
         if is_sampled() {
             self.newest_script.fetch_max(script, Relaxed);
         }
@@ -98,7 +108,7 @@ impl Reader for Engine {
         let inlined = Some(code_address.0)
             .filter(|address| *address != 0 && own.is_some())
             .and_then(|address| objects.inlined_functions(shared, address))
-            .filter(|_| code_check(code_address.0, memory) == frame.detail as u32);
+            .filter(|_| has_code(sampled, memory));
         if !is_sampled() {
             self.replacements.fetch_add(1, Relaxed);
             return None;
