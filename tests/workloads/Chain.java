@@ -43,6 +43,12 @@ public final class Chain {
 
     static native void throughC();
 
+    /** C calls this. It runs for long enough that the call itself takes next to none of the time. */
+    static int fromC(int seed) {
+        for (int round = 0; round < 20; round++) seed = outer(seed);
+        return seed;
+    }
+
     static int descend(int depth, int seed) {
         return depth == 0 ? leaf(seed) : descend(depth - 1, seed) + 1;
     }

@@ -2,6 +2,6 @@
 #include <jni.h>
 
 JNIEXPORT void JNICALL Java_Chain_throughC(JNIEnv *java, jclass chain) {
-    jmethodID outer = (*java)->GetStaticMethodID(java, chain, "outer", "(I)I");
-    for (jint seed = 0;;) seed = (*java)->CallStaticIntMethod(java, chain, outer, seed);
+    jmethodID method = (*java)->GetStaticMethodID(java, chain, "fromC", "(I)I");
+    for (jint seed = 0;;) seed = (*java)->CallStaticIntMethod(java, chain, method, seed);
 }

@@ -122,9 +122,9 @@ pub trait Reader: Send + Sync {
     /// `None` unless the memory still holds what the frame's check value says.
     fn read(&self, frame: &SampledFrame, memory: &TargetMemory) -> Option<Code>;
 
-    /// Whether the memory still holds what the frame's check value says. A runtime may know a quicker way.
-    fn is_still_there(&self, frame: &SampledFrame, memory: &TargetMemory) -> bool {
-        self.read(frame, memory).is_some()
+    /// For a frame that BPF has recalled: returns it as BPF would have read it, if its witness still leads to the same code.
+    fn confirm(&self, _frame: &SampledFrame, _memory: &TargetMemory) -> Option<RuntimeFrame> {
+        None
     }
 
     /// The line of the innermost function, if `code` does not fix that.

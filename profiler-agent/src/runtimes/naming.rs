@@ -65,14 +65,18 @@ impl FrameNamers {
                 natives.truncate(1);
             }
             if !stack.described_frames.is_empty() {
-                let in_doubt = confirmations.in_doubt(stack, process);
-                let has_own_rule =
-                    |(_, it): &&(_, SampledFrame)| process.reader.has_own_rule(&it.frame);
-                if let Some((depth, _)) = in_doubt.iter().find(has_own_rule) {
-                    natives.truncate(depth + 1);
-                    outcome = Outcome::StaleMapping;
+                confirmations.update(stack, process);
+                let mut described = Vec::with_capacity(stack.described_frames.len());
+                for (depth, sampled) in stack.described_frames {
+                    if let Some(confirmed) = confirmations.of(process, sampled) {
+                        described.push((*depth, confirmed));
+                    } else if process.reader.has_own_rule(&sampled.frame) {
+                        natives.truncate(depth + 1);
+                        outcome = Outcome::StaleMapping;
+                        break;
+                    }
                 }
-                natives = replace_described(stack, &in_doubt, process, &natives, codes, names);
+                natives = replace_described(stack, &described, process, &natives, codes, names);
             }
             let own = stack.runtime_frames;
             // A child may have been given the runtime of another family with the same key.
@@ -132,21 +136,18 @@ impl FrameNamers {
     }
 }
 
-/// A frame that is in doubt, or whose functions cannot be read, stays as it is.
+/// A frame whose functions cannot be read stays as it is.
 fn replace_described(
     stack: &SampledStack,
-    in_doubt: &[(usize, SampledFrame)],
+    described: &[(usize, SampledFrame)],
     process: &AttachedProcess,
     natives: &[Location],
     codes: &mut CodeCache,
     names: &mut FrameNames,
 ) -> Vec<Location> {
-    let is_sure = |(depth, _): &&(usize, _)| in_doubt.iter().all(|(other, _)| other != depth);
-    let described = stack.described_frames.iter().filter(is_sure).map(|&(depth, frame)| {
-        match natives.get(depth) {
-            Some(Location::Anonymous { .. }) => (depth, frame),
-            _ => (depth, SampledFrame { code_address: RuntimeAddress(0), ..frame }),
-        }
+    let described = described.iter().map(|&(depth, frame)| match natives.get(depth) {
+        Some(Location::Anonymous { .. }) => (depth, frame),
+        _ => (depth, SampledFrame { code_address: RuntimeAddress(0), ..frame }),
     });
     codes.read((stack.pid, stack.tid), process, described.clone().map(|(_, frame)| frame));
     let (mut described, mut replaced) = (described.peekable(), Vec::with_capacity(natives.len()));

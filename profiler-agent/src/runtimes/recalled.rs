@@ -1,10 +1,12 @@
 //! Confirms the frames that BPF has recalled from an earlier sample, and not read.
 //!
-//! Such a frame's code was there before the sample. If it is still there at any time after the sample,
-//! it was there in between, because no other code gets its check value.
+//! Such a frame names a witness: the object that its stack pointed to. That led to the frame's code before
+//! the sample. If it still does at any time after the sample, nothing else has had its place in between.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use profiler_common::runtimes::RuntimeFrame;
 use rustc_hash::FxHashMap;
 
 use super::interface::{SampledFrame, SampledStack};
@@ -12,43 +14,68 @@ use super::memory::{self, ALLOWANCE, TargetMemory};
 use super::readers::AttachedProcess;
 use crate::sys::Monotonic;
 
-/// For each frame of the batch in hand: when its code was last looked for, and whether it was there.
+/// A process that has ended or hangs cannot be checked. Its names matter most then, so its last verdicts stand.
+const KEEP_VERDICTS: Duration = Duration::from_secs(5);
+
+struct Verdict {
+    /// It holds for the samples up to this time.
+    until: Monotonic,
+    /// `None` if the code has gone.
+    frame: Option<RuntimeFrame>,
+}
+
 #[derive(Default)]
-pub struct Confirmations(FxHashMap<(u64, [u64; 2]), (Monotonic, bool)>);
+pub struct Confirmations(FxHashMap<(u64, [u64; 2]), Verdict>);
+
+fn key(process: &AttachedProcess, sampled: &SampledFrame) -> (u64, [u64; 2]) {
+    (process.id, bytemuck::cast(sampled.frame))
+}
 
 impl Confirmations {
-    /// Returns the frames whose code may have been replaced, each with its depth.
-    pub fn in_doubt(
-        &mut self,
-        stack: &SampledStack,
-        process: &AttachedProcess,
-    ) -> Vec<(usize, SampledFrame)> {
-        let key = |sampled: &SampledFrame| (process.id, bytemuck::cast(sampled.frame));
-        let recalled = stack.described_frames.iter().filter(|(_, it)| it.frame.is_recalled());
+    /// Looks at those of the stack's recalled frames that have not been looked at since its sample.
+    pub fn update(&mut self, stack: &SampledStack, process: &AttachedProcess) {
         let is_due = |sampled: &SampledFrame| {
-            self.0.get(&key(sampled)).is_none_or(|(looked, _)| *looked < stack.time)
+            sampled.frame.is_recalled()
+                && self.0.get(&key(process, sampled)).is_none_or(|last| last.until < stack.time)
         };
-        let mut due = Vec::from_iter(recalled.clone().map(|(_, sampled)| *sampled).filter(is_due));
+        let mut due =
+            Vec::from_iter(stack.described_frames.iter().map(|(_, it)| *it).filter(is_due));
         due.dedup_by_key(|sampled| sampled.frame);
-        if !due.is_empty() {
-            let now = Monotonic::now();
-            self.0.extend(due.iter().map(|sampled| (key(sampled), (now, true))));
-            let (reader, first_stack) = (Arc::clone(&process.reader), stack.image.start_stack);
-            // A process that has ended or hangs cannot be checked. It keeps its names, since they matter most then.
-            let find_gone = move |memory: &TargetMemory| {
-                memory.by_blocks(|blocks| {
-                    due.retain(|sampled| !reader.is_still_there(sampled, blocks))
-                });
-                (!due.is_empty() && memory.word(first_stack, 0u64).is_some()).then_some(due)
-            };
-            let gone =
-                memory::inspect((stack.pid, stack.tid), &mut { ALLOWANCE }, find_gone).flatten();
-            self.0.extend(gone.iter().flatten().map(|sampled| (key(sampled), (now, false))));
+        if due.is_empty() {
+            return;
         }
-        recalled.filter(|(_, sampled)| !self.0[&key(sampled)].1).copied().collect()
+        let until = Monotonic::now();
+        for sampled in &due {
+            let unchecked = Verdict { until, frame: Some(sampled.frame) };
+            self.0.entry(key(process, sampled)).or_insert(unchecked).until = until;
+        }
+        let (reader, first_stack) = (Arc::clone(&process.reader), stack.image.start_stack);
+        let confirm = move |memory: &TargetMemory| {
+            let found = memory.by_blocks(|blocks| {
+                Vec::from_iter(
+                    due.iter().map(|sampled| (*sampled, reader.confirm(sampled, blocks))),
+                )
+            });
+            // A failure means nothing if the process has ended.
+            let has_failures = found.iter().any(|(_, frame)| frame.is_none());
+            (!has_failures || memory.word(first_stack, 0u64).is_some()).then_some(found)
+        };
+        let found = memory::inspect((stack.pid, stack.tid), &mut { ALLOWANCE }, confirm).flatten();
+        for (sampled, frame) in found.into_iter().flatten() {
+            self.0.insert(key(process, &sampled), Verdict { until, frame });
+        }
+    }
+
+    /// Returns the frame as if BPF had read it. `None` if its code may have been replaced.
+    pub fn of(&self, process: &AttachedProcess, sampled: &SampledFrame) -> Option<SampledFrame> {
+        if !sampled.frame.is_recalled() {
+            return Some(*sampled);
+        }
+        Some(SampledFrame { frame: self.0.get(&key(process, sampled))?.frame?, ..*sampled })
     }
 
     pub fn end_batch(&mut self) {
-        self.0.clear();
+        let now = Monotonic::now();
+        self.0.retain(|_, verdict| now.since(verdict.until) < KEEP_VERDICTS);
     }
 }

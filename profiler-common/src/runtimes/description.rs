@@ -17,8 +17,9 @@ pub struct Description {
     pub(super) rule: Rule,
     /// The caller's stack pointer, where that is not the one which the rule gives. Else zero.
     pub(super) caller_sp: u64,
-    /// Non-zero if it holds for each frame with the same [`Self::key`], for as long as the code stays.
-    pub(super) is_reusable: u64,
+    /// Zero unless it holds for each frame with the same [`Self::key`]. It is then the address of the object
+    /// that the stack points to, by which the agent confirms a recalled frame.
+    pub(super) witness: u64,
 }
 
 impl Description {
@@ -67,7 +68,7 @@ impl Description {
 
     #[inline(always)]
     pub fn is_reusable(&self) -> bool {
-        self.is_reusable != 0
+        self.witness != 0
     }
 
     #[inline(always)]
@@ -90,7 +91,7 @@ impl Description {
 ///
 /// Reading one takes several cache misses, and most of a stack is the same in sample after sample. So
 /// BPF recalls those of code that has lasted. The runtime may have replaced that code meanwhile, which
-/// BPF cannot see. The agent therefore shows a recalled frame only if its code is still there later on.
+/// BPF cannot see. The agent therefore shows a recalled frame only if its witness still leads to the same code later on.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sighting {
@@ -119,6 +120,7 @@ impl Sighting {
     #[inline(always)]
     pub fn recall(&self, now_ns: u64) -> Option<Description> {
         let mut description = self.description;
+        description.frame = description.frame.with_address(description.witness);
         description.frame.tagged_address |= RuntimeFrame::RECALLED;
         (self.last_ns.wrapping_sub(self.first_ns) >= SETTLE_NS
             && now_ns.wrapping_sub(self.last_ns) < TRUST_NS)
@@ -138,14 +140,17 @@ mod tests {
 
     #[test]
     fn only_what_has_lasted_and_was_read_lately_is_recalled() {
-        let of = |check| Description::new(RuntimeFrame::new(tag::V8, 0x1000, check), Rule::GUESS);
+        let of = |check| Description {
+            witness: 0x2000,
+            ..Description::new(RuntimeFrame::new(tag::V8, 0x1000, check), Rule::GUESS)
+        };
         let mut sighting = Sighting::new(&of(1), 0);
         sighting.repeat(&of(1), SETTLE_NS - 1);
         assert!(sighting.recall(SETTLE_NS).is_none());
         sighting.repeat(&of(1), SETTLE_NS);
         let frame = sighting.recall(SETTLE_NS + TRUST_NS - 1).unwrap().frame;
         assert!(frame.is_recalled() && !of(1).frame.is_recalled());
-        assert_eq!((frame.runtime(), frame.address(), frame.detail), (tag::V8, 0x1000, 1));
+        assert_eq!((frame.runtime(), frame.address(), frame.detail), (tag::V8, 0x2000, 1));
         assert!(sighting.recall(SETTLE_NS + TRUST_NS).is_none());
         sighting.repeat(&of(2), 2 * SETTLE_NS);
         assert!(sighting.recall(2 * SETTLE_NS).is_none());

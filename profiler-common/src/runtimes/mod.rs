@@ -117,16 +117,23 @@ impl RuntimeFrame {
         Self { tagged_address: u64::from(runtime) << Self::TAG_SHIFT | address << 8 >> 8, detail }
     }
 
+    /// The result does not count as recalled.
+    #[inline(always)]
+    pub fn with_address(&self, address: u64) -> Self {
+        Self::new(self.runtime(), address, self.detail)
+    }
+
     /// Tells the first word of one from a code address.
     pub fn starts_with(word: u64) -> bool {
         word >> Self::TAG_SHIFT != 0
     }
 
+    #[inline(always)]
     pub fn runtime(&self) -> u8 {
         ((self.tagged_address & !Self::RECALLED) >> Self::TAG_SHIFT) as u8
     }
 
-    /// Whether BPF took it from an earlier sample. The agent must then confirm it; see [`Sighting`].
+    /// Whether BPF took it from an earlier sample. Its address is then that of a witness; see [`Sighting`].
     pub fn is_recalled(&self) -> bool {
         self.tagged_address & Self::RECALLED != 0
     }

@@ -118,7 +118,7 @@ impl Layout {
             | u64::from(code_check(registers.code_address, heap));
         let address = if is_in_doubt { shared | UNCONFIRMED } else { shared };
         Some(Description {
-            is_reusable: 1,
+            witness: function,
             ..Description::new(RuntimeFrame::new(tag::V8, address, detail), Rule::GUESS)
         })
     }

@@ -67,6 +67,20 @@ impl Runtime for HotSpot {
     }
 }
 
+impl Jvm {
+    fn is_still_there(&self, sampled: &SampledFrame, memory: &TargetMemory) -> bool {
+        match Frame::unpack(&sampled.frame) {
+            Frame::Compiled { blob, compile_id, .. } => {
+                self.live_method(blob, compile_id, memory).is_some()
+            }
+            Frame::Interpreted { method, check, .. } => memory
+                .word(method, self.vm.layout.method_body)
+                .is_some_and(|body| self.vm.method_check(body, memory) == check),
+            _ => true,
+        }
+    }
+}
+
 impl Reader for Jvm {
     fn attachment(&self) -> Attachment {
         self.vm.attachment()
@@ -91,16 +105,8 @@ impl Reader for Jvm {
         }
     }
 
-    fn is_still_there(&self, sampled: &SampledFrame, memory: &TargetMemory) -> bool {
-        match Frame::unpack(&sampled.frame) {
-            Frame::Compiled { blob, compile_id, .. } => {
-                self.live_method(blob, compile_id, memory).is_some()
-            }
-            Frame::Interpreted { method, check, .. } => memory
-                .word(method, self.vm.layout.method_body)
-                .is_some_and(|body| self.vm.method_check(body, memory) == check),
-            _ => true,
-        }
+    fn confirm(&self, sampled: &SampledFrame, memory: &TargetMemory) -> Option<RuntimeFrame> {
+        self.is_still_there(sampled, memory).then_some(sampled.frame)
     }
 
     fn read(&self, sampled: &SampledFrame, memory: &TargetMemory) -> Option<Code> {

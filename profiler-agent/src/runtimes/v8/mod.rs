@@ -9,8 +9,8 @@ mod source_lines;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use profiler_common::runtimes::v8::{UNCONFIRMED, code_check};
-use profiler_common::runtimes::{Attached, Attachment};
+use profiler_common::runtimes::v8::{UNCONFIRMED, code_check, object};
+use profiler_common::runtimes::{Attached, Attachment, RuntimeFrame};
 use profiler_model::FrameKind;
 
 use self::constants::Build;
@@ -88,8 +88,12 @@ impl Reader for Engine {
         [frame.address(), checks, code_address.0]
     }
 
-    fn is_still_there(&self, sampled: &SampledFrame, memory: &TargetMemory) -> bool {
-        self.has_function(sampled, memory) && has_code(sampled, memory)
+    /// The witness is the `JSFunction`. The `SharedFunctionInfo` would not do, because a dead one looks alive until it is overwritten.
+    fn confirm(&self, sampled: &SampledFrame, memory: &TargetMemory) -> Option<RuntimeFrame> {
+        let shared =
+            object(memory.word(sampled.frame.address(), self.constants.layout().function_shared)?)?;
+        let read = SampledFrame { frame: sampled.frame.with_address(shared), ..*sampled };
+        (self.has_function(&read, memory) && has_code(&read, memory)).then_some(read.frame)
     }
 
     fn read(

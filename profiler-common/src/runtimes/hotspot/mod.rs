@@ -260,7 +260,7 @@ impl Vm {
         let frame = Frame::Interpreted { method, check: self.method_check(body, heap), bytecode };
         Description {
             caller_sp,
-            is_reusable: 1,
+            witness: method,
             ..Description::new(frame.pack(), Rule::FRAME_POINTER)
         }
     }
@@ -278,7 +278,7 @@ impl Vm {
         let frame_bytes = header_field::<i32>(blob, layout.blob_frame_words, heap).wrapping_mul(8);
         let (mut rule, mut next) =
             (arch::whole_frame(frame_bytes), registers.code_address.wrapping_add(1));
-        let mut is_reusable = 0;
+        let mut witness = 0;
         if registers.is_innermost() {
             let complete: i16 = header_field(blob, layout.blob_frame_complete, heap);
             let complete = code.wrapping_add_signed(complete.into());
@@ -294,20 +294,20 @@ impl Vm {
                 let slot: u32 = heap.field(blob, layout.original_pc);
                 next = stack.read(sp.wrapping_add(slot.into())).unwrap_or(code);
             } else {
-                is_reusable = 1;
+                witness = blob;
             }
         }
         // Only generated code calls a compiled method. Anything else means that the frame is not as thought.
         if !arch::return_address(rule, registers, stack)
             .is_some_and(|caller| self.has_code_at(caller))
         {
-            (rule, is_reusable) = (Rule::NONE, 0);
+            (rule, witness) = (Rule::NONE, 0);
         }
         let (compile_id, offset) =
             (header_field(blob, layout.compile_id, heap), next.wrapping_sub(code) as u32);
         let frame =
             Frame::Compiled { blob, compile_id, offset, is_caller: !registers.is_innermost() };
-        Description { is_reusable, ..Description::new(frame.pack(), rule) }
+        Description { witness, ..Description::new(frame.pack(), rule) }
     }
 
     /// A stub is shown only as the leaf. Elsewhere the function that it has called says more.
