@@ -307,11 +307,15 @@ impl<'a> Exporter<'a> {
     pub fn frame(&mut self, number: u32) -> Result<Interned<Frame>> {
         match self.frames.get(number as usize) {
             Some(Some(known)) => Ok(known.clone()),
-            _ => self.new_frame(number),
+            _ => {
+                let frame = self.frame_once(number)?;
+                Ok(self.frames[number as usize].insert(frame).clone())
+            }
         }
     }
 
-    fn new_frame(&mut self, number: u32) -> Result<Interned<Frame>> {
+    /// For a frame that is needed only once, and so is not worth its memory.
+    pub fn frame_once(&mut self, number: u32) -> Result<Interned<Frame>> {
         let StoredFrame { kind, module, address, lines, start_lines, into_function } =
             self.dictionary.frame(number)?;
         let mut start_lines = start_lines.into_iter();
@@ -328,7 +332,7 @@ impl<'a> Exporter<'a> {
             address,
             into_function,
         };
-        Ok(self.frames[number as usize].insert(Interned::alone(frame)).clone())
+        Ok(Interned::alone(frame))
     }
 
     fn module(&mut self, texts: [u32; 2]) -> Result<Interned<Module>> {

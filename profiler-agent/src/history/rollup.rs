@@ -113,6 +113,7 @@ pub fn add_summaries(path: &Path, span: &Span, samples: Samples) -> Result<()> {
         |summary, bytes: Vec<u8>| Database::for_recovery(path)?.add_summary(summary, span, &bytes);
     add(Summary::ByStack, samples.cpu_by_stack()?.encode()?)?;
     crate::health::progress();
+    crate::sys::memory::give_back();
     let step = Step { path: path.into(), tier: Tier::Samples, numbers: span.first..=span.last };
     let everything = Selection::default();
     let mut ranker = Ranker::new(&everything, LineTable::QUESTION)?;

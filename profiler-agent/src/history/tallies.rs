@@ -201,7 +201,9 @@ impl<'a> TreeWalk<'a> {
             self.of_frame[number as usize] = self.of_frame[alike as usize];
             return Ok(self.of_frame[number as usize]);
         }
-        let (frame, start) = (self.tree.exporter.frame(number)?, self.listed.len() as u32);
+        let (exporter, start) = (&mut self.tree.exporter, self.listed.len() as u32);
+        let frame =
+            if alike == number { exporter.frame(number)? } else { exporter.frame_once(number)? };
         let Question { grouping, presentation, .. } = self.question;
         let names = grouping.of_frame(&presentation.rename(&frame)).into_iter();
         self.listed

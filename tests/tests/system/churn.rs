@@ -241,15 +241,17 @@ fn over_12000_binaries_descriptors_and_memory_level_off_and_their_file_system_ca
     let readings: [_; 12] = std::array::from_fn(|round| {
         std::io::Write::write_all(&mut orders, format!("{round}\n").as_bytes()).unwrap();
         reports.next().unwrap().unwrap();
-        let status = scratch.read(&format!("/proc/{}/status", agent.pid()));
-        let kib: u64 = status
-            .lines()
-            .find_map(|line| {
-                line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok()
-            })
-            .unwrap();
+        // A roll-up of the history takes some megabytes for a moment, so the least of three readings counts.
+        let read = |_| -> u64 {
+            std::thread::sleep(std::time::Duration::from_millis(150));
+            let status = scratch.read(&format!("/proc/{}/status", agent.pid()));
+            let value = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+            value.unwrap().trim().trim_end_matches(" kB").parse().unwrap()
+        };
+        let kib = (0..3).map(read).min().unwrap();
         (std::fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().count(), kib)
     });
+    println!("{readings:?}");
     // The caches fill at 4 MiB a round, and under this cap they are full after seven.
     let most_kib = |rounds: &[(usize, u64)]| rounds.iter().map(|(_, kib)| *kib).max().unwrap();
     assert!(most_kib(&readings[7..]) < most_kib(&readings[..7]) + (8 << 10), "{readings:?}");
