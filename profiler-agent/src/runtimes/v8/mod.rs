@@ -90,10 +90,14 @@ impl Reader for Engine {
 
     /// The witness is the `JSFunction`. The `SharedFunctionInfo` would not do, because a dead one looks alive until it is overwritten.
     fn confirm(&self, sampled: &SampledFrame, memory: &TargetMemory) -> Option<RuntimeFrame> {
-        let shared =
-            object(memory.word(sampled.frame.address(), self.constants.layout().function_shared)?)?;
-        let read = SampledFrame { frame: sampled.frame.with_address(shared), ..*sampled };
-        (self.has_function(&read, memory) && has_code(&read, memory)).then_some(read.frame)
+        let shared = memory.word(sampled.frame.address(), self.constants.layout().function_shared);
+        let read = shared
+            .and_then(object)
+            .map(|shared| SampledFrame { frame: sampled.frame.with_address(shared), ..*sampled })
+            .filter(|read| self.has_function(read, memory) && has_code(read, memory));
+        // That also casts doubt on the walks that the agent finishes; see `turnover`.
+        self.replacements.fetch_add(read.is_none().into(), Relaxed);
+        Some(read?.frame)
     }
 
     fn read(
