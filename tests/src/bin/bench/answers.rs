@@ -51,7 +51,7 @@ fn functions_of_postgres(scratch: &Scratch) -> BTreeMap<u64, String> {
     let symbols = scratch.run("nm --defined-only").arg(rebuilt).text();
     let function = |line: &str| {
         let (address, name) = line.split_once(" t ").or(line.split_once(" T "))?;
-        Some((u64::from_str_radix(address, 16).ok()?, name.to_string()))
+        Some((hex(address), name.to_string()))
     };
     symbols.lines().filter_map(function).collect()
 }
@@ -71,7 +71,7 @@ fn compare_rows(
     let function = |address| functions.range(..=address).next_back().unwrap().1.clone();
     let theirs = self_times(addresses.map(|address| (function(address), 1.0)));
     let table = |by: &str| {
-        let top = format!("profctl top -i {input} -n 100000 --format json --by {by}");
+        let top = format!("profctl top -i {input} --format json --by {by}");
         let rows = scratch.run(&top).finish().json()["rows"].take();
         let row = |row: &serde_json::Value| {
             (row["name"].as_str().unwrap().to_string(), row["self_samples"].as_f64().unwrap())
