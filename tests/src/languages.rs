@@ -65,17 +65,13 @@ impl Language {
         format!("{}:{}", self.source(), index + 1)
     }
 
-    /// Starts one of [`CHURNS`]. Slow copies are recalled in BPF, and their flags give each the last one's addresses.
-    pub fn churn(self, scratch: &Scratch, program: &Path, mode: &str) -> Running {
-        let flags = match (self, mode) {
-            // A copy that was inlined into the loop would lend its name to the loop's own instructions.
-            (Self::Java, "churn") => {
-                "-XX:CompileCommand=quiet -XX:CompileCommand=exclude,Chain::runCopy"
-            }
-            (_, "churn") => "",
-            (Self::Java, _) => "-XX:-Inline",
-            _ => "--jitless --no-compilation-cache",
+    pub fn churn(self, scratch: &Scratch, program: &Path, churn: Churn) -> Running {
+        let flags = match (churn, self) {
+            (Churn::Fast | Churn::Slow, _) => "",
+            (Churn::SlowInPlace, Self::Java) => "-XX:-Inline",
+            (Churn::SlowInPlace, _) => "--jitless --no-compilation-cache",
         };
+        let mode = if churn == Churn::Fast { "churn" } else { "slow-churn" };
         self.start(scratch, program, flags, mode)
     }
 
@@ -102,7 +98,17 @@ impl Language {
     }
 }
 
-pub const CHURNS: [&str; 2] = ["churn", "slow-churn"];
+/// How Java's or JavaScript's workload replaces its code with new copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Churn {
+    Fast,
+    /// Each copy lasts for long enough that BPF recalls its frames.
+    Slow,
+    /// Flags also make each copy take the addresses of the last.
+    SlowInPlace,
+}
+
+pub const CHURNS: [Churn; 3] = [Churn::Fast, Churn::Slow, Churn::SlowInPlace];
 
 /// In each of [`CHURNS`] each copy of the code has a number in its names, and the thread is named after the one
 /// that it runs. Returns the samples with a function of a copy, and those among them where the numbers differ.

@@ -4,6 +4,7 @@
 //! system calls are of this machine, and each folder offers the names that are taken from `native` below.
 
 pub mod aarch64;
+mod flow;
 mod probe_sites;
 pub mod stub_names;
 pub mod x86_64;
@@ -14,10 +15,11 @@ use std::ops::Range;
 #[cfg(target_arch = "aarch64")]
 use aarch64 as native;
 use anyhow::Result;
+pub use flow::{Flow, Step};
 pub use native::{
     ARCHITECTURE as NATIVE, LIBRARY_DIRECTORIES, SECCOMP, SYSTEM_CALL_PREFIX,
     THREAD_LOCAL_RELOCATION, THREAD_POINTER_MEMBER, call_sites, conditional_jump_targets,
-    hot_functions, jump_targets, returns, seccomp,
+    hot_functions, jump_targets, returns, seccomp, steps,
 };
 use object::Object;
 pub use probe_sites::{CallSites, Exits, HotSites};

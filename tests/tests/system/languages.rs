@@ -233,6 +233,17 @@ fn no_frame_gets_the_name_of_code_that_was_unloaded_or_collected() {
 }
 
 #[test]
+fn an_inlined_java_method_that_no_longer_runs_is_not_named() {
+    let scratch = Scratch::default();
+    scratch.run("javac --release 11 -d .").arg(workload("Skips.java")).finish().ok();
+    for java in Java.programs() {
+        let program = ready(&scratch, &format!("{} Skips", java.display()));
+        let profile = record(&scratch, &program);
+        assert!(profile.count("Skips.main") > 200 && profile.count("Skips.skipped") == 0, "{profile}");
+    }
+}
+
+#[test]
 fn a_version_that_is_not_known_has_native_frames_and_one_warning_and_both_are_listed() {
     let scratch = Php.scratch();
     let mut php = std::fs::read(format!("/usr/bin/{}", Php.program())).unwrap();

@@ -45,6 +45,8 @@ pub enum Instruction {
         from: u8,
         offset: u64,
     },
+    /// `ldr wzr, [xN]`
+    Poll,
     /// It cannot be probed, since the kernel can neither step nor emulate it.
     System,
     Other,
@@ -124,6 +126,7 @@ fn one(address: u64, word: u32) -> Instruction {
         () if is(0xffc0_0000, 0xf940_0000) => {
             Load { from: base, offset: u64::from(8 * bits(10, 12)) }
         }
+        () if is(0xffff_fc1f, 0xb940_001f) => Poll,
         () if is(0x9f00_0000, 0x9000_0000) => {
             let pages = signed(5, 19) << 2 | i64::from(bits(29, 2));
             Page { into: first, address: (address & !0xfff).wrapping_add_signed(pages << 12) }
@@ -165,6 +168,8 @@ mod tests {
             (0x927c_ec1f, SetSp),
             // cbz x0, .-4
             (0xb4ff_ffe0, JumpIf(0xffc)),
+            // ldr wzr, [x10]
+            (0xb940_015f, Poll),
             // retaa; br x17; svc #0; paciasp
             (0xd65f_0bff, Return { is_plain: false }),
             (0xd61f_0220, JumpThrough(17)),

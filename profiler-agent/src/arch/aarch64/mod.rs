@@ -14,6 +14,7 @@ use instructions::{Instruction, decode};
 use profiler_common::arch::aarch64::position;
 use profiler_common::unwind::Registers;
 
+use super::{Flow, Step};
 use crate::elf::Placed;
 
 pub const ARCHITECTURE: super::Architecture = super::Architecture {
@@ -51,6 +52,20 @@ fn set_perf_register(registers: &mut Registers, index: usize, value: u64) {
         None if index == PERF_PC => registers.code_address = value,
         None => {}
     }
+}
+
+pub fn steps(code: Placed) -> impl Iterator<Item = Step> {
+    decode(code).map(|(address, instruction)| {
+        let flow = match instruction {
+            Instruction::Poll => Flow::Poll,
+            Instruction::Call(_) => Flow::Call,
+            Instruction::Jump(target) => Flow::Jump(target),
+            Instruction::JumpIf(target) => Flow::JumpIf(target),
+            other if other.goes_on() => Flow::Next,
+            _ => Flow::Elsewhere,
+        };
+        (address..address.wrapping_add(4), flow)
+    })
 }
 
 pub fn conditional_jump_targets(code: Placed) -> impl Iterator<Item = u64> {

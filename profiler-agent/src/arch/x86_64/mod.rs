@@ -10,8 +10,9 @@ pub mod returns;
 pub mod seccomp;
 mod stubs;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, OpKind};
 
+use super::{Flow, Step};
 use crate::elf::Placed;
 
 pub const ARCHITECTURE: super::Architecture = super::Architecture {
@@ -40,6 +41,24 @@ pub const LIBRARY_DIRECTORIES: [&str; 5] = [
     "/usr/lib64",
     "/usr/lib",
 ];
+
+/// It ends before bytes that are no whole instruction.
+pub fn steps(code: Placed) -> impl Iterator<Item = Step> {
+    let decoded = Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter();
+    decoded.take_while(|instruction| !instruction.is_invalid()).map(|instruction| {
+        let is_poll =
+            instruction.code() == Code::Test_rm32_r32 && instruction.op0_kind() == OpKind::Memory;
+        let flow = match instruction.flow_control() {
+            FlowControl::Next if is_poll => Flow::Poll,
+            FlowControl::Next if instruction.code() != Code::Hlt => Flow::Next,
+            FlowControl::Call | FlowControl::IndirectCall => Flow::Call,
+            FlowControl::UnconditionalBranch => Flow::Jump(instruction.near_branch_target()),
+            FlowControl::ConditionalBranch => Flow::JumpIf(instruction.near_branch_target()),
+            _ => Flow::Elsewhere,
+        };
+        (instruction.ip()..instruction.next_ip(), flow)
+    })
+}
 
 fn targets(code: Placed, flow: FlowControl) -> impl Iterator<Item = u64> {
     let instructions =

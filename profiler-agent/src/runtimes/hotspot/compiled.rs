@@ -2,7 +2,8 @@
 
 use profiler_model::Line;
 
-use super::structures::Structures;
+use super::debug_info::DebugInfo;
+use super::safepoints::next_safepoints;
 use super::vm::Jvm;
 use crate::runtimes::interface::Code;
 use crate::runtimes::memory::TargetMemory;
@@ -12,157 +13,19 @@ const MAX_INLINED: usize = 64;
 const SCOPE_BYTES: u64 = 15;
 /// A descriptor that follows a call within so many bytes is taken to be of the same scope.
 const NEAR_BYTES: i64 = 32;
-const MAX_DESCRIPTORS: u64 = 1 << 20;
-
-/// Byte offsets in a compiled method, unless they say otherwise.
-pub struct DebugInfoLayout {
-    block_is_used: u16,
-    method: u16,
-    /// The size of a `PcDesc`, which leads from a place in the code to a scope, and its two fields.
-    descriptor_bytes: u16,
-    descriptor_offset: u16,
-    descriptor_scope: u16,
-    descriptors: u16,
-    tables: Tables,
-}
-
-enum Tables {
-    /// Up to Java 22 they follow the code.
-    InBlob {
-        descriptors_end: u16,
-        scopes: u16,
-        metadata: u16,
-    },
-    Apart {
-        immutable_data: u16,
-        scopes: u16,
-        metadata: Metadata,
-    },
-}
-
-enum Metadata {
-    InBlob {
-        data: u16,
-        within: u16,
-    },
-    /// Since Java 25.
-    AfterRelocations {
-        mutable_data: u16,
-        relocation_bytes: u16,
-    },
-}
 
 /// An offset in a method's code, and whether a call returns to it.
 type Place = (u32, bool);
 /// The address of a method, and the position in its bytecodes.
 type Inlined = (u64, u32);
 
-/// The addresses of one method's tables.
-struct DebugInfo {
-    descriptors: std::ops::Range<u64>,
-    scopes: u64,
-    metadata: u64,
-}
-
-impl DebugInfoLayout {
-    pub fn new(structures: &Structures) -> Option<Self> {
-        let offset = |name| structures.offset(name);
-        let tables = match offset("nmethod::_immutable_data") {
-            None => Tables::InBlob {
-                descriptors_end: offset("nmethod::_dependencies_offset")?,
-                scopes: offset("CompiledMethod::_scopes_data_begin")?,
-                metadata: offset("nmethod::_metadata_offset")?,
-            },
-            Some(immutable_data) => Tables::Apart {
-                immutable_data,
-                scopes: offset("nmethod::_scopes_data_offset")?,
-                metadata: match offset("CodeBlob::_mutable_data") {
-                    Some(mutable_data) => Metadata::AfterRelocations {
-                        mutable_data,
-                        relocation_bytes: offset("CodeBlob::_relocation_size")?,
-                    },
-                    None => Metadata::InBlob {
-                        data: offset("CodeBlob::_data_offset")?,
-                        within: offset("nmethod::_metadata_offset")?,
-                    },
-                },
-            },
-        };
-        Some(Self {
-            block_is_used: offset("HeapBlock::Header::_used")?,
-            method: structures.any(&["nmethod::_method", "CompiledMethod::_method"])?,
-            descriptor_bytes: offset("PcDesc").filter(|bytes| *bytes > 0)?,
-            descriptor_offset: offset("PcDesc::_pc_offset")?,
-            descriptor_scope: offset("PcDesc::_scope_decode_offset")?,
-            descriptors: offset("nmethod::_scopes_pcs_offset")?,
-            tables,
-        })
-    }
-
-    fn of(&self, blob: u64, memory: &TargetMemory) -> Option<DebugInfo> {
-        let beyond =
-            |base: u64, field| Some(base.wrapping_add(memory.value::<u32>(blob, field)?.into()));
-        Some(match self.tables {
-            Tables::InBlob { descriptors_end, scopes, metadata } => DebugInfo {
-                descriptors: beyond(blob, self.descriptors)?..beyond(blob, descriptors_end)?,
-                scopes: memory.word(blob, scopes)?,
-                metadata: beyond(blob, metadata)?,
-            },
-            Tables::Apart { immutable_data, scopes, ref metadata } => {
-                let base = memory.word(blob, immutable_data)?;
-                let scopes = beyond(base, scopes)?;
-                let metadata = match *metadata {
-                    Metadata::InBlob { data, within } => {
-                        beyond(blob, data)?.wrapping_add(memory.value::<u16>(blob, within)?.into())
-                    }
-                    Metadata::AfterRelocations { mutable_data, relocation_bytes } => {
-                        beyond(memory.word(blob, mutable_data)?, relocation_bytes)?
-                    }
-                };
-                DebugInfo { descriptors: beyond(base, self.descriptors)?..scopes, scopes, metadata }
-            }
-        })
-    }
-
-    /// Returns the scope of the first descriptor at or after `offset`, where zero is none. For a call that is
-    /// not near that descriptor, it also returns the scope of the one before.
-    fn scopes_at(
-        &self,
-        info: &DebugInfo,
-        (offset, is_call): Place,
-        memory: &TargetMemory,
-    ) -> Option<(u32, Option<u32>)> {
-        let bytes = u64::from(self.descriptor_bytes);
-        let count = (info.descriptors.end.saturating_sub(info.descriptors.start) / bytes)
-            .min(MAX_DESCRIPTORS);
-        let descriptor = |index: u64| info.descriptors.start + index * bytes;
-        let offset_of =
-            |index| memory.value::<i32>(descriptor(index), self.descriptor_offset).map(i64::from);
-        let scope_of = |index| memory.value(descriptor(index), self.descriptor_scope);
-        let (mut low, mut high) = (0, count);
-        while low < high {
-            let middle = low.midpoint(high);
-            if offset_of(middle)? < offset.into() {
-                low = middle + 1;
-            } else {
-                high = middle;
-            }
-        }
-        if low == count {
-            return Some((0, None));
-        }
-        let is_far = is_call && offset_of(low)? - i64::from(offset) > NEAR_BYTES;
-        Some((scope_of(low)?, is_far.then(|| low.checked_sub(1).and_then(scope_of).unwrap_or(0))))
-    }
-}
-
-/// Returns how many of the outer methods two chains of inlined calls share. Both are given innermost first.
-fn shared_methods(first: &[Inlined], second: &[Inlined]) -> usize {
+/// Keeps the outer methods of a chain of inlined calls that another chain shares. Both are innermost first.
+fn shared_methods(mut first: Vec<Inlined>, second: Vec<Inlined>) -> Vec<Inlined> {
     let pairs = || first.iter().rev().zip(second.iter().rev());
     let same_calls = pairs().take_while(|(first, second)| first == second).count();
     let parts_ways_within =
         pairs().nth(same_calls).is_some_and(|(first, second)| first.0 == second.0);
-    same_calls + usize::from(parts_ways_within)
+    first.split_off(first.len() - same_calls - usize::from(parts_ways_within))
 }
 
 impl Jvm {
@@ -186,6 +49,46 @@ impl Jvm {
         Some(chain)
     }
 
+    /// Returns the methods that are known to be open at a place, innermost first.
+    fn open_at(
+        &self,
+        blob: u64,
+        (offset, is_call): Place,
+        memory: &TargetMemory,
+    ) -> Option<Vec<Inlined>> {
+        let info = self.debug_info.of(blob, memory)?;
+        let (descriptors, offset) = (self.debug_info.descriptors(&info, memory), i64::from(offset));
+        let next = descriptors.first_from(offset)?;
+        let chain_of = |index| self.chain(&info, descriptors.scope(index)?, memory);
+        let mut chain = chain_of(next)?;
+        if is_call {
+            // A call to the clock or to a copy routine has no descriptor, and the next one may be of any
+            // inlined method. So only those count that are also open before the call.
+            let is_far = descriptors.offset(next)? - offset > NEAR_BYTES;
+            return Some(if is_far {
+                shared_methods(chain, chain_of(next.max(1) - 1)?)
+            } else {
+                chain
+            });
+        }
+        if descriptors.cover_all_code(blob)? {
+            return Some(chain);
+        }
+        let code = self.vm.part(blob, self.vm.layout.blob_code, memory);
+        let ahead = memory.by_blocks(|blocks| {
+            let descriptors = self.debug_info.descriptors(&info, blocks);
+            let scope_at = |address: u64| {
+                let offset = address.wrapping_sub(code).cast_signed();
+                let index = descriptors.first_from(offset)?;
+                descriptors.scope(index).filter(|_| descriptors.offset(index) == Some(offset))
+            };
+            let scopes = next_safepoints(code.wrapping_add_signed(offset - 1), scope_at, blocks)?;
+            let chains = scopes.into_iter().map(|scope| self.chain(&info, scope, blocks));
+            chains.reduce(|first, second| Some(shared_methods(first?, second?)))?
+        });
+        Some(ahead.unwrap_or_else(|| chain.split_off(chain.len().saturating_sub(1))))
+    }
+
     pub fn compiled(
         &self,
         blob: u64,
@@ -194,19 +97,7 @@ impl Jvm {
         memory: &TargetMemory,
     ) -> Option<Code> {
         let method = self.live_method(blob, compile_id, memory)?;
-        let info = self.debug_info.of(blob, memory)?;
-        let (scope, before) = if offset == 0 {
-            (0, None)
-        } else {
-            self.debug_info.scopes_at(&info, place, memory)?
-        };
-        let mut chain = self.chain(&info, scope, memory)?;
-        // A call to the clock or to a copy routine has no descriptor, and the next one may be of any
-        // inlined method. So only those count that are also open before the call.
-        if let Some(before) = before {
-            let shared = shared_methods(&chain, &self.chain(&info, before, memory)?);
-            chain.drain(..chain.len() - shared);
-        }
+        let chain = if offset == 0 { Vec::new() } else { self.open_at(blob, place, memory)? };
         let (mut functions, outermost) = (Vec::new(), chain.last().map(|(method, _)| *method));
         for (inlined, bytecode) in chain {
             let code = self.method(inlined, memory)?;

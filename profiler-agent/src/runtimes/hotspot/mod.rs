@@ -2,9 +2,11 @@
 //! from the process. It describes its own structures in tables that it exports.
 
 mod compiled;
+mod debug_info;
 mod loaders;
 mod methods;
 mod numbers;
+mod safepoints;
 mod structures;
 mod vm;
 

@@ -2,7 +2,7 @@
 
 use profiler_common::runtimes::hotspot::{CodeHeap, Layout, MAX_CODE_HEAPS, Vm};
 
-use super::compiled::DebugInfoLayout;
+use super::debug_info::DebugInfoLayout;
 use super::loaders::Loaders;
 use super::methods::MethodLayout;
 use super::numbers::Encoding;

@@ -170,7 +170,7 @@ pub fn churn() {
             let [all, named, unknown] =
                 [profile.total(), named.total(), profile.count("[unknown]")];
             println!(
-                "    {mode}: {all} samples, {named} with a copy's name, {unknown} with an unknown frame, {} wrong\n{wrong}",
+                "    {mode:?}: {all} samples, {named} with a copy's name, {unknown} with an unknown frame, {} wrong\n{wrong}",
                 wrong.total()
             );
         }
