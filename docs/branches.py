@@ -1,4 +1,4 @@
-"""Ranks the targets of the branches in a capture. files.md says how to run it."""
+"""Ranks the targets of the branches in a capture. commands/branches.md says how to run it."""
 
 import collections
 import gzip
