@@ -62,9 +62,10 @@ impl Cgroup {
         // A child may end at any time.
         let moved = fs::write(self.0.join("cgroup.procs"), pid);
         assert!(moved.is_ok() || !Path::new(&format!("/proc/{pid}")).exists(), "{moved:?}");
-        let children =
-            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-        children.split_whitespace().for_each(|child| self.adopt(child));
+        for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
+            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            children.split_whitespace().for_each(|child| self.adopt(child));
+        }
     }
 
     /// Makes `sh` run a script inside.

@@ -1,18 +1,13 @@
 import java.io.InputStream;
-import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.Files;
 import java.nio.file.Paths;
-import java.nio.file.StandardOpenOption;
-import java.nio.ByteOrder;
-import java.nio.channels.FileChannel;
 import java.util.function.IntUnaryOperator;
 
 /**
  * Chain MODE: it prints a line once it is warm, and runs until it is killed.
  * With "plain" it spends its time in outer, middle and leaf, and with "virtual" a virtual thread does.
  * With "jni" C code lies between main and outer. With "blocked" main waits in leaf for a monitor.
- * With "deep" it runs below 40 calls, and counts its rounds in the file "progress".
+ * With "deep" it runs below 40 calls.
  * With "churn" it runs copies of Copy0000 that have other numbers, and names its thread after each. "slow-churn" runs each for 1.3 s.
  */
 public final class Chain {
@@ -62,14 +57,8 @@ public final class Chain {
         while (true) sink = outer(sink);
     }
 
-    static void deep() throws Exception {
-        Files.write(Paths.get("progress"), new byte[8]);
-        ByteBuffer progress = FileChannel.open(Paths.get("progress"), StandardOpenOption.READ, StandardOpenOption.WRITE)
-            .map(FileChannel.MapMode.READ_WRITE, 0, 8).order(ByteOrder.nativeOrder());
-        for (long rounds = 1; ; rounds++) {
-            sink = descend(37, sink);
-            progress.putLong(0, rounds);
-        }
+    static void deep() {
+        while (true) sink = descend(37, sink);
     }
 
     static void runCopy(String template, int count, long milliseconds) throws Exception {

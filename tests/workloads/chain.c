@@ -1,14 +1,11 @@
-/* Spins under a stack of 40 frames, each of another function, until it is killed. It keeps the
- * number of its rounds in the file `progress`. */
+/* Spins under a stack of 40 frames, each of another function, until it is killed. */
 #include "spin.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
-static volatile long *rounds;
+/* With an endless loop, the compiler would drop what follows each call. */
+static volatile int spins = 1;
 
 FRAME void level0(void) {
-    for (; *rounds >= 0; *rounds += 1) COUNT_TO(100000);
+    while (spins) COUNT_TO(100000);
 }
 
 #define LEVEL(name, callee) \
@@ -31,9 +28,6 @@ FIVE(level35, level30)
 
 /* With libc's two and _start, this makes 40. */
 int main(void) {
-    int file = open("progress", O_RDWR | O_CREAT, 0644);
-    if (ftruncate(file, sizeof *rounds)) return 1;
-    rounds = mmap(NULL, sizeof *rounds, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     level35();
     return 0;
 }

@@ -1,6 +1,6 @@
 // chain.js MODE: it prints a line once it is warm, and runs until it is killed.
 // With "plain" it spends its time in outer, 中间 and leaf, and with "worker" a worker does.
-// With "blocked" it waits in leaf. With "deep" it runs below 40 calls, and counts its rounds in the file "progress".
+// With "blocked" it waits in leaf. With "deep" it runs below 40 calls.
 // With "churn" it runs copies of one script with other numbers in their names, and takes each number as its title. "slow-churn" runs each for 1.3 s.
 const fs = require('fs');
 const vm = require('vm');
@@ -65,11 +65,7 @@ function main() {
   blocks = mode === 'blocked';
   if (mode.endsWith('churn')) churn(mode === 'churn' ? 0 : 1300);
   if (mode !== 'deep') spin(Infinity);
-  const [file, rounds] = [fs.openSync('progress', 'w'), new BigUint64Array(1)];
-  for (let seed = 0; ; rounds[0]++) {
-    for (let round = 0; round < 200; round++) seed = descend(38, seed);
-    fs.writeSync(file, rounds, 0, 8, 0);
-  }
+  for (let seed = 0; ;) seed = descend(38, seed);
 }
 
 main();

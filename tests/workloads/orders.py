@@ -1,9 +1,7 @@
-"""Parses, matches and sorts until it is killed, and keeps the number of its rounds in the file `progress`."""
+"""Parses, matches and sorts until it is killed."""
 
 import json
-import os
 import re
-import struct
 
 ADDRESS = re.compile(r"(\d+) (\w+) Street")
 
@@ -20,9 +18,7 @@ def total(order: str) -> tuple[int, str]:
 
 
 def main() -> None:
-    progress = os.open("progress", os.O_WRONLY | os.O_CREAT)
-    for rounds in range(1 << 62):
-        os.pwrite(progress, struct.pack("Q", rounds), 0)
+    while True:
         sorted((make(number) for number in range(200)), key=total)
 
 

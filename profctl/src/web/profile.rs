@@ -79,12 +79,8 @@ fn graph_and_table(
     amount: String,
     coverage: &Coverage,
     nodes: Vec<Node>,
-    mut rows: Vec<Change>,
+    rows: Vec<Change>,
 ) -> Value {
-    // Either column can be sorted by.
-    let mut others = rows.split_off(MAX_ROWS.min(rows.len()));
-    others.sort_by_key(|row| std::cmp::Reverse(row.total.size()));
-    rows.extend(others.into_iter().take(MAX_ROWS));
     let row = |row: &Change| json!({"name": row.name, "kernel": row.in_kernel, "self": difference(row.own), "total": difference(row.total)});
     json!({
         "summary": summary(amount, coverage),
@@ -143,13 +139,17 @@ pub fn draw(server: &Server, parameters: &Parameters) -> Result<Value> {
         before.map_or(1.0, |(_, scale)| scale),
     );
     // With nothing before, the largest changes are the largest functions.
-    let (rows, nodes) = std::thread::scope(|scope| {
+    let (mut rows, nodes) = std::thread::scope(|scope| {
         let nodes = scope.spawn(|| tree::nodes(&after, before, shape));
         (
             changes(sides, scale, Grouping::for_people(selection.kind), Order::Own),
             nodes.join().unwrap_or_default(),
         )
     });
+    // Either column can be sorted by.
+    let mut others = rows.split_off(MAX_ROWS.min(rows.len()));
+    others.sort_by_key(|row| std::cmp::Reverse(row.total.size()));
+    rows.extend(others.into_iter().take(MAX_ROWS));
     let mut drawn = graph_and_table(after.describe(), &after.coverage, nodes, rows);
     drawn["notes"] = notes.into();
     drawn["change"] = before.map(|_| difference(Difference::of_sums(sides, scale))).into();

@@ -65,11 +65,24 @@ impl Cache {
     }
 }
 
-pub struct TableCache {
+struct Parser {
     binaries: Arc<Binaries>,
     worker: Worker<Compiler>,
+    last_asked: Instant,
+}
+
+impl Parser {
+    fn ask(&mut self, binary: &Arc<Binary>, wanted: Wanted) -> Result<Compiled, Failure> {
+        let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
+        let compiled = self.worker.ask(&wanted, Some(&file));
+        self.last_asked = Instant::now();
+        compiled
+    }
+}
+
+pub struct TableCache {
+    parser: Parser,
     retries: Retries,
-    last_compiled: Instant,
     cache: Cache,
     /// The files that have been recognised, and have no table yet.
     recognised: FxHashMap<BinaryId, Option<Recognition>>,
@@ -80,10 +93,8 @@ pub struct TableCache {
 impl TableCache {
     pub fn new(binaries: Arc<Binaries>, max_bytes: usize) -> Self {
         Self {
-            binaries,
-            worker: Worker::default(),
+            parser: Parser { binaries, worker: Worker::default(), last_asked: Instant::now() },
             retries: Retries::new("unwind table"),
-            last_compiled: Instant::now(),
             cache: Cache {
                 entries: LruCache::unbounded_with_hasher(Default::default()),
                 bytes: 0,
@@ -116,12 +127,9 @@ impl TableCache {
 
     pub fn load(&mut self, binary: &Arc<Binary>) {
         self.retries.attempt(binary, || {
-            let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
             let known = self.recognised.remove(&binary.id);
             let wanted = Wanted { table: true, runtime: known.is_none() };
-            let compiled = self.worker.ask(&wanted, Some(&file));
-            self.last_compiled = Instant::now();
-            let Compiled { table, runtime } = compiled?;
+            let Compiled { table, runtime } = self.parser.ask(binary, wanted)?;
             self.cache.put(
                 binary.id,
                 Compiled { table, runtime: known.unwrap_or(runtime) },
@@ -138,11 +146,8 @@ impl TableCache {
         if !self.recognised.contains_key(&binary.id) {
             // A success here would end the rest of a file whose table makes the parser fail.
             (!self.retries.has_failed(binary.id)).then_some(())?;
-            let runtime = self.retries.attempt(binary, || {
-                let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
-                self.last_compiled = Instant::now();
-                Ok(self.worker.ask(&Wanted { table: false, runtime: true }, Some(&file))?.runtime)
-            })?;
+            let ask = || self.parser.ask(binary, Wanted { table: false, runtime: true });
+            let runtime = self.retries.attempt(binary, ask)?.runtime;
             self.recognised.insert(binary.id, runtime);
         }
         self.recognised[&binary.id].clone()
@@ -168,8 +173,8 @@ impl TableCache {
         if self.cache.entries.len() > ALWAYS_KEPT {
             self.cache.shrink_to(self.cache.max_bytes / 3, self.now);
         }
-        if self.last_compiled.elapsed() > KEEP_WORKER {
-            self.worker.stop();
+        if self.parser.last_asked.elapsed() > KEEP_WORKER {
+            self.parser.worker.stop();
         }
     }
 }

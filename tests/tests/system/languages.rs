@@ -239,7 +239,10 @@ fn an_inlined_java_method_that_no_longer_runs_is_not_named() {
     for java in Java.programs() {
         let program = ready(&scratch, &format!("{} Skips", java.display()));
         let profile = record(&scratch, &program);
-        assert!(profile.count("Skips.main") > 200 && profile.count("Skips.skipped") == 0, "{profile}");
+        assert!(
+            profile.count("Skips.main") > 200 && profile.count("Skips.skipped") == 0,
+            "{profile}"
+        );
     }
 }
 

@@ -59,6 +59,7 @@ impl UserStacks {
             candidates.extend(largest_files(process));
         }
         let is_found = self.attach((sample.pid, sample.tid), stack.image, candidates);
+        // The tables below can take long to compile, so BPF is told of the runtime first.
         if is_found && let Some(publisher) = &self.publisher {
             let attachment =
                 self.runtimes.readers.of(sample.pid, &stack.image).map(|it| it.attachment);

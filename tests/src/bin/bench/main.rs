@@ -19,7 +19,7 @@ mod whole;
 use cost::Workload;
 use system_tests::languages::Language;
 
-const BENCHMARKS: [(&str, fn()); 31] = [
+const BENCHMARKS: [(&str, fn()); 33] = [
     ("cost-40-frames", || cost::compare(Workload::forty_frames())),
     ("cost-redis", || cost::compare(Workload::redis())),
     ("cost-postgresql", || cost::compare(Workload::postgresql())),
@@ -28,6 +28,8 @@ const BENCHMARKS: [(&str, fn()); 31] = [
     ("cost-node", || cost::compare(Workload::forty_frames_of(Language::Node))),
     ("cost-c-build", || cost::compare(Workload::c_build(0))),
     ("cost-c-rebuild", || cost::compare(Workload::c_build(1))),
+    ("cost-rustc", || cost::alone(Workload::rust_build())),
+    ("cost-chromium", || cost::alone(Workload::chromium())),
     ("runtime-frames", cost::runtimes::run),
     ("start", start::run),
     ("replay", replay::run),

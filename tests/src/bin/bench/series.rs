@@ -25,6 +25,9 @@ impl Series {
 /// The median, then the lowest and the highest.
 impl fmt::Display for Series {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if let [only] = self.0[..] {
+            return write!(formatter, "{only:.2}");
+        }
         write!(
             formatter,
             "{:.2} ({:.2} to {:.2})",

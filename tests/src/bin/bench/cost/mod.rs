@@ -1,4 +1,5 @@
-//! What it costs to leave a profiler on. Ours, its peers and no profiler take turns on one workload.
+//! What it costs to leave a profiler on. Ours and its peers sample one workload at the same time,
+//! so a change in the machine's speed hits all of them alike.
 
 mod profilers;
 pub mod quiet;
@@ -21,13 +22,12 @@ const ROUNDS: usize = 3;
 const FROZEN: Duration = Duration::from_millis(1500);
 const WARM_UP: Duration = Duration::from_secs(6);
 
-const FIGURES: [&str; 6] = [
+const FIGURES: [&str; 5] = [
     "us in BPF per sample",
     "CPU, % of the workload's",
     "CPU seconds, start to output",
     "Peak MiB",
     "Reported and whole, %",
-    "Slowdown, %",
 ];
 
 /// How long each measurement lasts, or `WINDOW` seconds. Five minutes take in the agent's flushes and
@@ -35,6 +35,11 @@ const FIGURES: [&str; 6] = [
 fn window() -> Duration {
     let seconds = std::env::var("WINDOW").map_or(Ok(300), |seconds| seconds.parse());
     Duration::from_secs(seconds.expect("WINDOW is a number of seconds"))
+}
+
+/// The kernel times BPF programs for as long as the result lives.
+fn time_bpf() -> std::os::fd::OwnedFd {
+    aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap()
 }
 
 /// `/proc/PID/stat` counts in hundredths, which is too coarse for a profiler at rest. So that is
@@ -63,16 +68,15 @@ fn whole_samples(profile: &Folded) -> f64 {
 }
 
 struct Reading {
-    seconds: f64,
-    progress: f64,
     workload_cpu: f64,
     /// Seconds, for each profiler.
     in_bpf: Vec<f64>,
     outside_bpf: Vec<f64>,
 }
 
-/// Runs the profilers at the same time. Returns the workload's speed, and all but the last of [`FIGURES`] for each.
-fn measure(workload: &mut Workload, profilers: &[Profiler]) -> (f64, Vec<[f64; 5]>) {
+/// Runs the profilers at the same time, and returns the [`FIGURES`] of each.
+fn measure(workload: &mut Workload, profilers: &[Profiler]) -> Vec<[f64; FIGURES.len()]> {
+    let _timing = time_bpf();
     workload.cgroup.freeze(true);
     let running = Vec::from_iter(profilers.iter().map(|profiler| profiler.start(workload)));
     let pids = Vec::from_iter(running.iter().map(|running| running.pid()));
@@ -87,31 +91,29 @@ fn measure(workload: &mut Workload, profilers: &[Profiler]) -> (f64, Vec<[f64; 5
             sleep(Duration::from_millis(20));
         }
     };
-    let read = |workload: &Workload, progress| Reading {
-        progress,
-        seconds: started.elapsed().as_secs_f64(),
+    let read = |workload: &Workload| Reading {
         workload_cpu: workload.cgroup.cpu_seconds(),
         in_bpf: pids.iter().map(|pid| Usage::of(pid).bpf_time.as_secs_f64()).collect(),
         outside_bpf: pids.iter().map(|pid| own_seconds(pid)).collect(),
     };
     watch_until(&|| started.elapsed() >= FROZEN);
-    let cold = read(workload, 0.0);
+    let cold = read(workload);
     workload.cgroup.freeze(false);
     let mut work = |workload: &mut Workload, jobs: Option<usize>, until: Duration| {
         let Some(jobs) = jobs else { return watch_until(&|| started.elapsed() >= until) };
-        let done = workload.progress() + jobs as f64;
+        let done = workload.jobs_done() + jobs;
         (0..jobs).for_each(|_| workload.start_job());
-        watch_until(&|| workload.progress() >= done);
+        watch_until(&|| workload.jobs_done() >= done);
     };
     work(workload, workload.rehearsals, FROZEN + WARM_UP);
-    let first = read(workload, workload.progress());
+    let first = read(workload);
     work(workload, workload.rehearsals.and(Some(1)), FROZEN + WARM_UP + window());
-    let last = read(workload, workload.progress());
+    let last = read(workload);
     workload.cgroup.freeze(true);
     let frozen = Instant::now();
     watch_until(&|| frozen.elapsed() >= FROZEN);
 
-    let all = read(workload, 0.0);
+    let all = read(workload);
     let (all_cpu, measured_cpu) =
         (all.workload_cpu - cold.workload_cpu, last.workload_cpu - first.workload_cpu);
     // A job ends with the profiler still at work on its last samples.
@@ -128,17 +130,16 @@ fn measure(workload: &mut Workload, profilers: &[Profiler]) -> (f64, Vec<[f64; 5
             100.0 * whole_samples(&ended.profile) / (all_cpu * HZ),
         ]
     });
-    ((last.progress - first.progress) / (last.seconds - first.seconds), figures.collect())
+    figures.collect()
 }
 
-/// Two builds of the agent differ by less than the machine drifts between turns, so they run at the same time.
-/// The one that has started first meets colder caches at a tracepoint, so each pair of rounds has both orders.
+/// The agent that has started first meets colder caches at a tracepoint, so each pair of rounds has both orders.
 fn beside_baseline(mut workload: Workload) {
     use Profiler::{Baseline, Ours};
     let mut series: [[Series; 3]; 4] = Default::default();
     for _ in 0..ROUNDS {
-        let (_, first) = measure(&mut workload, &[Ours, Baseline]);
-        let (_, second) = measure(&mut workload, &[Baseline, Ours]);
+        let first = measure(&mut workload, &[Ours, Baseline]);
+        let second = measure(&mut workload, &[Baseline, Ours]);
         for (index, [ours, baseline, ratios]) in series.iter_mut().enumerate() {
             let mean = |place: usize| (first[place][index] + second[1 - place][index]) / 2.0;
             ours.push(mean(0));
@@ -155,21 +156,14 @@ fn beside_baseline(mut workload: Workload) {
     }
 }
 
-/// Prints each figure for each contender, and returns the medians.
-fn take_turns<const N: usize>(
+/// Prints each figure for each contender, and returns the medians. A job is short, and so is run several times.
+fn side_by_side<const N: usize>(
     mut workload: Workload,
     contenders: [Profiler; N],
 ) -> [[f64; FIGURES.len()]; N] {
     let mut series: [[Series; FIGURES.len()]; N] = contenders.map(|_| Default::default());
-    for round in 0..ROUNDS {
-        // The last place is for no profiler.
-        let mut turns = vec![(0.0, Vec::new()); N + 1];
-        for place in (0..=N).map(|turn| (turn + 2 * round) % (N + 1)) {
-            turns[place] = measure(&mut workload, contenders.get(place).copied().as_slice());
-        }
-        let (free_speed, _) = turns[N];
-        for (series, (speed, figures)) in series.iter_mut().zip(turns) {
-            let figures = figures[0].into_iter().chain([100.0 * (free_speed / speed - 1.0)]);
+    for _ in 0..workload.rehearsals.map_or(1, |_| ROUNDS) {
+        for (series, figures) in series.iter_mut().zip(measure(&mut workload, &contenders)) {
             series.iter_mut().zip(figures).for_each(|(series, figure)| series.push(figure));
         }
     }
@@ -186,12 +180,10 @@ fn take_turns<const N: usize>(
 /// With `BASELINE` set, the other contender is that build of the agent, and not the peers.
 pub fn compare(workload: Workload) {
     use Profiler::{Ours, OursWithoutWaits, Perf, ProfileBee};
-    // The kernel times BPF programs for as long as this lives.
-    let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
     if std::env::var_os("BASELINE").is_some() {
         return beside_baseline(workload);
     }
-    let medians = take_turns(workload, [Ours, OursWithoutWaits, ProfileBee, Perf]);
+    let medians = side_by_side(workload, [Ours, OursWithoutWaits, ProfileBee, Perf]);
     for (index, name) in FIGURES.iter().enumerate().take(4) {
         let [ours, without_waits, bee, perf] = medians.map(|figures| figures[index]);
         // perf runs no BPF.
@@ -202,4 +194,9 @@ pub fn compare(workload: Workload) {
             without_waits / best
         );
     }
+}
+
+/// This is for the largest programs, whose target is one of memory and has no peer.
+pub fn alone(workload: Workload) {
+    side_by_side(workload, [Profiler::Ours]);
 }

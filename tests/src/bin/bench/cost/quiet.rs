@@ -7,11 +7,11 @@ use system_tests::agent::Agent;
 use system_tests::incidents;
 use system_tests::scratch::Scratch;
 
-use super::{WARM_UP, own_seconds, window};
+use super::{WARM_UP, own_seconds, time_bpf, window};
 
 /// Prints the cost beside so many threads that only wake on a timer.
 fn beside(threads: u32, period_ms: u32) {
-    let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
+    let _timing = time_bpf();
     let scratch = Scratch::with("service");
     let program = incidents::ready(&scratch, &format!("./service pollers {threads} {period_ms}"));
     let agent = Agent::start(&scratch, "", &format!("--pid {}", program.pid()));

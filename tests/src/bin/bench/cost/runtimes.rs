@@ -9,7 +9,7 @@ use profiler_agent::sys::usage::Usage;
 use system_tests::languages::Language;
 
 use super::profilers::Profiler;
-use super::{HZ, WARM_UP, Workload, own_seconds};
+use super::{HZ, WARM_UP, Workload, own_seconds, time_bpf};
 use crate::series::{Series, ratios};
 
 const PAIRS: usize = 13;
@@ -56,7 +56,7 @@ pub fn run() {
     if std::env::var_os("BASELINE").is_none() {
         return println!("This is skipped, because BASELINE is not set.");
     }
-    let _accounting = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
+    let _timing = time_bpf();
     for language in [Language::Java, Language::Node] {
         beside_python(&format!("{language:?}, a recursion"), Workload::forty_frames_of(language));
         for (may_inline, note) in [(true, ""), (false, " with no inlining")] {

@@ -6,47 +6,40 @@ use std::time::Duration;
 
 use regex::Regex;
 use system_tests::cgroup::Cgroup;
+use system_tests::incidents::next_line;
 use system_tests::languages::Language;
 use system_tests::process::{Run, Running};
 use system_tests::scratch::{Scratch, workload};
-use system_tests::{redis, servers, wait_for};
+use system_tests::{browser, redis, servers};
 
 pub struct Workload {
     /// Dropped first, which ends the processes.
     pub cgroup: Cgroup,
     processes: Vec<Running>,
     pub scratch: Scratch,
-    /// A count of the work that it has done, in any unit.
-    progress: fn(&Scratch) -> f64,
     /// Set if it is a job with an end: how often it runs before the run that is measured.
     pub rehearsals: Option<usize>,
 }
 
-fn from_file(scratch: &Scratch) -> f64 {
-    let bytes =
-        wait_for("progress", || std::fs::read(scratch.path("progress")).ok()?.try_into().ok());
-    u64::from_ne_bytes(bytes) as f64
-}
-
 impl Workload {
-    fn new(scratch: Scratch, processes: Vec<Running>, progress: fn(&Scratch) -> f64) -> Self {
+    fn new(scratch: Scratch, processes: Vec<Running>) -> Self {
         // Servers start their children first, and caches fill.
         std::thread::sleep(Duration::from_secs(2));
         let cgroup = Cgroup::default();
         processes.iter().for_each(|process| cgroup.adopt(&process.pid()));
-        Self { cgroup, processes, scratch, progress, rehearsals: None }
+        Self { cgroup, processes, scratch, rehearsals: None }
     }
 
     pub fn forty_frames() -> Self {
         let scratch = Scratch::with("chain");
         let program = scratch.run("./chain").start();
-        Self::new(scratch, vec![program], from_file)
+        Self::new(scratch, vec![program])
     }
 
     pub fn forty_frames_of(language: Language) -> Self {
         let scratch = language.scratch();
         let program = language.start(&scratch, language.program().as_ref(), "", "deep");
-        Self::new(scratch, vec![program], from_file)
+        Self::new(scratch, vec![program])
     }
 
     /// Each step of the recursion becomes a function of its own. A flag may forbid inlining them.
@@ -73,54 +66,57 @@ impl Workload {
             scratch.run("javac --release 11 -d . Chain.java").finish().ok();
         }
         let program = language.start(&scratch, language.program().as_ref(), flags, "deep");
-        Self::new(scratch, vec![program], from_file)
+        Self::new(scratch, vec![program])
     }
 
     pub fn python() -> Self {
         let scratch = Scratch::default();
         let program = scratch.run("/usr/bin/python3").arg(workload("orders.py")).start();
-        Self::new(scratch, vec![program], from_file)
+        Self::new(scratch, vec![program])
     }
 
     pub fn redis() -> Self {
         let scratch = Scratch::default();
         let processes = vec![redis::server(&scratch), redis::load(&scratch)];
-        Self::new(scratch, processes, |scratch| {
-            let text = scratch.run("redis-cli -s redis.sock info stats").text();
-            let count =
-                text.lines().find_map(|line| line.strip_prefix("total_commands_processed:"));
-            count.unwrap().parse().unwrap()
-        })
+        Self::new(scratch, processes)
     }
 
     pub fn postgresql() -> Self {
         let scratch = Scratch::default();
         let servers::Loaded { server, load } = servers::postgresql(&scratch);
-        Self::new(scratch, vec![server, load], |scratch| {
-            let mut psql = scratch.run("psql -U postgres -Atc");
-            psql.args(["select txid_current()", "-h"]).arg(scratch.path("data"));
-            psql.text().trim().parse().unwrap()
-        })
+        Self::new(scratch, vec![server, load])
     }
 
-    /// Each line on its standard input starts a build of 200 small programs, four at a time.
-    pub fn c_build(rehearsals: usize) -> Self {
+    pub fn chromium() -> Self {
         let scratch = Scratch::default();
-        scratch.write("builds", "");
-        let script = "unset MAKEFLAGS; while read line; do
-            for round in $(seq 20); do make -s -B -j 4 -f $0; done; echo >>builds; done";
-        let shell = scratch
-            .run("sh -c")
-            .arg(script)
-            .arg(workload("Makefile"))
-            .stdout(Stdio::null())
-            .start();
-        let builds = |scratch: &Scratch| scratch.read("builds").len() as f64;
-        Self { rehearsals: Some(rehearsals), ..Self::new(scratch, vec![shell], builds) }
+        let mut program = browser::script(&scratch, "redraws.js").stdout(Stdio::piped()).start();
+        next_line(&mut program);
+        Self::new(scratch, vec![program])
     }
 
-    pub fn progress(&self) -> f64 {
-        (self.progress)(&self.scratch)
+    /// Each line on its standard input runs `script` once, with the directory of the workloads as `$0`.
+    fn job(script: &str, rehearsals: usize) -> Self {
+        let scratch = Scratch::default();
+        scratch.write("jobs", "");
+        let script = format!("unset MAKEFLAGS; while read line; do {script}; echo >>jobs; done");
+        let shell =
+            scratch.run("sh -c").arg(script).arg(workload("")).stdout(Stdio::null()).start();
+        Self { rehearsals: Some(rehearsals), ..Self::new(scratch, vec![shell]) }
+    }
+
+    /// It makes 200 small programs, four at a time.
+    pub fn c_build(rehearsals: usize) -> Self {
+        Self::job("for round in $(seq 20); do make -s -B -j 4 -f $0/Makefile; done", rehearsals)
+    }
+
+    /// It makes 60 small programs, with the project's own version of the compiler.
+    pub fn rust_build() -> Self {
+        let round = "for name in leaks names panics; do rustc -O -g --out-dir $out $name.rs; done";
+        Self::job(&format!("(out=$PWD; cd $0; for round in $(seq 20); do {round}; done)"), 0)
+    }
+
+    pub fn jobs_done(&self) -> usize {
+        self.scratch.read("jobs").len()
     }
 
     pub fn start_job(&mut self) {
