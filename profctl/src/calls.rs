@@ -9,13 +9,6 @@ use profiler_model::time::UnixNanos;
 use profiler_model::{FrameKind, Sample, Stack};
 use serde_json::{Value, json};
 
-/// For the commands that print an event a line.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum EventFormat {
-    Table,
-    Json,
-}
-
 pub fn function(sample: &Sample) -> &str {
     sample.call.as_ref().map_or("", |call| &call.function)
 }

@@ -30,7 +30,7 @@ pub fn some_totals(
 
 /// What the samples prove comes before what can only be guessed.
 fn cause(input: &Input, selection: &Selection, coverage: &Coverage) -> Result<String> {
-    let any_stack = Selection { focus: Vec::new(), ignore: Vec::new(), ..selection.clone() };
+    let any_stack = selection.of_any_stack();
     if selection.looks_at_stacks() && count(input, &any_stack)? > 0 {
         return filtered_out(input, selection, &any_stack);
     }
@@ -81,7 +81,7 @@ fn filtered_out(input: &Input, selection: &Selection, any_stack: &Selection) -> 
 
 /// For a view in which an empty result is no failure, but may still come from a slip.
 pub fn mistaken_selector(input: &Input, selection: &Selection) -> Result<Option<String>> {
-    let any_stack = Selection { focus: Vec::new(), ignore: Vec::new(), ..selection.clone() };
+    let any_stack = selection.of_any_stack();
     if !selection.looks_at_labels() || other_kind(input, &any_stack)?.is_some() {
         return Ok(None);
     }

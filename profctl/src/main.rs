@@ -4,6 +4,7 @@ mod calls;
 mod client;
 mod commands;
 mod empty;
+mod extract;
 mod file;
 mod func;
 mod input;

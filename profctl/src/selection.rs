@@ -81,6 +81,12 @@ impl Flags {
         Output::open(path)
     }
 
+    /// For a command that has a kind of its own.
+    pub fn refuse_kind(&self, reason: &str) -> Result<()> {
+        anyhow::ensure!(!self.names_a_kind(), crate::Usage(format!("{reason}; leave out --kind")));
+        Ok(())
+    }
+
     pub fn names_a_kind(&self) -> bool {
         self.kind.is_some()
     }
@@ -142,4 +148,11 @@ impl Flags {
         selection.compile()?;
         Ok(selection)
     }
+}
+
+/// The help of `--since`, for a command whose usual range has this length.
+pub fn since_help(length: &str) -> String {
+    format!(
+        "From this time: 5m, 03:12:07.250, 'yesterday 03:12', RFC 3339 or Unix time [default: {length} before the end]"
+    )
 }

@@ -16,6 +16,13 @@ pub enum Format {
     Csv,
 }
 
+/// For the commands that have no CSV.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum EventFormat {
+    Table,
+    Json,
+}
+
 #[derive(clap::Args)]
 #[group(id = "table")]
 pub struct Flags {

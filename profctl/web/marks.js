@@ -12,7 +12,7 @@ import { element } from './page.js';
 export const LEFT = 52;
 /** The strip of marks is above the plot, and the time axis below it. */
 export const TOP = 18;
-export const BOTTOM = 20;
+const BOTTOM = 20;
 const REACH = 6;
 /** Those of the chosen range, and of the one that it is compared with. */
 export const RANGE_COLOURS = ['rgb(30 110 240 / 0.25)', 'rgb(20 160 110 / 0.25)'];

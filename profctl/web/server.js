@@ -12,7 +12,7 @@ const waiting = new Set();
  * @param {object} owner
  * @param {string} text An empty one withdraws the owner's problem.
  */
-export function showProblem(owner, text) {
+function showProblem(owner, text) {
   if (text) problems.set(owner, text);
   else problems.delete(owner);
   Object.assign(element('problem'), { textContent: [...new Set(problems.values())].join('\n'), hidden: problems.size === 0 });
@@ -31,7 +31,7 @@ export function address(route, parameters) {
  * @param {string} url
  * @param {AbortSignal} [signal]
  */
-export async function ask(url, signal) {
+async function ask(url, signal) {
   const unanswered = () => Promise.reject(new Error('profctl does not answer. Start `profctl web` again, and open the address that it prints.'));
   const response = await fetch(url, { signal, headers: { Authorization: `Bearer ${state().get('token')}` } }).catch(unanswered);
   if (!response.ok) throw new Error(await response.text());

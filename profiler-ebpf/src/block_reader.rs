@@ -4,8 +4,8 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::unwind::Memory;
 
-/// No block starts at an odd address.
-const NOTHING: u64 = 1;
+/// No address matches this, because `read` clears this bit before it compares.
+const NOTHING: u64 = 8;
 
 /// Zero if it cannot be read.
 #[inline(always)]

@@ -28,13 +28,11 @@ pub fn block(samples: &[(&str, &[&str], u64)]) -> Block {
     let mut dictionary = Dictionary::default();
     let samples = (1..).zip(samples).map(|(pid, &(comm, names, count))| Sample {
         time: Some(UnixNanos(i64::from(pid) * 1_000_000_000)),
-        kind: Kind::Cpu,
-        call: None,
-        stall: None,
-        branches: None,
-        labels: dictionary.labels(Labels { pid, tid: pid, comm: comm.into(), ..Labels::default() }),
-        stack: stack(&mut dictionary, names),
-        weight: Weight { count, nanos: count * 1000 },
+        ..Sample::new(
+            dictionary.labels(Labels { pid, tid: pid, comm: comm.into(), ..Labels::default() }),
+            stack(&mut dictionary, names),
+            Weight { count, nanos: count * 1000 },
+        )
     });
     let coverage = Coverage::of(UnixNanos(1)..UnixNanos(60_000_000_000), 1000);
     Block { samples: samples.collect(), coverage }

@@ -4,6 +4,7 @@
 
 #![doc(hidden)]
 
+mod coverage;
 mod dictionary;
 pub mod formats;
 mod interned;
@@ -23,11 +24,12 @@ mod weight;
 #[cfg(test)]
 mod examples;
 
+pub use coverage::Coverage;
 pub use dictionary::Dictionary;
 pub use interned::{Interned, Text};
 pub use kind::{ByKind, Extent, Kind, Totalling};
 pub use presentation::{Frames, Presentation, Presented, Presenter};
-pub use sample::{Block, Branch, Call, Coverage, Labels, Sample};
+pub use sample::{Block, Branch, Call, Labels, Sample};
 pub use selection::{Filter, Selection};
 pub use source::{Detail, Sink, Source};
 pub use stack::{Frame, FrameKind, Line, Module, Outcome, Stack};

@@ -60,6 +60,11 @@ impl Selection {
         !(self.pids.is_empty() && self.tids.is_empty() && texts.iter().all(|list| list.is_empty()))
     }
 
+    /// The same selection without `focus` and `ignore`.
+    pub fn of_any_stack(&self) -> Self {
+        Self { focus: Vec::new(), ignore: Vec::new(), ..self.clone() }
+    }
+
     pub fn looks_at_stacks(&self) -> bool {
         !(self.focus.is_empty() && self.ignore.is_empty())
     }

@@ -1,6 +1,7 @@
 //! Wall-clock time, and the ways people write times and durations.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -156,6 +157,11 @@ pub fn parse_time(text: &str, now: &ZonedDateTime) -> Result<UnixNanos> {
     let time = parse_time_of_day(&lower).ok_or_else(unreadable)?;
     let date = if time <= now.time() { now.date() } else { now.date().yesterday()? };
     local(date.to_datetime(time))
+}
+
+/// The shortest range that holds all of these.
+pub fn hull(ranges: impl IntoIterator<Item = Range<UnixNanos>>) -> Option<Range<UnixNanos>> {
+    ranges.into_iter().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
 }
 
 /// Three significant digits, in the unit that suits.

@@ -11,16 +11,17 @@ use profiler_model::views::resident::{Footprint, Footprints, oom_kills};
 use profiler_model::{Kind, Sample};
 use serde_json::{Value, json};
 
-use crate::calls::EventFormat;
 use crate::input::Input;
-use crate::table::{self, Align};
-use crate::{Usage, client, empty, notes, selection};
+use crate::table::{self, Align, EventFormat};
+use crate::{client, empty, notes, selection};
 
 const USUAL_RANGE_NS: u64 = 3_600_000_000_000;
 const CHART_CELLS: u64 = 30;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 #[derive(clap::Args)]
+#[command(mut_arg("since", |since| since.help(selection::since_help("an hour"))))]
+#[command(mut_arg("kind", |kind| kind.hide(true)))]
 pub struct Flags {
     /// How many processes to print; 0 means all [default: 15 in a table, else all]
     #[arg(short = 'n', long, value_name = "ROWS")]
@@ -33,10 +34,7 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
-    ensure!(
-        !flags.selection.names_a_kind(),
-        Usage("memory shows only resident memory; leave out --kind".into())
-    );
+    flags.selection.refuse_kind("memory shows only resident memory")?;
     let (input, asked) = flags.selection.open(agent)?;
     ensure!(
         input.usual_kind() != Kind::Memory,

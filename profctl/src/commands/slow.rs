@@ -2,16 +2,16 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use profiler_model::text::printable;
 use profiler_model::time::format_duration;
 use profiler_model::{Coverage, Detail, Kind, Sample, Selection, Source};
 
-use crate::calls::EventFormat;
-use crate::table::json_line;
-use crate::{Usage, calls, client, empty, notes, selection};
+use crate::table::{EventFormat, json_line};
+use crate::{calls, client, empty, notes, selection};
 
 #[derive(clap::Args)]
+#[command(mut_arg("kind", |kind| kind.hide(true)))]
 pub struct Flags {
     /// Show each call's stack. JSON always has it
     #[arg(long)]
@@ -23,10 +23,7 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
-    ensure!(
-        !flags.selection.names_a_kind(),
-        Usage("slow shows only calls; leave out --kind".into())
-    );
+    flags.selection.refuse_kind("slow shows only calls")?;
     let (input, selection) = flags.selection.open(agent)?;
     let selection = Selection { kind: Kind::Call, ..selection };
     let mut out = BufWriter::new(io::stdout());
@@ -58,7 +55,8 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     }
     for (reason, count) in &coverage.lost {
         eprintln!(
-            "Lost {count} calls ({reason}); raise the rule's threshold or its max_per_second."
+            "Lost {count} calls ({}); raise the rule's threshold or its max_per_second.",
+            printable(reason)
         );
     }
     Ok(())

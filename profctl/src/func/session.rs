@@ -190,9 +190,6 @@ impl Session {
         let pids = &self.collector.options.scope.pids;
         loop {
             let left = until.or(self.deadline).map_or(CHECK, |end| end - Instant::now());
-            if left.is_zero() {
-                return Ok(until.is_some());
-            }
             self.output_failed.try_recv().map_or(Ok(()), Err)?;
             crate::signals::require_reader()?;
             let all_gone = !pids.is_empty() && !pids.iter().copied().map(Pid).any(host::is_running);
@@ -201,6 +198,10 @@ impl Session {
                 || self.signals.wait(left.min(CHECK))?.is_some()
             {
                 return Ok(false);
+            }
+            // Reports that take longer than their interval must not hide the end of the run.
+            if left.is_zero() {
+                return Ok(until.is_some() && self.deadline.is_none_or(|end| Instant::now() < end));
             }
         }
     }

@@ -10,8 +10,8 @@ use profiler_model::text::printable;
 use profiler_model::time::parse_duration;
 
 use super::session::Session;
-use crate::calls::{self, EventFormat, Uptime};
-use crate::table::json_line;
+use crate::calls::{self, Uptime};
+use crate::table::{EventFormat, json_line};
 
 #[derive(clap::Args)]
 pub struct Flags {

@@ -9,8 +9,8 @@ use profiler_model::text::printable;
 use profiler_model::{FrameKind, Sample};
 
 use super::session::Session;
-use crate::calls::{self, EventFormat, Uptime};
-use crate::table::json_line;
+use crate::calls::{self, Uptime};
+use crate::table::{EventFormat, json_line};
 
 const HEADING: &str = "\
 #           TASK-PID     CPU#    TIMESTAMP  FUNCTION

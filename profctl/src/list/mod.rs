@@ -12,9 +12,8 @@ use profiler_model::views::top::{Grouping, Order, Row, rows};
 use profiler_model::{Detail, Frames, Presentation, Totals, Weight};
 
 use self::annotated::AnnotatedFile;
-use crate::calls::EventFormat;
 use crate::near::{bare, last_part, suggest_functions};
-use crate::table::{self, Align, percent};
+use crate::table::{self, Align, EventFormat, percent};
 use crate::{client, empty, notes, selection, shown, source_files};
 
 const MAX_RELATIVES: usize = 10;
@@ -60,10 +59,11 @@ pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
     let listing = Listing::new(&totals, &function);
     let files = annotated::files(&listing, &totals.coverage, &flags.sources, &input);
     match flags.format {
-        EventFormat::Json => table::print_json(&table::with_weight_names(
-            annotated::json(&function, &listing, &files),
-            &totals.coverage,
-        )),
+        EventFormat::Json => {
+            let mut json = annotated::json(&function, &listing, &files);
+            json["event"] = totals.coverage.event_name().into();
+            table::print_json(&table::with_weight_names(json, &totals.coverage))
+        }
         EventFormat::Table => print(&function, &listing, &files, &totals),
     }
 }

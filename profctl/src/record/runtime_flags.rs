@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use profiler_agent::runtimes::jit::{ENGINES, Engine, perf_map_path};
+use profiler_agent::runtimes::ENGINES;
+use profiler_agent::runtimes::jit::{Engine, perf_map_path};
 
 pub struct RuntimeFlags {
     since: SystemTime,

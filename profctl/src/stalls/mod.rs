@@ -5,21 +5,21 @@ mod text;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use profiler_model::text::printable;
 use profiler_model::time::{UnixNanos, format_duration, nanos, parse_duration};
 use profiler_model::views::stalls::{DEFAULT_RANGE_NS, Stalls};
 use profiler_model::{Detail, Kind, Selection, Source};
 
-use crate::calls::EventFormat;
 use crate::input::Input;
-use crate::{Usage, client, empty, notes, selection, table};
+use crate::table::EventFormat;
+use crate::{client, empty, notes, selection, table};
 
 const ROWS_IN_A_TABLE: usize = 20;
 const PROCESSES_IN_A_NOTE: usize = 5;
 
 #[derive(clap::Args)]
-#[command(mut_arg("since", |since| since.help("From this time: 5m, 03:12:07.250, 'yesterday 03:12', RFC 3339 or Unix time [default: ten minutes before the end]")))]
+#[command(mut_arg("since", |since| since.help(selection::since_help("ten minutes"))))]
 #[command(mut_arg("kind", |kind| kind.hide(true)))]
 pub struct Flags {
     /// Leave out the stalls that are shorter than this
@@ -39,10 +39,7 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags, agent: &client::Flags) -> Result<()> {
-    ensure!(
-        !flags.selection.names_a_kind(),
-        Usage("stalls are of every kind; leave out --kind".into())
-    );
+    flags.selection.refuse_kind("stalls are of every kind")?;
     let (input, asked) = flags.selection.open(agent)?;
     let mut selection = Selection { kind: Kind::Stall, ..asked.clone() };
     if matches!(input, Input::Agent(_)) && selection.since.is_none() {

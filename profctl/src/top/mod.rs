@@ -17,6 +17,7 @@ use crate::table::{self, Format};
 use crate::{client, empty, notes, one_of, selection, shown};
 
 #[derive(clap::Args)]
+#[command(mut_arg("threads", |threads| threads.help("The same as --by thread")))]
 pub struct Flags {
     /// Print once, even on a terminal
     #[arg(long)]

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::parameters::Parameters;
 use super::{events, profile, timeline};
-use crate::commands::export;
+use crate::extract;
 use crate::input::Input;
 use crate::source_files;
 
@@ -82,13 +82,13 @@ fn answer(
 
 fn as_pprof(Server { input, .. }: &Server, parameters: &Parameters) -> Result<Vec<u8>> {
     let (totals, mut file) =
-        (export::for_pprof(input, &parameters.chosen(), Presentation::default())?, Vec::new());
+        (extract::for_pprof(input, &parameters.chosen(), Presentation::default())?, Vec::new());
     pprof::write(&totals, &mut file).map(|()| file)
 }
 
 fn as_capture(Server { input, .. }: &Server, parameters: &Parameters) -> Result<Vec<u8>> {
     let mut file = Vec::new();
     TimedFormat::Capture
-        .write("", &mut file, |sink| export::copy(input, &parameters.chosen(), false, sink))
+        .write("", &mut file, |sink| extract::copy(input, &parameters.chosen(), false, sink))
         .map(|()| file)
 }

@@ -212,10 +212,8 @@ pub fn draw(Server { input, .. }: &Server, parameters: &Parameters) -> Result<Va
     }
     let (mut filter, mut targets) = (selection.compile()?, Targets::default());
     let mut overview = slices(&selection).map(|(range, slice_ns)| Timeline::new(&range, slice_ns));
-    let is_short = |(since, until): (UnixNanos, UnixNanos)| {
-        !Selection { since: Some(since), until: Some(until), ..Selection::default() }.is_long()
-    };
-    let mut map = selection.since.zip(selection.until).is_some_and(is_short).then(Heatmap::default);
+    let is_short = selection.since.and(selection.until).is_some() && !selection.is_long();
+    let mut map = is_short.then(Heatmap::default);
     input.read(&everyone(&selection), Detail::Timeline, &mut |mut block| {
         block.samples.iter().for_each(|sample| targets.add(&sample.labels, sample.weight.nanos));
         block.samples.retain(|sample| filter.keeps_labels(&sample.labels));

@@ -92,9 +92,18 @@ impl Components {
         let is_known = |wanted: &(SocketAddr, Protocol)| {
             self.listeners.iter().any(|known| (known.address, known.protocol) == *wanted)
         };
+        // At boot, an interface may get its address after the agent has started. A port may still be
+        // held by a listener that this config ends. `upkeep` tries both again.
+        let can_wait = |address: SocketAddr, kind| {
+            let frees_it = |old: &Listener| {
+                old.address.port() == address.port()
+                    && !wanted.contains(&(old.address, old.protocol))
+            };
+            kind == ErrorKind::AddrNotAvailable
+                || kind == ErrorKind::AddrInUse && self.listeners.iter().any(frees_it)
+        };
         let bind = |&(address, protocol): &(SocketAddr, Protocol)| match bind(server, address) {
-            // At boot, an interface may get its address after the agent has started.
-            Err(error) if error.kind() != ErrorKind::AddrNotAvailable => {
+            Err(error) if !can_wait(address, error.kind()) => {
                 Err(anyhow!("cannot listen on {address}: {error}; choose another address"))
             }
             bound => Ok((address, protocol, bound)),

@@ -12,7 +12,6 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use components::Components;
 pub use flags::Flags;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -53,8 +52,7 @@ pub fn run(flags: &Flags) -> Result<()> {
 
 fn start(flags: &Flags, config: &Config) -> Result<()> {
     // Open binaries, connections and a perf event for each CPU can pass the usual 1,024.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    crate::sys::allow_most_open_files()?;
     let socket = Socket::bind(&config.socket, &config.socket_group)?;
     let (history, writer) = History::open(&config.data_dir, config.retention())?;
     let service = Arc::new(Service::new(Arc::clone(&history)));

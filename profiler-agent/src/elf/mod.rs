@@ -2,7 +2,6 @@
 
 pub mod eh_frame;
 mod names;
-pub mod parts;
 
 use std::ops::Range;
 

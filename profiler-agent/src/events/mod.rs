@@ -18,7 +18,6 @@ use profiler_common::unwind::{Registers, Stop};
 use crate::binaries::reach::MappedFile;
 use crate::binaries::{Binaries, Binary, Opening, Origin};
 use crate::ids::{FileOffset, Pid, RuntimeAddress, Tid};
-use crate::runtimes::SampledFrame;
 use crate::sys::Monotonic;
 
 pub struct Event {
@@ -178,6 +177,14 @@ pub struct Branch {
     pub cycles: u16,
 }
 
+/// A runtime's own frame, as it was sampled.
+#[derive(Clone, Copy, Debug)]
+pub struct SampledFrame {
+    pub frame: RuntimeFrame,
+    /// Where the thread was in generated code. It is zero for a frame that an interpreter runs.
+    pub code_address: RuntimeAddress,
+}
+
 /// A user stack, as far as the kernel walked it.
 #[derive(Clone, Debug)]
 pub struct UserStack {
@@ -217,6 +224,16 @@ impl Event {
             .user_stack
             .iter()
             .any(|stack| stack.runtime_frames.len() + stack.described_frames.len() > 0)
+    }
+
+    /// Returns about how many frames it has. Those in a stack copy are a guess.
+    pub fn frames(&self) -> usize {
+        const IN_A_COPY: usize = 32;
+        let EventData::Sample(sample) = &self.data else { return 0 };
+        let user = sample.user_stack.as_ref().map_or(0, |stack| {
+            stack.code_addresses.len() + stack.rest.as_ref().map_or(0, |_| IN_A_COPY)
+        });
+        sample.kernel_stack.len() + user
     }
 
     /// The walk then ends at the frame at which the kernel left it.

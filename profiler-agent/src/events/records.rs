@@ -9,9 +9,8 @@ use profiler_common::unwind::Stop;
 
 use rustc_hash::FxHashMap;
 
-use super::{Comm, Event, EventData, Payload, Sample, StackCopy, UserStack};
+use super::{Comm, Event, EventData, Payload, Sample, SampledFrame, StackCopy, UserStack};
 use crate::ids::{Pid, RuntimeAddress, Tid};
-use crate::runtimes::SampledFrame;
 use crate::sys::{Monotonic, memory};
 use crate::{blocking, health};
 

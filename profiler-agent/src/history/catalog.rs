@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use profiler_model::time::{UnixNanos, nanos};
+use profiler_model::time::{UnixNanos, hull, nanos};
 
 use super::database::Span;
 use super::rows::TICK_NS;
@@ -135,9 +135,7 @@ impl Catalog {
     }
 
     pub fn range(&self, tier: Tier) -> Option<Range<UnixNanos>> {
-        self.spans(tier)
-            .map(|(_, span)| span.range.clone())
-            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+        hull(self.spans(tier).map(|(_, span)| span.range.clone()))
     }
 
     pub fn bytes(&self, tier: Tier) -> u64 {

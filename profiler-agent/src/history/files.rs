@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
+use profiler_model::time::hull;
 
 use super::History;
 use super::catalog::{Size, Stored, Tier};
@@ -45,8 +46,7 @@ fn length(path: &Path) -> Option<u64> {
 /// As in "samples between A and B". `None` if there is no file of that tier.
 fn content(tier: Tier, files: &[Stored]) -> Option<String> {
     let spans = files.iter().filter(|file| file.tier == tier).flat_map(|file| &file.spans);
-    let ranges = spans.map(|span| span.range.clone());
-    let range = ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
+    let range = hull(spans.map(|span| span.range.clone()))?;
     let what = ["samples", "totals by the minute", "totals by the hour"][tier as usize];
     Some(format!("{what} between {} and {}", range.start.timestamp(), range.end.timestamp()))
 }

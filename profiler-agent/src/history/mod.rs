@@ -40,7 +40,7 @@ pub use catalog::{Retention, Tier};
 use cursors::Cursors;
 use flame_graph::FlameGraph;
 use loaded::Loaded;
-use profiler_model::time::UnixNanos;
+use profiler_model::time::{UnixNanos, hull};
 use profiler_model::views::top::{Grouping, Question, Ranking};
 use profiler_model::views::tree::Shape;
 use profiler_model::{Block, ByKind, Detail, Selection, Sink, Source};
@@ -169,9 +169,7 @@ impl History {
     pub fn status(&self) -> Status {
         let state = self.lock();
         let in_memory = state.recent.pieces().filter_map(|piece| piece.coverage.range.clone());
-        let samples = in_memory
-            .chain(state.catalog.range(Tier::Samples))
-            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        let samples = hull(in_memory.chain(state.catalog.range(Tier::Samples)));
         let range =
             |tier| if tier == Tier::Samples { samples.clone() } else { state.catalog.range(tier) };
         let losses = state.losses.iter().filter(|(noticed, _)| noticed.elapsed() < SHOW_LOSS);
@@ -279,21 +277,23 @@ impl History {
         graph: Option<Shape>,
     ) -> Result<Ranking> {
         let (steps, recent) = self.plan(selection, question.grouping.needs());
-        let read = |read_file: &mut dyn FnMut(&plan::Step) -> Result<()>| {
-            let failed = |step: &plan::Step, error| anyhow!(self.failed(&step.path, &error));
-            steps.iter().try_for_each(|step| read_file(step).map_err(|error| failed(step, error)))
-        };
+        let failed = |step: &plan::Step, error| anyhow!(self.failed(&step.path, &error));
         let has_frames =
             matches!(question.grouping, Grouping::Function | Grouping::Line | Grouping::File);
         if let Some(shape) = graph.filter(|_| has_frames) {
             let mut graph = FlameGraph::new(selection, question, shape)?;
-            read(&mut |step| graph.read_file(step, &self.loaded))?;
+            for step in &steps {
+                graph.read_file(step, &self.loaded).map_err(|error| failed(step, error))?;
+            }
             if let Some(table) = graph.finish(&recent)? {
                 return Ok(table);
             }
         }
         let mut ranker = Ranker::new(selection, question)?;
-        read(&mut |step| ranker.read_file(step, &self.loaded))?;
+        for step in &steps {
+            ranker.read_file(step, &self.loaded).map_err(|error| failed(step, error))?;
+            ranker.check_size()?;
+        }
         ranker.finish(&recent)
     }
 

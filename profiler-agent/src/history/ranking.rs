@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use profiler_model::views::site::site;
-use profiler_model::views::top::{Grouping, Question, Ranking};
+use anyhow::{Result, ensure};
+use profiler_model::views::site::site_row;
+use profiler_model::views::top::{self, Grouping, Question, Ranking};
 use profiler_model::{Block, Detail, Filter, Selection, Weight};
 
 use super::blocks::Blocks;
@@ -21,6 +21,9 @@ use super::rows::{Row, Weights};
 use super::scan::Scan;
 use super::tallies::{Tallies, TreeWalk};
 use super::traits::Tree;
+
+/// All rows are held until the end, however few are asked for.
+const MAX_ROWS: usize = 1_000_000;
 
 pub struct Ranker<'a> {
     selection: &'a Selection,
@@ -69,6 +72,15 @@ impl<'a> Ranker<'a> {
             self.add(block.rows(), &mut tree, &mut weights)?;
         }
         self.tally(tree, weights)
+    }
+
+    /// Call it between files. It is apart from reading them, where an error would count as damage.
+    pub fn check_size(&self) -> Result<()> {
+        ensure!(
+            self.tallies.count() + self.table.rows.len() <= MAX_ROWS,
+            "the table has over {MAX_ROWS} rows; choose a shorter range, or a coarser --by"
+        );
+        Ok(())
     }
 
     /// After the files.
@@ -133,7 +145,8 @@ impl<'a> Ranker<'a> {
 
     fn tally_sites(&mut self, stacks: Vec<(u32, Weight)>, exporter: &mut Exporter) -> Result<()> {
         for (number, weight) in stacks {
-            self.tallies.add_leaf(site(&exporter.whole_stack(number)?).into_owned(), weight);
+            let (name, in_kernel) = site_row(&exporter.whole_stack(number)?);
+            self.tallies.add_row(top::Row { name, in_kernel, own: weight, total: weight });
         }
         Ok(())
     }

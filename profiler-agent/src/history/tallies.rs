@@ -44,6 +44,10 @@ impl Tallies {
         })
     }
 
+    pub fn count(&self) -> usize {
+        self.tallies.len()
+    }
+
     pub fn add_row(&mut self, Row { name, in_kernel, own, total }: Row) {
         let position = self.position(name, in_kernel) as usize;
         self.tallies[position].own += own;

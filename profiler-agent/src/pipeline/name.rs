@@ -32,7 +32,8 @@ pub struct Namer {
     pub frames: FrameCache,
     dictionary: Dictionary,
     shaper: Shaper,
-    labels: FxHashMap<Thread, Interned<Labels>>,
+    /// By thread, and whether its title was known. A sample with no user stack brings none.
+    labels: FxHashMap<(Thread, bool), Interned<Labels>>,
     /// `None` keeps every stack whole.
     pub novelty: Option<Novelty>,
     /// The wall time at which the monotonic clock read 0.
@@ -149,9 +150,9 @@ impl Namer {
         let mut samples = Vec::with_capacity(batch.samples.len());
         for (walked, stack) in batch.samples.iter().zip(stacks) {
             let thread = walked.thread;
-            let labels = labels.entry(thread).or_insert_with(|| {
-                let title =
-                    batch.titles.get(&(thread.pid, thread.process)).cloned().unwrap_or_default();
+            let title = batch.titles.get(&(thread.pid, thread.process));
+            let labels = labels.entry((thread, title.is_some())).or_insert_with(|| {
+                let title = title.cloned().unwrap_or_default();
                 label(thread, &batch.placements[&thread.cgroup_id], title, dictionary)
             });
             let ends = batch.locations[walked.stack.end..].as_chunks::<2>().0;

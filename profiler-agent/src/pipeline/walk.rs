@@ -139,6 +139,8 @@ impl Walker {
             EventData::Map { region, .. } => region.wait_for_file(),
             _ => false,
         });
+        self.batch.samples.reserve(input.events.len());
+        self.batch.locations.reserve(input.events.iter().map(Event::frames).sum());
         input.events.into_iter().for_each(|event| self.apply(event));
         let some = self.unread.split_off(self.unread.len().saturating_sub(READ_AT_ONCE));
         some.into_iter().for_each(|pid| self.processes.learn(pid));

@@ -72,7 +72,7 @@ fn read_process(
         )
     });
     let regions = regions.collect();
-    let name = Comm::new(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?);
+    let name = name(pid)?;
     // An exec in between would have mixed two programs.
     (stat_field(tid, START_STACK) == Some(start_stack)).then_some((name, start_stack, regions))
 }
@@ -144,6 +144,10 @@ fn ids_in(directory: impl AsRef<Path>) -> impl Iterator<Item = u32> {
         .into_iter()
         .flatten()
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+pub fn name(pid: Pid) -> Option<Comm> {
+    Some(Comm::new(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?))
 }
 
 /// Each thread that has not ended, with its name.

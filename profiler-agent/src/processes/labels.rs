@@ -84,13 +84,20 @@ impl Placements {
         if self.known.len() > MAX_CGROUPS.get() {
             self.known.pop_lru();
         }
-        let (placement, seen) = self.known.get_or_insert_mut(cgroup_id, || {
-            // Opening by id takes CAP_DAC_READ_SEARCH.
-            let find = || cgroup::of_id(cgroup_id).or_else(|| cgroup::of_process(pid));
+        let find = || {
+            // Opening by id takes CAP_DAC_READ_SEARCH. The process may have moved since its sample.
+            let of_process =
+                || cgroup::of_process(pid).filter(|path| cgroup::id_of(path) == Some(cgroup_id));
             // perf's samples have no cgroup, and their pids may be of another host.
-            let path = (cgroup_id != 0).then(find).flatten().unwrap_or_default();
-            (Placement::of_path(&path.to_string_lossy()).into(), Instant::now())
-        });
+            let path = (cgroup_id != 0).then(|| cgroup::of_id(cgroup_id).or_else(of_process));
+            let path = path.flatten().ok_or(())?;
+            Ok((Placement::of_path(&path.to_string_lossy()).into(), Instant::now()))
+        };
+        // Another of the cgroup's processes may still tell.
+        let Ok::<_, ()>((placement, seen)) = self.known.try_get_or_insert_mut(cgroup_id, find)
+        else {
+            return Arc::default();
+        };
         if !placement.pod_uid.is_empty()
             && placement.names.container.is_empty()
             && seen.elapsed() < WAIT_FOR_NAME

@@ -47,8 +47,7 @@ fn read(pid: Pid, name: Comm) -> Option<String> {
         .take(MAX_BYTES)
         .read_to_end(&mut bytes)
         .ok()?;
-    let now = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
-    (Comm::new(now.strip_suffix(b"\n")?) == name).then(|| tidy(&String::from_utf8_lossy(&bytes)))
+    (super::host::name(pid)? == name).then(|| tidy(&String::from_utf8_lossy(&bytes)))
 }
 
 /// PostgreSQL follows the client's address with what it is doing just then, which would not hold for long.

@@ -13,7 +13,8 @@ use super::frames::{FrameNames, SourceLine};
 use super::memory::TargetMemory;
 use crate::budget::Budget;
 use crate::elf::{Elf, Segments};
-use crate::ids::{FileOffset, Pid, RuntimeAddress, Tid};
+pub use crate::events::SampledFrame;
+use crate::ids::{FileOffset, Pid, Tid};
 use crate::processes::{Location, Process};
 use crate::sys::Monotonic;
 
@@ -153,13 +154,6 @@ pub enum Role {
     /// See [`Runtime::starts_coroutines`].
     CoroutineLibrary,
     Foreign,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct SampledFrame {
-    pub frame: RuntimeFrame,
-    /// Where the thread was in generated code. It is zero for a frame that an interpreter runs.
-    pub code_address: RuntimeAddress,
 }
 
 /// For each run of instructions: the position at which it ends, and its line if it has one.

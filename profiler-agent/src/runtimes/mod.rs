@@ -12,6 +12,7 @@ pub mod jit;
 mod lists;
 pub mod memory;
 mod naming;
+mod parts;
 mod php;
 mod readers;
 mod recalled;
@@ -41,6 +42,9 @@ pub const RUNTIMES: [&dyn Runtime; 7] = [
     &php::Php,
     &ruby::Ruby,
 ];
+
+/// Those that can write a perf map.
+pub const ENGINES: [&dyn jit::Engine; 2] = [&v8::perf_map::PerfMap, &hotspot::perf_map::PerfMap];
 
 /// It runs in a worker.
 pub fn function_table(elf: &Elf, segments: &Segments) -> Option<Box<dyn FunctionTable>> {

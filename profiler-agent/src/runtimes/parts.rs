@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::eh_frame::EhFrames;
-use super::{Elf, Placed, Segments};
 use crate::arch;
+use crate::elf::eh_frame::EhFrames;
+use crate::elf::{Elf, Placed, Segments};
 use crate::ids::FileOffset;
 
 const MAX_PARTS: usize = 8;

@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::events::{Comm, Event, EventData, Payload, Sample};
 use crate::ids::Pid;
+use crate::processes::host;
 use crate::sys::{Monotonic, cgroup};
 
 const ROUND: Duration = Duration::from_nanos(READING_NS);
@@ -37,8 +38,7 @@ fn resident_bytes(pid: Pid) -> Option<u64> {
 }
 
 fn name_and_cgroup(pid: Pid) -> Option<(Comm, u64)> {
-    let name = Comm::new(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?);
-    Some((name, cgroup::id_of_process(pid).unwrap_or(0)))
+    Some((host::name(pid)?, cgroup::id_of_process(pid).unwrap_or(0)))
 }
 
 impl ResidentMemory {

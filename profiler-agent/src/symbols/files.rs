@@ -20,6 +20,9 @@ const OFFSETS_PER_REQUEST: usize = 2048;
 /// not be parsed each time.
 const KEEP_UNMAPPED: Duration = Duration::from_secs(5);
 const KEEP_MAPPED: Duration = Duration::from_secs(300);
+/// The worker keeps each part of a file's DWARF that it has read, so it grows for as long as a busy
+/// program reaches new code. It is replaced after this long, and the names already found stay cached.
+const MAX_WORKER_AGE: Duration = Duration::from_mins(15);
 
 struct Open {
     binary: Weak<Binary>,
@@ -37,13 +40,21 @@ struct Parser {
     worker: Worker<Resolver>,
     debuginfod: Option<Debuginfod>,
     open: LruCache<BinaryId, Open>,
+    /// The last time at which no file was open.
+    empty_at: Instant,
 }
 
 impl SymbolFiles {
     pub fn new(binaries: Arc<Binaries>) -> Self {
         let (worker, debuginfod) = (Worker::default(), Debuginfod::from_environment());
         Self {
-            parser: Parser { binaries, worker, debuginfod, open: LruCache::unbounded() },
+            parser: Parser {
+                binaries,
+                worker,
+                debuginfod,
+                open: LruCache::unbounded(),
+                empty_at: Instant::now(),
+            },
             retries: Retries::new("names"),
         }
     }
@@ -77,7 +88,9 @@ impl Parser {
         self.notice_death();
         if !self.open.contains(&binary.id) {
             let file = self.binaries.handle(binary).ok_or(Failure::OutOfReach)?;
-            if self.open.len() >= MAX_OPEN {
+            if self.open.is_empty() {
+                self.empty_at = Instant::now();
+            } else if self.open.len() >= MAX_OPEN {
                 self.close_oldest();
             }
             let links = self.worker.ask(&Request::Open(binary.id), Some(&file))?.links;
@@ -166,6 +179,10 @@ impl Parser {
 
     fn close_idle(&mut self) {
         self.binaries.close_idle();
+        if !self.open.is_empty() && self.empty_at.elapsed() > MAX_WORKER_AGE {
+            self.worker.stop();
+            self.open.clear();
+        }
         let is_idle = |open: &Open| {
             open.used.elapsed()
                 > if open.binary.strong_count() > 0 { KEEP_MAPPED } else { KEEP_UNMAPPED }

@@ -4,14 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::thread::{self, JoinHandle};
 
-use super::packed_names::PackedNames;
+use super::kallsyms::Kallsyms;
 use crate::events::KernelCode;
-use crate::sys::kallsyms::{self, Symbol};
-use crate::{blocking, health};
 
-/// kallsyms gives no sizes. Outside the kernel's own text, an address this far past a symbol is in
-/// some code that has none.
-const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const MAX_ANNOUNCED: usize = 16 << 10;
 
 pub struct KernelSymbol {
@@ -90,7 +85,7 @@ impl KernelSymbols {
         let listed = self.listed.get_or_insert_with(Kallsyms::read);
         if !listed.text.contains(&address)
             && !std::mem::replace(&mut self.modules_are_checked, true)
-            && listed.modules != loaded_modules()
+            && listed.has_other_modules()
         {
             *listed = Kallsyms::read();
         }
@@ -123,68 +118,10 @@ impl RecordedKernel {
     }
 }
 
-/// Each module's name and address. The rest of its line changes as it is used.
-fn loaded_modules() -> String {
-    let text = std::fs::read_to_string("/proc/modules").unwrap_or_default();
-    text.lines().flat_map(|line| line.split(' ').step_by(5)).collect()
-}
-
-#[derive(Default)]
-struct Kallsyms {
-    own: PackedNames,
-    /// Those of modules and of BPF programs, which the kernel lists in no order. The module's name follows a tab.
-    loaded: PackedNames,
-    text: Range<u64>,
-    modules: String,
-}
-
-impl Kallsyms {
-    fn read() -> Self {
-        let goes_on = || !blocking::has_given_up();
-        let table = health::waiting_for("the kernel's symbols", || {
-            Self::collect(|add| kallsyms::for_each_while(goes_on, add))
-        });
-        // A part of the list would give an address the name of some earlier function.
-        if goes_on() { table } else { Self { modules: table.modules, ..Self::default() } }
-    }
-
-    fn collect(list: impl FnOnce(&mut dyn FnMut(Symbol))) -> Self {
-        let mut table = Self { modules: loaded_modules(), ..Self::default() };
-        let mut unsorted = Vec::new();
-        list(&mut |Symbol { address, name, module }| match (name, module) {
-            _ if address == 0 => {}
-            ("_stext", _) => table.text.start = address,
-            ("_etext", _) => table.text.end = address,
-            (_, None) if address >= table.own.last_address() => table.own.push(address, name),
-            (_, None) => unsorted.push((address, name.into())),
-            (_, Some(module)) => unsorted.push((address, format!("{name}\t{module}"))),
-        });
-        unsorted.sort_by_key(|(address, _)| *address);
-        unsorted.iter().for_each(|(address, name)| table.loaded.push(*address, name));
-        table
-    }
-
-    fn find(&self, address: u64) -> Option<KernelSymbol> {
-        let found = [&self.own, &self.loaded].into_iter().filter_map(|list| list.before(address));
-        let (start, aliases) = found.max_by_key(|(start, _)| *start)?;
-        // Of the names at one address, a section's own marker is the least telling.
-        let line = aliases
-            .iter()
-            .min_by_key(|line| line.ends_with("_text_start") || line.starts_with("__do_sys_"))?;
-        let (name, module) = line.split_once('\t').unwrap_or((line, "[kernel]"));
-        let (offset, is_fixed) = (address - start, self.text.contains(&address));
-        (is_fixed || offset < MAX_FUNCTION_BYTES).then(|| KernelSymbol {
-            name: Some(name.into()),
-            module: module.into(),
-            offset,
-            is_fixed,
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::kallsyms;
 
     #[test]
     fn code_that_comes_later_does_not_take_a_neighbours_name() {

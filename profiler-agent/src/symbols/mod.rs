@@ -5,6 +5,7 @@ mod debuginfod;
 mod debuginfod_cache;
 mod files;
 mod frames;
+mod kallsyms;
 mod kernel;
 mod limits;
 mod packed_names;

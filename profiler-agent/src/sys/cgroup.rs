@@ -62,8 +62,13 @@ pub fn of_process(pid: crate::ids::Pid) -> Option<PathBuf> {
     text.lines().find_map(|line| line.strip_prefix("0::")).map(PathBuf::from)
 }
 
+/// `path` is as `/proc/PID/cgroup` shows it.
+pub fn id_of(path: &Path) -> Option<u64> {
+    Some(mount()?.join(path.strip_prefix("/").ok()?).metadata().ok()?.ino())
+}
+
 pub fn id_of_process(pid: crate::ids::Pid) -> Option<u64> {
-    Some(mount()?.join(of_process(pid)?.strip_prefix("/").ok()?).metadata().ok()?.ino())
+    id_of(&of_process(pid)?)
 }
 
 /// A cgroup's id is also its file handle, so this works after its processes have gone.

@@ -21,3 +21,10 @@ pub use clock::{BootTime, Monotonic};
 pub use loader::{Loader, Role, Tracepoint, TracepointLink};
 pub use maps::{FamilyMap, Map, ProcessMap, Sums, TablePages, Targets};
 pub use programs::{LoadOptions, MAX_FUNCTIONS, MAX_RULES, MAX_THREADS, Outputs, Programs, Scope};
+
+/// Raises the limit on open files as far as it goes, and returns it.
+pub fn allow_most_open_files() -> nix::Result<u64> {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).map(|()| most)
+}

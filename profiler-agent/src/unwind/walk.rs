@@ -10,12 +10,15 @@ use profiler_model::Outcome;
 
 use super::copied::Copied;
 use super::generated::GeneratedCode;
+use super::table::UnwindTable;
 use super::tables::TableCache;
 use crate::binaries::Binary;
 use crate::events::{Region, StackCopy, UserStack};
 use crate::ids::RuntimeAddress;
 use crate::processes::{AddressSpace, Location, Mapping};
 use crate::runtimes::SampledFrame;
+
+const RECENT_PAGES: usize = 4;
 
 /// It only reads. What a walk has needed comes back in [`Needs`], and the caller acts on that.
 pub struct Unwinder<'a> {
@@ -74,17 +77,23 @@ impl Unwinder<'_> {
     ) -> (Outcome, Needs) {
         let (mut registers, mut needs) = (rest.registers, Needs::default());
         let mut memory = Copied::new(&rest.pieces);
-        let mut guessed = false;
+        let (mut guessed, mut last) = (false, None::<(&Mapping, Option<&UnwindTable>)>);
         for depth in depth..MAX_USER_FRAMES {
             let address = RuntimeAddress(registers.code_address);
-            let Some(mapping) = self.space.find(address) else {
+            let same = last.filter(|(mapping, _)| mapping.region.addresses.contains(&address));
+            last = same.or_else(|| {
+                let mapping = self.space.find(address).inspect(|found| enter(found))?;
+                Some((mapping, self.table(mapping, &mut needs)))
+            });
+            let Some((mapping, table)) = last else {
                 // Any but the first may be a stray word, and not a return address at all.
                 into.extend((depth == 0).then_some(Location::Anonymous { address }));
                 return (if guessed { Outcome::NoRule } else { Outcome::UnknownMapping }, needs);
             };
-            enter(mapping);
             into.push(mapping.locate(address));
-            let rule = self.rule(mapping, address, &mut needs);
+            let rule = table
+                .and_then(|table| rule(mapping, table, address, &mut needs.pages))
+                .unwrap_or(Rule::GUESS);
             guessed = rule == Rule::GUESS;
             memory.ran_out = false;
             let stepped = match runtime
@@ -112,36 +121,38 @@ impl Unwinder<'_> {
         (Outcome::TooDeep, needs)
     }
 
-    fn rule(
-        &self,
-        Mapping { region, .. }: &Mapping,
-        address: RuntimeAddress,
-        needs: &mut Needs,
-    ) -> Rule {
-        let mut needed = kernel_mapping(region, NO_TABLE);
-        let mut rule = Rule::GUESS;
-        if let Some(binary) = &region.binary
-            && let Ok(offset) = region.file_offset_of(address).0.try_into()
-        {
-            if let Some(compiled) = self.tables.get(binary.id) {
-                needed.table = binary.id.0;
-                let mut note = |page| {
-                    let key = PageKey { table: needed.table, page };
-                    // A search reads several words of a page in a row.
-                    if needs.pages.last() != Some(&key) {
-                        needs.pages.push(key);
-                    }
-                };
-                rule = compiled.table.find(offset, &mut note).unwrap_or(Rule::GUESS);
-            } else if needs.missing_table.is_none() && self.tables.can_load(binary) {
-                needs.missing_table = Some(Arc::clone(binary));
-            }
+    /// Returns the table of the mapped file, and notes that the walk needs the mapping.
+    fn table(&self, Mapping { region, .. }: &Mapping, needs: &mut Needs) -> Option<&UnwindTable> {
+        // A table holds offsets of 32 bits.
+        let binary = region.binary.as_ref().filter(|_| region.file_offset.0 <= u32::MAX.into());
+        let found =
+            binary.and_then(|binary| Some((binary.id.0, &self.tables.get(binary.id)?.table)));
+        if found.is_none() && needs.missing_table.is_none() {
+            needs.missing_table = binary.filter(|binary| self.tables.can_load(binary)).cloned();
         }
+        let needed = kernel_mapping(region, found.map_or(NO_TABLE, |(id, _)| id));
         if !needs.mappings.contains(&needed) {
             needs.mappings.push(needed);
         }
-        rule
+        found.map(|(_, table)| table)
     }
+}
+
+/// Appends the pages that the search reads to `pages`.
+fn rule(
+    Mapping { region, .. }: &Mapping,
+    table: &UnwindTable,
+    address: RuntimeAddress,
+    pages: &mut Vec<PageKey>,
+) -> Option<Rule> {
+    let id = region.binary.as_ref()?.id.0;
+    table.find(region.file_offset_of(address).0.try_into().ok()?, &mut |page| {
+        let key = PageKey { table: id, page };
+        // A search reads several words of a page in a row, and each search reads the first page.
+        if !pages.iter().rev().take(RECENT_PAGES).any(|recent| *recent == key) {
+            pages.push(key);
+        }
+    })
 }
 
 pub fn kernel_mapping(region: &Region, table: u32) -> KernelMapping {

@@ -83,8 +83,9 @@ fn read(file: &[u8]) -> Block {
         bytes.clear();
         std::io::copy(&mut flate2::read::GzDecoder::new(file), &mut bytes).unwrap();
     }
-    let mut samples = Vec::new();
+    let (mut samples, mut coverage) = (Vec::new(), Coverage::default());
     let mut sink = |block: Block| {
+        coverage.add(&block.coverage);
         samples.extend(block.samples);
         Ok(())
     };
@@ -98,7 +99,7 @@ fn read(file: &[u8]) -> Block {
     }
     .unwrap();
     assert_eq!(intake.finish().unwrap(), [""; 0]);
-    Block { samples, coverage: Coverage::default() }
+    Block { samples, coverage }
 }
 
 /// For each sample: its kind, thread, folded stack and weight, and its time if that is wanted.
@@ -158,4 +159,12 @@ fn a_wait_that_stands_for_three_is_three_waits_in_perf_script_text() {
     TimedFormat::PerfScript.write("", &mut file, |sink| sink(block)).unwrap();
     let weights = Vec::from_iter(read(&file).samples.iter().map(|wait| wait.weight));
     assert_eq!(weights, [Weight { count: 1, nanos: 60_000_000 }; 3]);
+}
+
+#[test]
+fn pprof_keeps_what_was_lost() {
+    let (mut totals, mut file) = (examples::totals(&[("svc", &["main"], 1)]), Vec::new());
+    totals.coverage.lost.insert("ring_full".into(), 7);
+    pprof::write(&totals, &mut file).unwrap();
+    assert_eq!(read(&file).coverage.lost, totals.coverage.lost);
 }

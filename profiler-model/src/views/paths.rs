@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::grouping::Grouping;
-use super::site::site;
+use super::site::site_row;
 use crate::{FrameKind, Labels, Stack, Totals, Weight};
 
 /// Each has a name, and whether it is in the kernel.
@@ -29,7 +29,8 @@ pub fn for_each(
                 .or_insert_with(|| grouping.of_labels(labels).map(|name| position(name, false))),
         );
         if grouping == Grouping::Site {
-            path.push(position(site(stack).into_owned(), false));
+            let (name, in_kernel) = site_row(stack);
+            path.push(position(name, in_kernel));
         }
         if path.is_empty() {
             for frame in &stack.frames {

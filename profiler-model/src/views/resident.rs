@@ -19,6 +19,12 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    /// A process may rename itself, but another name after a gap is of another process with its pid.
+    fn has_ended_before(&self, labels: &Labels, time: UnixNanos) -> bool {
+        self.labels.process_name() != labels.process_name()
+            && self.levels.last().is_some_and(|(range, _)| time.since(range.end) > READING_NS)
+    }
+
     pub fn first(&self) -> u64 {
         self.levels[0].1
     }
@@ -66,18 +72,20 @@ pub fn oom_kills(source: &dyn Source, selection: &Selection) -> Result<Vec<Sampl
 }
 
 fn without_stacks(selection: &Selection, kind: Kind) -> Selection {
-    Selection { kind, focus: Vec::new(), ignore: Vec::new(), ..selection.clone() }
+    Selection { kind, ..selection.of_any_stack() }
 }
 
 impl Footprints {
     /// A process that was killed ends at its peak, which its last reading may be far below.
     pub fn read(source: &dyn Source, selection: &Selection, kills: &[Sample]) -> Result<Self> {
         let (mut by_pid, mut coverage) = (BTreeMap::<u32, Footprint>::new(), Coverage::default());
-        let mut covered = Vec::new();
+        let (mut covered, mut processes) = (Vec::new(), Vec::new());
         let mut add = |sample: &Sample, range: Range<UnixNanos>| {
-            let process = by_pid
-                .entry(sample.labels.pid)
-                .or_insert_with(|| Footprint { labels: sample.labels.clone(), levels: Vec::new() });
+            let new = || Footprint { labels: sample.labels.clone(), levels: Vec::new() };
+            let process = by_pid.entry(sample.labels.pid).or_insert_with(new);
+            if process.has_ended_before(&sample.labels, range.start) {
+                processes.push(std::mem::replace(process, new()));
+            }
             process.labels = sample.labels.clone();
             process.levels.push((range, sample.weight.nanos / sample.weight.count.max(1)));
         };
@@ -98,7 +106,7 @@ impl Footprints {
             },
         )?;
         kills.iter().for_each(|kill| kill.time.into_iter().for_each(|time| add(kill, time..time)));
-        let mut processes = Vec::from_iter(by_pid.into_values());
+        processes.extend(by_pid.into_values());
         processes.iter_mut().for_each(|process| join(&mut process.levels));
         processes.sort_by_key(|process| std::cmp::Reverse((process.growth(), process.last())));
         Ok(Self { processes, coverage, covered })
@@ -113,5 +121,33 @@ fn join(levels: &mut [(Range<UnixNanos>, u64)]) {
         if start.since(before.end) < READING_NS {
             before.end = start.max(before.start);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Block, Sink, examples};
+
+    struct Readings(Block);
+
+    impl Source for Readings {
+        fn read(&self, _: &Selection, _: Detail, sink: Sink) -> Result<()> {
+            sink(self.0.clone())
+        }
+    }
+
+    #[test]
+    fn a_process_that_takes_the_pid_of_a_smaller_one_has_not_grown_and_a_renamed_one_has() {
+        let growth = |second: u64| {
+            let mut block = examples::block(&[("small", &[], 1), ("large", &[], 1)]);
+            let later = &mut block.samples[1];
+            later.labels = Interned::alone(Labels { pid: 1, ..Labels::clone(&later.labels) });
+            (later.time, later.weight.nanos) =
+                (Some(UnixNanos(0).plus(second * 1_000_000_000)), 9000);
+            let found = Footprints::read(&Readings(block), &Selection::default(), &[]).unwrap();
+            Vec::from_iter(found.processes.iter().map(Footprint::growth))
+        };
+        assert_eq!([growth(6), growth(60)], [vec![8000], vec![0, 0]]);
     }
 }

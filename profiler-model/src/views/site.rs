@@ -115,6 +115,14 @@ pub fn site(stack: &Stack) -> Cow<'_, str> {
     nearest.and_then(|frame| frame.names().next()).unwrap_or(Frame::UNKNOWN.into())
 }
 
+/// Returns the site, and whether it is in the kernel, as that of a kernel thread is.
+pub fn site_row(stack: &Stack) -> (String, bool) {
+    let mut frames = stack.frames.iter().filter(|frame| !frame.is_wait_state());
+    let name = site(stack).into_owned();
+    let in_kernel = name != Frame::UNKNOWN && frames.all(|frame| frame.kind == FrameKind::Kernel);
+    (name, in_kernel)
+}
+
 /// Like [`site`], but above the program's own wrappers around a wait, which all of its waits share.
 pub fn purpose(stack: &Stack) -> Cow<'_, str> {
     if interpreted_function(stack).is_some() {

@@ -136,3 +136,14 @@ fn a_listener_opens_once_its_address_is_up() {
     let metrics = format!("{inside} curl -sf --noproxy * {}/metrics", url(&agent, "http"));
     assert!(scratch.run(&metrics).text().contains("profiler_sampling") && !is_pending());
 }
+
+#[test]
+fn a_reload_can_give_a_listeners_port_to_another() {
+    let (scratch, address) = (Scratch::default(), system_tests::servers::free_address());
+    let (_idle, agent) = idle_agent("", &scratch, &format!("grpc: {address}"));
+    scratch.write("agent.yaml", format!("data_dir: data\nhttp: {address}"));
+    agent.process.signal(Signal::SIGHUP);
+    let listeners = serde_json::json!([format!("http http://{address}")]);
+    wait_for("the new listener", || (agent.status()["listeners"] == listeners).then_some(()));
+    assert!(head(&mut request(&address, "/metrics")).starts_with("HTTP/1.1 200"));
+}

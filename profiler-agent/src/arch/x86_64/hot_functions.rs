@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
-    OpAccess, Register,
+    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
 };
 
 use super::returns::jump_target;
@@ -22,7 +21,7 @@ pub fn sites<'a>(start: u64, code_from: impl Fn(u64) -> Option<Placed<'a>>) -> O
     let (mut instructions, mut seen, mut waiting) = (Vec::new(), BTreeSet::new(), vec![start]);
     while let Some(address) = waiting.pop().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
         let Some(code) = code_from(address) else { continue };
-        for instruction in Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE) {
+        for instruction in super::instructions(code) {
             // Zeros between functions read as this instruction.
             let is_padding = instruction.code() == Code::Add_rm8_r8;
             if instruction.is_invalid() || is_padding || !seen.insert(instruction.ip()) {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use profiler_common::arch::{Rule, Slot, register};
 
 use crate::elf::Placed;
@@ -105,7 +105,7 @@ fn is_padding(instruction: &Instruction) -> bool {
 }
 
 fn decode(code: Placed) -> Vec<Instruction> {
-    Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter().collect()
+    super::instructions(code).collect()
 }
 
 /// Appends (address, rule) to `rows`. `functions` holds the addresses of known function symbols,

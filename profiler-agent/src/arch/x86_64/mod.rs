@@ -10,7 +10,7 @@ pub mod returns;
 pub mod seccomp;
 mod stubs;
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, OpKind};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, OpKind};
 
 use super::{Flow, Step};
 use crate::elf::Placed;
@@ -42,10 +42,13 @@ pub const LIBRARY_DIRECTORIES: [&str; 5] = [
     "/usr/lib",
 ];
 
+fn instructions(code: Placed<'_>) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter()
+}
+
 /// It ends before bytes that are no whole instruction.
 pub fn steps(code: Placed) -> impl Iterator<Item = Step> {
-    let decoded = Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter();
-    decoded.take_while(|instruction| !instruction.is_invalid()).map(|instruction| {
+    instructions(code).take_while(|instruction| !instruction.is_invalid()).map(|instruction| {
         let is_poll =
             instruction.code() == Code::Test_rm32_r32 && instruction.op0_kind() == OpKind::Memory;
         let flow = match instruction.flow_control() {
@@ -61,9 +64,7 @@ pub fn steps(code: Placed) -> impl Iterator<Item = Step> {
 }
 
 fn targets(code: Placed, flow: FlowControl) -> impl Iterator<Item = u64> {
-    let instructions =
-        Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter();
-    instructions
+    instructions(code)
         .filter(move |jump| jump.flow_control() == flow)
         .map(|jump| jump.near_branch_target())
 }

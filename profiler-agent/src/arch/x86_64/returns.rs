@@ -6,10 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use iced_x86::{
-    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind,
-    Register,
-};
+use iced_x86::{Code, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use crate::arch::probe_sites::{Exits, MAX_PIECES, MAX_RETURNS, TOO_MANY_RETURNS};
 use crate::elf::Placed;
@@ -20,8 +17,7 @@ const STACK_CHECK_INSTRUCTIONS: usize = 6;
 /// A probe in the middle of an instruction or in data would corrupt the program, so anything
 /// doubtful is refused.
 fn decode(code: Placed) -> Result<Vec<Instruction>, &'static str> {
-    let instructions =
-        Vec::from_iter(Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE));
+    let instructions = Vec::from_iter(super::instructions(code));
     if instructions.is_empty() || instructions.iter().any(Instruction::is_invalid) {
         return Err("its code is mixed with data, so a probe could corrupt it");
     }
@@ -30,9 +26,7 @@ fn decode(code: Placed) -> Result<Vec<Instruction>, &'static str> {
 
 /// Where a call is first certain, with the stack still as the caller left it.
 pub fn entry(code: Placed, has_stack_check: bool) -> Result<u64, &'static str> {
-    let mut instructions = Vec::from_iter(
-        Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter().take(16),
-    );
+    let mut instructions = Vec::from_iter(super::instructions(code).take(16));
     // A Go function that has to grow its stack starts over.
     let keeps_stack = |instruction: &&Instruction| {
         !instruction.is_stack_instruction()

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
+use iced_x86::{FlowControl, Instruction};
 use profiler_common::arch::{Rule, register};
 
 use super::dwarf_rules;
@@ -25,13 +25,9 @@ pub fn append(stubs: Placed, rows: &mut Vec<(u64, Rule)>) {
     dwarf_rules::stub_rows(start.saturating_add(16)..end, pushed_from, rows);
 }
 
-fn decode(code: Placed<'_>) -> impl Iterator<Item = Instruction> {
-    Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter()
-}
-
 pub fn slots(code: Placed, section: &str) -> StubSlots {
     let stub_bytes = if section == ".plt.got" { 8 } else { 16 };
-    let jumps = decode(code).filter(|jump| {
+    let jumps = super::instructions(code).filter(|jump| {
         jump.flow_control() == FlowControl::IndirectBranch && jump.is_ip_rel_memory_operand()
     });
     let slot = |jump: Instruction| {
@@ -42,5 +38,10 @@ pub fn slots(code: Placed, section: &str) -> StubSlots {
 }
 
 pub fn only_jump(code: Placed) -> Option<u64> {
-    Some(decode(code).take(2).find(Instruction::is_jmp_short_or_near)?.near_branch_target())
+    Some(
+        super::instructions(code)
+            .take(2)
+            .find(Instruction::is_jmp_short_or_near)?
+            .near_branch_target(),
+    )
 }

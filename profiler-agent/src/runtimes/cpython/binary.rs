@@ -7,9 +7,10 @@ use profiler_common::runtimes::cpython::{Interpreter, Layout};
 use serde::{Deserialize, Serialize};
 
 use super::versions::{self, Version};
-use crate::elf::{self, Elf, Segments, parts};
+use crate::elf::{self, Elf, Segments};
 use crate::ids::FileOffset;
 use crate::runtimes::interface::Role;
+use crate::runtimes::parts;
 
 /// Byte offsets in the `_Py_DebugOffsets` that `_PyRuntime` starts with since 3.13.
 const STATED_INTERPRETERS: u64 = 40;

@@ -6,6 +6,7 @@ mod debug_info;
 mod loaders;
 mod methods;
 mod numbers;
+pub mod perf_map;
 mod safepoints;
 mod structures;
 mod vm;

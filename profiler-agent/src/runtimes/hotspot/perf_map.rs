@@ -1,15 +1,15 @@
-//! HotSpot, the virtual machine of OpenJDK.
+//! The perf map of HotSpot, for the versions that are not read directly.
 
 use std::path::Path;
 
 use profiler_model::Line;
 
-use super::engine::{Engine, states_other_version};
-use crate::runtimes::hotspot::{LANGUAGE, VERSIONS};
+use super::{LANGUAGE, VERSIONS};
+use crate::runtimes::jit::{Engine, states_other_version};
 
-pub struct HotSpot;
+pub struct PerfMap;
 
-impl Engine for HotSpot {
+impl Engine for PerfMap {
     fn module(&self) -> &'static str {
         LANGUAGE.module
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use profiler_model::Line;
 
 /// Reads the first number after `key` in a file, and says whether it is outside `readable`.
-pub(super) fn states_other_version(file: &Path, key: &str, readable: RangeInclusive<u32>) -> bool {
+pub fn states_other_version(file: &Path, key: &str, readable: RangeInclusive<u32>) -> bool {
     let text = std::fs::read_to_string(file).unwrap_or_default();
     let digits = text.split_once(key).and_then(|(_, rest)| {
         rest.split(|letter: char| !letter.is_ascii_digit()).find(|digits| !digits.is_empty())

@@ -3,27 +3,24 @@
 mod code_map;
 mod dump;
 mod engine;
-mod engines;
 mod follow;
-mod hotspot;
 mod perf_map;
 mod processes;
-mod v8;
 
 use std::collections::BTreeSet;
 
-pub use engine::Engine;
-pub use engines::ENGINES;
+pub use engine::{Engine, states_other_version};
 pub use perf_map::perf_map_path;
 use profiler_model::{FrameKind, Totals};
 
+use super::ENGINES;
 use super::interface::{FrameNamer, Runtime, Setup};
 
 pub struct GeneratedCode;
 
 impl Runtime for GeneratedCode {
     fn frame_namer(&self, setup: Setup) -> Option<Box<dyn FrameNamer>> {
-        Some(Box::new(processes::Jit::new(setup.budget.generated_name_bytes(), setup.names_late)))
+        Some(Box::new(processes::Jit::new(setup)))
     }
 }
 

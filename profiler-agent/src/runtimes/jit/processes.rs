@@ -10,7 +10,6 @@ use profiler_model::{Block, Dictionary, Frame, FrameKind, Interned, Line, Sample
 use super::code_map::CodeMap;
 use super::dump;
 use super::engine::Engine;
-use super::engines::ENGINES;
 use super::follow::{Follower, Format};
 use super::perf_map::{self, perf_map_path};
 use crate::binaries::Handle;
@@ -18,7 +17,7 @@ use crate::binaries::reach::Root;
 use crate::blocking;
 use crate::ids::{Pid, Tid};
 use crate::processes::{Location, Process, host};
-use crate::runtimes::{FrameNamer, FrameNames, NamedFrame, SampledStack};
+use crate::runtimes::{ENGINES, FrameNamer, FrameNames, NamedFrame, SampledStack, Setup};
 use crate::sys::{BootTime, Monotonic};
 
 const MAX_PROCESSES: usize = 4096;
@@ -52,11 +51,13 @@ pub struct Jit {
     max_bytes: usize,
     /// For a recording, in which a process may name its code only as it ends.
     names_late: bool,
+    is_live: bool,
 }
 
 impl Jit {
-    pub fn new(max_bytes: usize, names_late: bool) -> Self {
-        Self { processes: LruCache::unbounded(), bytes: 0, max_bytes, names_late }
+    pub fn new(Setup { budget, names_late, is_live }: Setup) -> Self {
+        let max_bytes = budget.generated_name_bytes();
+        Self { processes: LruCache::unbounded(), bytes: 0, max_bytes, names_late, is_live }
     }
 
     fn name(&mut self, stack: &SampledStack, address: u64) -> NamedFrame {
@@ -65,11 +66,16 @@ impl Jit {
             self.remove(pid);
         }
         let known = self.processes.get_or_insert_mut(pid, || JitProcess::new(pid, tid, image));
-        if known.read_at < time {
+        if known.finds_new_file(process) || known.read_at < time {
             self.bytes -= known.map.bytes();
             known.tid = tid;
-            known.look_at(process);
-            known.catch_up(pid, self.names_late);
+            let has_more = known.catch_up(pid, self.names_late);
+            // A file's times may be by another boot's clock, and all that names its code is written by now.
+            known.read_at = match has_more {
+                _ if self.is_live => Monotonic::now(),
+                true => Monotonic(0),
+                false => Monotonic(u64::MAX),
+            };
             self.bytes += known.map.bytes();
         }
         let named = known.name(address, time);
@@ -172,12 +178,13 @@ impl JitProcess {
     }
 
     /// A runtime announces its jitdump file by mapping it.
-    fn look_at(&mut self, process: &Process) {
+    fn finds_new_file(&mut self, process: &Process) -> bool {
         if std::mem::replace(&mut self.mappings_seen, process.space.count())
             == process.space.count()
         {
-            return;
+            return false;
         }
+        let known = self.sources.len();
         for binary in process.space.iter().filter_map(|mapping| mapping.region.binary.as_ref()) {
             let name = binary.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
             self.runtime =
@@ -190,6 +197,7 @@ impl JitProcess {
                 });
             }
         }
+        self.sources.len() > known
     }
 
     /// Returns whether more is waiting. `trusts_the_dead` takes a process that was never seen alive
@@ -208,7 +216,6 @@ impl JitProcess {
             .filter_map(read)
             .filter(|has_more| *has_more)
             .count();
-        self.read_at = Monotonic::now();
         sources_with_more > 0
     }
 

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::interface::{Attempt, Code, Language, Reader, Role, Runtime, SampledFrame};
 use super::lists;
 use super::memory::TargetMemory;
-use crate::elf::{self, Elf, Segments, parts};
+use crate::elf::{self, Elf, Segments};
 use crate::ids::FileOffset;
+use crate::runtimes::parts;
 
 const LANGUAGE: Language = Language {
     name: "PHP",

@@ -8,8 +8,9 @@ use profiler_common::runtimes::ruby::MAX_THREAD_LOCAL_WORDS;
 use serde::{Deserialize, Serialize};
 
 use crate::arch;
-use crate::elf::{self, Elf, Segments, parts};
+use crate::elf::{self, Elf, Segments};
 use crate::ids::FileOffset;
+use crate::runtimes::parts;
 
 /// Addresses are the file's own.
 #[derive(Serialize, Deserialize)]

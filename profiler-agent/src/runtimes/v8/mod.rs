@@ -4,6 +4,7 @@ mod constants;
 mod functions;
 mod inlining;
 mod objects;
+pub mod perf_map;
 mod source_lines;
 
 use std::sync::Arc;

@@ -1,20 +1,20 @@
-//! V8, as Node.js runs it.
+//! The perf map of V8, for the versions that are not read directly.
 
 use std::path::{Path, PathBuf};
 
 use profiler_model::Line;
 
-use super::engine::{Engine, states_other_version};
-use crate::runtimes::v8::{LANGUAGE, VERSIONS};
+use super::{LANGUAGE, VERSIONS};
+use crate::runtimes::jit::{Engine, states_other_version};
 
 /// Without the second, all interpreted functions share one address.
 const FLAGS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
 const FUNCTION_TAGS: [&str; 6] =
     ["JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:"];
 
-pub struct V8;
+pub struct PerfMap;
 
-impl Engine for V8 {
+impl Engine for PerfMap {
     fn module(&self) -> &'static str {
         LANGUAGE.module
     }
@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn a_symbol_is_split_into_function_file_and_line() {
         let parts = |symbol| {
-            let Line { function, file, line, .. } = V8.line(symbol);
+            let Line { function, file, line, .. } = PerfMap.line(symbol);
             format!("{function}|{file}|{line}")
         };
         assert_eq!(parts("JS:*get size /my app/a.js:3:14"), "get size|/my app/a.js|3");

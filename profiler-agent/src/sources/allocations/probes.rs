@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use profiler_common::record::{CountersByTag, tag};
 use profiler_common::settings::Control;
 use profiler_model::text::printable;
@@ -51,8 +50,7 @@ impl Probes {
     /// They do nothing until they are switched on.
     pub fn load(programs: &Programs) -> Result<SharedProbes> {
         // Without uprobe_multi, each probe holds a descriptor.
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        crate::sys::allow_most_open_files()?;
         let probes = Self {
             program: UprobeProgram::load(&programs.loader, "in_allocator")?,
             control: programs.map("CONTROL")?,

@@ -5,7 +5,6 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Result, bail};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use profiler_common::calls::{Site, pairing};
 
 use super::plan::{Function, Place, Plan, WIDE};
@@ -158,13 +157,13 @@ impl<'a> Attacher<'a> {
             _ => self.edges.len(),
         });
         let needed = (probes.sum::<usize>() + self.links.single.0.len()) as u64 + OTHER_DESCRIPTORS;
-        let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let limit = crate::sys::allow_most_open_files()?;
         if needed > limit {
             bail!(
                 "{} functions need {needed} open files, and the limit (ulimit -n) is {limit}; raise it, or narrow the glob",
                 functions.len()
             );
         }
-        Ok(setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?)
+        Ok(())
     }
 }

@@ -87,7 +87,7 @@ impl<'a> Heading<'a> {
         if let Some(at) = words
             .iter()
             .rposition(is_address)
-            .filter(|at| *at >= first || words.len() > 1 && *at == 0)
+            .filter(|at| *at >= first || time_at.is_none() && words.len() > 1 && *at == 0)
         {
             heading.frame = Some(&line[words[at].start..]);
             words.truncate(at);
@@ -173,6 +173,12 @@ pub fn could_hold(line: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_indented_comm_that_looks_like_an_address_is_a_comm() {
+        let heading = Heading::parse("              cc1 77 5.000001: cycles:");
+        assert_eq!((heading.comm, heading.event, heading.frame), ("cc1", Some("cycles"), None));
+    }
 
     #[test]
     fn a_comm_may_hold_numbers_brackets_or_nothing() {

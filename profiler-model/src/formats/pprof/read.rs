@@ -47,6 +47,11 @@ pub fn read(input: &mut dyn Read, intake: &mut Intake) -> Result<()> {
     let columns = reader.columns(&profile, intake)?;
     let frames = reader.frames(&profile, &bytes)?;
     intake.coverage.is_whole_run = reader.has_comment(&profile, super::WHOLE_RUN);
+    for comment in profile.comment.iter().map(|comment| reader.text(*comment)) {
+        let loss = comment.strip_prefix("lost ").and_then(|rest| rest.split_once(" samples: "));
+        let loss = loss.and_then(|(count, reason)| Some((reason.to_string(), count.parse().ok()?)));
+        intake.coverage.lost.extend::<Option<(_, u64)>>(loss);
+    }
     if profile.time_nanos > 0 {
         let start = UnixNanos(profile.time_nanos);
         intake.coverage.range = Some(start..start.plus(profile.duration_nanos.max(1) as u64));

@@ -98,8 +98,9 @@ impl From<Selection> for v1::Selection {
             focus,
             ignore,
         } = selection;
+        // Zero means that no time is given, so the epoch itself is sent as the nanosecond after it.
         let [since_unix_ns, until_unix_ns] =
-            [since, until].map(|time| time.map_or(0, |time| time.0));
+            [since, until].map(|time| time.map_or(0, |time| if time.0 == 0 { 1 } else { time.0 }));
         let kind = to_number(&Kind::ALL, kind);
         Self {
             since_unix_ns,
@@ -179,6 +180,14 @@ mod tests {
             sent.unwrap();
         }
         (messages, totals)
+    }
+
+    #[test]
+    fn a_range_from_the_epoch_still_has_a_start() {
+        let sent =
+            v1::Selection::from(Selection { since: Some(UnixNanos(0)), ..Selection::default() });
+        let received = Selection::try_from(sent).unwrap();
+        assert_eq!((received.since, received.until), (Some(UnixNanos(1)), None));
     }
 
     #[test]

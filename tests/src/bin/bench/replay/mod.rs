@@ -33,10 +33,8 @@ const BATCH_NS: u64 = SAMPLES_IN_A_BATCH * SECOND / 25_000;
 /// Two minutes.
 const BATCHES: u64 = 120 * SECOND / BATCH_NS;
 const ROUNDS: usize = 5;
-/// Processes, the cap in MiB, and the percent of samples that come as a copy of their stack. A cap of
-/// 128 MiB is too small for all mappings.
-const CASES: [(u32, u64, u64); 4] =
-    [(5_000, 256, 10), (50_000, 256, 10), (50_000, 128, 10), (5_000, 256, 100)];
+/// Processes, and the cap in MiB. The last is too small for all of their mappings.
+const CASES: [(u32, u64); 3] = [(5_000, 256), (50_000, 256), (50_000, 128)];
 
 /// Every process was there from the start, and stays. Each has 8 executable mappings.
 struct Immortal(Arc<Binary>);
@@ -61,10 +59,10 @@ impl Host for Immortal {
 }
 
 /// Samples a second, and the most MiB that this process and its parser have held.
-fn measure((processes, cap_mib, copied_percent): (u32, u64, u64)) -> [f64; 2] {
+fn measure((processes, cap_mib): (u32, u64)) -> [f64; 2] {
     let (scratch, binaries) = (Scratch::default(), Arc::new(Binaries::default()));
     let libc = binaries.recorded(Path::new(LIBC), Some(LIBC.into()), "/".into());
-    let mut sampler = Sampler::new(Arc::clone(&binaries), &libc, processes, copied_percent);
+    let mut sampler = Sampler::new(Arc::clone(&binaries), &libc, processes);
     let (mut decoder, mut merger) = (Decoder::new(SECOND / 99), Merger::default());
     memory::keep_little_free();
     memory::give_back();
@@ -108,10 +106,10 @@ pub fn run() {
         mib[case].push(most);
         rate / 1000.0
     });
-    for (((processes, cap, copied), rate), mib) in CASES.into_iter().zip(&rates).zip(mib) {
+    for (((processes, cap), rate), mib) in CASES.into_iter().zip(&rates).zip(mib) {
         let cost = rates[0].median() / rate.median();
         println!(
-            "{processes} processes, cap {cap} MiB, {copied}% copies: {rate} thousand samples a second, at {cost:.2} times the first cost; {mib} MiB"
+            "{processes} processes, cap {cap} MiB: {rate} thousand samples a second, at {cost:.2} times the first cost; {mib} MiB"
         );
     }
 }

@@ -13,6 +13,8 @@ use system_tests::generated::Random;
 pub const CODE: std::ops::Range<u64> = 0x30000..0x130000;
 pub const BASE: u64 = 0x7f00_0000_0000;
 pub const FRAMES: usize = 30;
+/// So many samples come as a copy of their stack. A steady load has fewer, and a build has more.
+const COPIED_PERCENT: u64 = 10;
 const STACKS: usize = 10_000;
 const STACK_POINTER: u64 = 0x7ffc_0000_0000;
 /// The samples of different CPUs reach the ring out of order by up to this much.
@@ -52,7 +54,6 @@ pub struct Sampler {
     stacks: Vec<[Frame; FRAMES]>,
     random: Random,
     processes: u32,
-    copied_percent: u64,
 }
 
 /// Records, one after another. They are kept in words, because a ring aligns them.
@@ -64,7 +65,8 @@ pub struct Ring {
 
 impl Ring {
     fn push(&mut self, head: &[u8], rest: impl Iterator<Item = u64>) {
-        self.words.extend(cast_slice(head).iter().copied().chain(rest));
+        self.words.extend_from_slice(cast_slice(head));
+        self.words.extend(rest);
         self.ends.push(self.words.len());
     }
 
@@ -75,12 +77,7 @@ impl Ring {
 }
 
 impl Sampler {
-    pub fn new(
-        binaries: Arc<Binaries>,
-        libc: &Arc<Binary>,
-        processes: u32,
-        copied_percent: u64,
-    ) -> Self {
+    pub fn new(binaries: Arc<Binaries>, libc: &Arc<Binary>, processes: u32) -> Self {
         let ((root, frames), mut random) = (frames(binaries, libc), Random(1));
         let any = |random: &mut Random| frames[random.below(frames.len() as u64) as usize];
         let mut stacks = vec![std::array::from_fn(|_| any(&mut random))];
@@ -91,7 +88,7 @@ impl Sampler {
             stack[..new].fill_with(|| any(&mut random));
             stacks.push(stack);
         }
-        Self { stacks, random, processes, copied_percent }
+        Self { stacks, random, processes }
     }
 
     pub fn sample(&mut self, time_ns: u64, ring: &mut Ring) {
@@ -103,7 +100,7 @@ impl Sampler {
         (header.cpu, header.time_ns) =
             (random.below(256) as u16, time_ns + random.below(DISORDER_NS));
         header.comm[..3].copy_from_slice(b"app");
-        if random.below(100) >= self.copied_percent {
+        if random.below(100) >= COPIED_PERCENT {
             (header.stop, header.user_frames) = (Stop::Root as u8, FRAMES as u16);
             return ring.push(bytes_of(&header), stack.iter().map(|(address, _)| *address));
         }
