@@ -115,6 +115,14 @@ impl Jvm {
         self.live_method(blob, compile_id, memory).map(|_| Code { functions, ..Code::default() })
     }
 
+    /// A call site first enters the method that it called last time, and that checks whether the receiver still
+    /// has its class. So the thread may be on its way to another method.
+    pub fn checks_receiver_at(&self, blob: u64, address: u64, memory: &TargetMemory) -> bool {
+        let code = self.vm.part(blob, self.vm.layout.blob_code, memory);
+        let entry = self.debug_info.verified_entry(blob, code, memory);
+        entry.is_some_and(|entry| (code..entry).contains(&address))
+    }
+
     /// The method of the blob, if that is still the one which was sampled. A freed blob keeps most of its header.
     pub fn live_method(&self, blob: u64, compile_id: u32, memory: &TargetMemory) -> Option<u64> {
         let block = blob.wrapping_sub(self.vm.layout.block_bytes.into());

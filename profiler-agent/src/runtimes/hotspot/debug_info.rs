@@ -22,6 +22,14 @@ pub struct DebugInfoLayout {
     descriptor_scope: u16,
     descriptors: u16,
     tables: Tables,
+    verified_entry: VerifiedEntry,
+}
+
+/// Where a method starts, after the code that checks the class of its receiver.
+enum VerifiedEntry {
+    Address(u16),
+    /// Since Java 23 it counts from the start of the code.
+    Offset(u16),
 }
 
 enum Tables {
@@ -91,6 +99,9 @@ impl DebugInfoLayout {
             descriptor_scope: offset("PcDesc::_scope_decode_offset")?,
             descriptors: offset("nmethod::_scopes_pcs_offset")?,
             tables,
+            verified_entry: offset("nmethod::_verified_entry_point")
+                .map(VerifiedEntry::Address)
+                .or_else(|| offset("nmethod::_verified_entry_offset").map(VerifiedEntry::Offset))?,
         })
     }
 
@@ -117,6 +128,16 @@ impl DebugInfoLayout {
                 DebugInfo { descriptors: beyond(base, self.descriptors)?..scopes, scopes, metadata }
             }
         })
+    }
+
+    /// `code` is the address at which the blob's code starts.
+    pub fn verified_entry(&self, blob: u64, code: u64, memory: &TargetMemory) -> Option<u64> {
+        match self.verified_entry {
+            VerifiedEntry::Address(field) => memory.word(blob, field),
+            VerifiedEntry::Offset(field) => {
+                Some(code.wrapping_add(memory.value::<u16>(blob, field)?.into()))
+            }
+        }
     }
 
     pub fn descriptors<'a>(

@@ -55,7 +55,8 @@ impl MethodLayout {
             address.wrapping_add(self.symbol_text.into()),
             length.min(MAX_NAME_BYTES).into(),
         )?;
-        Some(String::from_utf8_lossy(&bytes).into())
+        // The JVM's encoding never has a zero byte. Freed memory has pointers, and each of those has some.
+        (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into())
     }
 }
 

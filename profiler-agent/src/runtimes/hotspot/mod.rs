@@ -101,9 +101,10 @@ impl Reader for Jvm {
         self.loaders.turnover(&self.vm.layout, memory)
     }
 
-    fn key(&self, SampledFrame { frame, .. }: &SampledFrame) -> [u64; 3] {
+    fn key(&self, SampledFrame { frame, code_address }: &SampledFrame) -> [u64; 3] {
         match Frame::unpack(frame) {
             Frame::Interpreted { method, check, .. } => [method, check, 1],
+            Frame::Compiled { offset: 0, .. } => [frame.address(), frame.detail, code_address.0],
             _ => [frame.address(), frame.detail, 0],
         }
     }
@@ -115,6 +116,11 @@ impl Reader for Jvm {
     fn read(&self, sampled: &SampledFrame, memory: &TargetMemory) -> Option<Code> {
         let named = |name: &str| Some(Code::of(Line { function: name.into(), ..Line::default() }));
         match Frame::unpack(&sampled.frame) {
+            Frame::Compiled { blob, offset: 0, .. }
+                if self.checks_receiver_at(blob, sampled.code_address.0, memory) =>
+            {
+                named("inline cache check").filter(|_| self.is_still_there(sampled, memory))
+            }
             Frame::Compiled { blob, compile_id, offset, is_caller } => {
                 self.compiled(blob, compile_id, (offset, is_caller), memory)
             }
