@@ -10,6 +10,8 @@ use crate::sys::Monotonic;
 const URGENT: Duration = Duration::from_millis(30);
 /// A young process may end at any time, and some of its names can be read only while it lives.
 const ALERT: Duration = Duration::from_millis(250);
+/// A worker that is forked for one task may end within one such tick. So the first ticks after a start are urgent.
+const STAY_URGENT: Duration = Duration::from_millis(120);
 const STAY_ALERT: Duration = Duration::from_secs(5);
 /// A sample must be ready for queries within two seconds.
 const CALM: Duration = Duration::from_millis(1500);
@@ -36,7 +38,7 @@ impl Pace {
     /// Returns how long after the batch at `last` the next one is due.
     pub fn tick(&self, last: Monotonic) -> Duration {
         match self.is_daemon && last.since(self.last_start) >= STAY_ALERT {
-            _ if self.is_urgent => URGENT,
+            _ if self.is_urgent || last.since(self.last_start) < STAY_URGENT => URGENT,
             true => CALM,
             false => ALERT,
         }
@@ -97,8 +99,7 @@ mod tests {
         assert_eq!(pace.tick(second(10)), CALM);
         let data = EventData::Fork { pid: Pid(2), parent: Pid(1), parent_tid: Tid(1) };
         pace.notice(&Event { time: second(10), data });
-        assert_eq!(pace.tick(second(10)), URGENT);
         pace.passed_on(&[]);
-        assert_eq!([11, 15].map(|now| pace.tick(second(now))), [ALERT, CALM]);
+        assert_eq!([10, 11, 15].map(|now| pace.tick(second(now))), [URGENT, ALERT, CALM]);
     }
 }
