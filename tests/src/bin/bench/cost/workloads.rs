@@ -94,11 +94,13 @@ impl Workload {
         Self::new(scratch, vec![program])
     }
 
-    /// Each line on its standard input runs `script` once, with the directory of the workloads as `$0`.
+    /// Each line on its standard input runs `script` once, and `$0` is the directory of the workloads, with its slash.
     fn job(script: &str, rehearsals: usize) -> Self {
         let scratch = Scratch::default();
         scratch.write("jobs", "");
-        let script = format!("unset MAKEFLAGS; while read line; do {script}; echo >>jobs; done");
+        let script = format!(
+            "unset MAKEFLAGS; while read line; do (set -e; {script}); echo $? >>jobs; done"
+        );
         let shell =
             scratch.run("sh -c").arg(script).arg(workload("")).stdout(Stdio::null()).start();
         Self { rehearsals: Some(rehearsals), ..Self::new(scratch, vec![shell]) }
@@ -106,17 +108,19 @@ impl Workload {
 
     /// It makes 200 small programs, four at a time.
     pub fn c_build(rehearsals: usize) -> Self {
-        Self::job("for round in $(seq 20); do make -s -B -j 4 -f $0/Makefile; done", rehearsals)
+        Self::job("for round in $(seq 20); do make -s -B -j 4 -f ${0}Makefile; done", rehearsals)
     }
 
     /// It makes 60 small programs, with the project's own version of the compiler.
     pub fn rust_build() -> Self {
         let round = "for name in leaks names panics; do rustc -O -g --out-dir $out $name.rs; done";
-        Self::job(&format!("(out=$PWD; cd $0; for round in $(seq 20); do {round}; done)"), 0)
+        Self::job(&format!("out=$PWD; cd $0; for round in $(seq 20); do {round}; done"), 0)
     }
 
     pub fn jobs_done(&self) -> usize {
-        self.scratch.read("jobs").len()
+        let statuses = self.scratch.read("jobs");
+        assert!(statuses.lines().all(|status| status == "0"), "the job has failed");
+        statuses.lines().count()
     }
 
     pub fn start_job(&mut self) {
