@@ -8,6 +8,7 @@ use std::time::Duration;
 use profiler_model::time::{UnixNanos, hull, nanos};
 
 use super::database::Span;
+use super::dictionary::FileDictionary;
 use super::rows::TICK_NS;
 use crate::budget::Budget;
 
@@ -58,10 +59,9 @@ impl Retention {
             && next.range.start.since(start) < nanos(self.max_age) / 7
     }
 
-    /// The writer, a rollup and each query hold a file's tables whole, so a file takes no more
-    /// once they are larger than this.
-    pub(super) fn table_bytes(&self) -> usize {
-        (self.budget.0 / 64).clamp(2 << 20, 8 << 20) as usize
+    /// The writer, a rollup and each query hold a file's dictionary whole, so its size has a limit.
+    pub(super) fn may_grow(&self, dictionary: &FileDictionary) -> bool {
+        dictionary.bytes() <= (self.budget.0 / 64).clamp(2 << 20, 8 << 20) as usize
     }
 }
 

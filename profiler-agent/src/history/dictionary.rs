@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use hashbrown::{DefaultHashBuilder, HashTable};
 use serde::{Deserialize, Serialize};
 
-/// This bounds the memory of the writer and of each query. A file that reaches it is closed.
+/// This bounds the dictionary in which a query adds up its totals.
 const MAX_BYTES: usize = 8 << 20;
 /// The first stacks have no frames. Each is the root of those with the outcome of its number.
 pub const ROOTS: u32 = 16;
@@ -49,7 +49,7 @@ pub struct StoredLabels {
 }
 
 /// Finds an entry's number. It is built only once something is added.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Index {
     numbers: HashTable<u32>,
     hasher: DefaultHashBuilder,
@@ -74,7 +74,7 @@ impl Index {
 }
 
 /// Distinct byte strings, numbered from 0.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Entries {
     bytes: Vec<u8>,
     ends: Vec<u32>,
@@ -129,7 +129,7 @@ impl Entries {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FileDictionary {
     pub texts: Entries,
     pub frames: Entries,

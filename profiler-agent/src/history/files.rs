@@ -14,7 +14,7 @@ use profiler_model::time::hull;
 
 use super::History;
 use super::catalog::{Size, Stored, Tier};
-use super::database::{self, Database, VERSION};
+use super::database::{self, Database, Span, VERSION};
 
 const SET_ASIDE: &str = "damaged";
 /// The status shows only the latest ones. The log has all.
@@ -52,6 +52,20 @@ fn content(tier: Tier, files: &[Stored]) -> Option<String> {
 }
 
 impl History {
+    /// A file that could not be read may have the usual name, and must stay as it is.
+    pub(super) fn new_path(&self, tier: Tier, first: &Span) -> PathBuf {
+        let mut path = self.directory.join(tier.file_name(first));
+        while path.exists() {
+            path.set_extension("new.db");
+        }
+        path
+    }
+
+    pub(super) fn cannot_write(&self, error: &anyhow::Error) -> String {
+        let (directory, cause) = (self.directory.display(), error.root_cause());
+        format!("cannot write to {directory}: {cause}; free some space, or check the disk")
+    }
+
     pub(super) fn find_files(&self) -> Result<()> {
         for entry in fs::read_dir(&self.directory)?.collect::<Result<Vec<_>, _>>()? {
             let (path, name) = (entry.path(), entry.file_name());

@@ -1,4 +1,4 @@
-//! The tables that running queries have read. Most queries are of the newest file, and share one copy.
+//! The dictionaries that are in memory, which queries share. Most queries are of the newest file, and use the writer's.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
@@ -7,12 +7,15 @@ use anyhow::Result;
 
 use super::dictionary::FileDictionary;
 
-/// Each with its file, and the last block whose additions it has.
+/// A dictionary with its file, and the last block whose additions it has.
+type Entry = (PathBuf, u64, Weak<FileDictionary>);
+
+/// The newest entry comes first, so that new queries do not keep an older copy alive.
 #[derive(Default)]
-pub struct Loaded(Mutex<Vec<(PathBuf, u64, Weak<FileDictionary>)>>);
+pub struct Loaded(Mutex<Vec<Entry>>);
 
 impl Loaded {
-    /// Tables only grow, so those of a later block will do.
+    /// A dictionary only grows, so that of a later block will do.
     pub fn get_or_read(
         &self,
         path: &Path,
@@ -28,9 +31,18 @@ impl Loaded {
             return Ok(dictionary);
         }
         let dictionary = Arc::new(read()?);
-        loaded.retain(|(.., dictionary)| dictionary.strong_count() > 0);
-        loaded.push((path.into(), last, Arc::downgrade(&dictionary)));
+        Self::note(&mut loaded, path, last, &dictionary);
         Ok(dictionary)
+    }
+
+    /// Queries use this dictionary for as long as someone holds it.
+    pub fn share(&self, path: &Path, last: u64, dictionary: &Arc<FileDictionary>) {
+        Self::note(&mut crate::lock(&self.0), path, last, dictionary);
+    }
+
+    fn note(loaded: &mut Vec<Entry>, path: &Path, last: u64, dictionary: &Arc<FileDictionary>) {
+        loaded.retain(|(.., dictionary)| dictionary.strong_count() > 0);
+        loaded.insert(0, (path.into(), last, Arc::downgrade(dictionary)));
     }
 }
 
@@ -51,5 +63,18 @@ mod tests {
             [true, true, false, false]
         );
         assert_eq!(Arc::strong_count(&first), 1);
+    }
+
+    #[test]
+    fn a_query_gets_the_writers_dictionary_and_never_sees_it_change() {
+        let (loaded, path) = (Loaded::default(), Path::new("a"));
+        let texts = |last| loaded.get_or_read(path, last, || anyhow::bail!("it was not shared"));
+        let mut writers = Arc::<FileDictionary>::default();
+        loaded.share(path, 1, &writers);
+        let held = texts(1).unwrap();
+        Arc::make_mut(&mut writers).texts.add(b"main");
+        assert!(texts(2).is_err());
+        loaded.share(path, 2, &writers);
+        assert_eq!([held.counts()[0], texts(1).unwrap().counts()[0]], [0, 1]);
     }
 }

@@ -18,6 +18,7 @@ mod query;
 mod ranking;
 mod recent;
 mod rollup;
+mod rollup_queue;
 mod rows;
 mod scan;
 mod stalls;

@@ -1,6 +1,6 @@
-//! Puts blocks on disk, rolls up the files that are closed, and removes what must go.
+//! The thread that puts blocks on disk. It also starts the rollups, and removes the files that have expired.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -13,7 +13,7 @@ use super::database::{Database, Span};
 use super::dictionary::FileDictionary;
 use super::files::{self, remove};
 use super::recent::Sealed;
-use super::rollup::{Samples, Unreadable, add_summaries};
+use super::rollup_queue::RollupQueue;
 use super::rows::Rows;
 use super::{History, directory};
 use crate::ageing::KEEP_UNUSED;
@@ -23,13 +23,13 @@ use crate::sys::BootTime;
 /// A query may have to read a whole file of samples, and a rollup holds all of a file's calls.
 const MAX_SAMPLES: usize = 8_000_000;
 const MAX_KEPT_APART: usize = 200_000;
-const RETRY_ROLLUP_NS: u64 = 60_000_000_000;
 
 /// The file of samples that is being written.
 struct Open {
     path: PathBuf,
     database: Database,
-    dictionary: FileDictionary,
+    /// Queries share it. If one still reads it when the next block is written, the writer goes on with a copy.
+    dictionary: Arc<FileDictionary>,
     importer: Importer,
     /// It holds on to all that it has seen, so it is replaced now and then.
     importer_made: UnixNanos,
@@ -49,32 +49,20 @@ impl Drop for Open {
     }
 }
 
-struct RollupFailure {
-    time: UnixNanos,
-    /// The free space on the disk just after the failure.
-    free_space: u64,
-    problem: String,
-}
-
 pub struct Writer {
     history: Arc<History>,
     open: Option<Open>,
-    /// The last block that has been rolled up, for each tier of totals.
-    rolled_up: [(Tier, u64); 2],
-    rollup_failure: Option<RollupFailure>,
+    rollups: RollupQueue,
     /// The wall time at which the machine booted, as the clock had it when the agent started.
     booted: UnixNanos,
 }
 
 impl Writer {
     pub(super) fn new(history: Arc<History>) -> Self {
-        let rolled_up = [Tier::Minutes, Tier::Hours]
-            .map(|tier| (tier, history.lock().catalog.last_number(tier)));
         Self {
+            rollups: RollupQueue::new(Arc::clone(&history)),
             history,
             open: None,
-            rolled_up,
-            rollup_failure: None,
             booted: UnixNanos::now().minus(nanos(BootTime::BOOT.elapsed())),
         }
     }
@@ -109,7 +97,7 @@ impl Writer {
     fn check_disk(&mut self) -> Result<(), String> {
         self.history.check_files(|path| {
             self.open.take_if(|open| open.path == path);
-            self.rollup_failure = None;
+            self.rollups.forget_failure();
         });
         let (mut lock, path) = (crate::lock(&self.history.directory_lock), &self.history.directory);
         if !lock.holds(path) {
@@ -130,21 +118,11 @@ impl Writer {
         self.history.cursors.save();
         self.show(problem.clone());
         let Some(now) = now else { return };
-        let is_due = |failure: &RollupFailure| {
-            now.0.abs_diff(failure.time.0) > RETRY_ROLLUP_NS
-                || directory::free_space(&self.history.directory) > failure.free_space
-        };
-        if self.rollup_failure.as_ref().is_none_or(is_due) {
-            self.rollup_failure = self.roll_up_all().err().map(|error| RollupFailure {
-                time: now,
-                free_space: directory::free_space(&self.history.directory),
-                problem: self.cannot_write(&error),
-            });
-            self.show(problem);
-        }
+        let open = self.open.as_ref().map(|open| &*open.path);
+        self.rollups.run_if_due(now, open);
+        self.show(problem);
         // A clock that leaps ahead must not make everything old.
         let now = now.min(self.booted.plus(nanos(BootTime::BOOT.elapsed())));
-        let open = self.open.as_ref().map(|open| &*open.path);
         while let Some(path) =
             self.history.update(|state| state.catalog.next_to_remove(state.retention, now, open))
         {
@@ -155,7 +133,7 @@ impl Writer {
 
     /// Puts the problem with writing blocks in the status, or else the one with rolling up.
     fn show(&self, problem: Option<String>) {
-        let problem = problem.or_else(|| Some(self.rollup_failure.as_ref()?.problem.clone()));
+        let problem = problem.or_else(|| self.rollups.problem());
         let before = std::mem::replace(&mut self.history.lock().problem, problem.clone());
         match (before, problem) {
             (None, Some(problem)) => {
@@ -164,11 +142,6 @@ impl Writer {
             (Some(_), None) => tracing::info!("history is being written again"),
             _ => {}
         }
-    }
-
-    fn cannot_write(&self, error: &anyhow::Error) -> String {
-        let (directory, cause) = (self.history.directory.display(), error.root_cause());
-        format!("cannot write to {directory}: {cause}; free some space, or check the disk")
     }
 
     /// Returns the end of the last block that it tried to write, and why that failed.
@@ -183,14 +156,10 @@ impl Writer {
         {
             health::progress();
             now = Some(block.header.span.range.end);
-            problem = self.write(&block).err().map(|error| self.cannot_write(&error));
+            problem = self.write(&block).err().map(|error| self.history.cannot_write(&error));
         }
         self.history.lock().in_hand = None;
         (now, problem)
-    }
-
-    fn is_full(&self, dictionary: &FileDictionary) -> bool {
-        dictionary.bytes() > self.history.lock().retention.table_bytes()
     }
 
     fn takes(&self, open: &Open, next: &Span) -> bool {
@@ -199,7 +168,7 @@ impl Writer {
             .span
             .as_ref()
             .is_some_and(|span| span.range.end <= next.range.start && hour(span) == hour(next));
-        let is_full = self.is_full(&open.dictionary)
+        let is_full = !self.history.lock().retention.may_grow(&open.dictionary)
             || open.counts.iter().sum::<usize>() > MAX_SAMPLES
             || Kind::ALL.into_iter().any(|kind| {
                 kind.totalling() == Totalling::KeptApart
@@ -224,22 +193,24 @@ impl Writer {
             (open.importer_made, open.importer_deep_bytes) = (header.span.range.start, 0);
         }
         open.importer_deep_bytes += amount.deep_bytes;
+        let dictionary = Arc::make_mut(&mut open.dictionary);
         let mut rows = Kind::ALL.map(|kind| Rows::new(kind, &header.coverage));
         for sample in pieces.iter().flat_map(|piece| &piece.samples) {
-            rows[sample.kind as usize].push(open.importer.row(sample, &mut open.dictionary));
+            rows[sample.kind as usize].push(open.importer.row(sample, dictionary));
             open.counts[sample.kind as usize] += 1;
         }
         let mut span = open.span.clone().unwrap_or(header.span.clone());
         span.extend(&header.span);
         let committed = open.database.commit(|database| {
-            database.add(header, &open.dictionary, rows, Rows::default()).map(|()| span)
+            database.add(header, dictionary, rows, Rows::default()).map(|()| span)
         });
         let Ok(span) = committed else {
             // The next attempt starts a new file, in case this one is at fault.
             self.open = None;
             return committed.map(drop);
         };
-        open.dictionary.mark_stored();
+        dictionary.mark_stored();
+        self.history.loaded.share(&open.path, span.last, &open.dictionary);
         open.span = Some(span.clone());
         let size = files::size(&open.path);
         // In one step, so that a query finds the block exactly once.
@@ -250,23 +221,14 @@ impl Writer {
         Ok(())
     }
 
-    /// A file that could not be read may have the usual name, and must stay as it is.
-    fn new_path(&self, tier: Tier, first: &Span) -> PathBuf {
-        let mut path = self.history.directory.join(tier.file_name(first));
-        while path.exists() {
-            path.set_extension("new.db");
-        }
-        path
-    }
-
     fn create(&self, first: &Span) -> Result<Open> {
         directory::create(&self.history.directory)?;
-        let path = self.new_path(Tier::Samples, first);
+        let path = self.history.new_path(Tier::Samples, first);
         let database = Database::for_writing(&path).inspect_err(|_| remove(&path))?;
         let open = Open {
             path,
             database,
-            dictionary: FileDictionary::default(),
+            dictionary: Arc::default(),
             importer: Importer::new(self.history.lock().retention.budget.label_sets()),
             importer_made: first.range.start,
             importer_deep_bytes: 0,
@@ -275,79 +237,5 @@ impl Writer {
         };
         open.database.start_log()?;
         Ok(open)
-    }
-
-    fn roll_up_all(&mut self) -> Result<()> {
-        let done = self.rolled_up[0].1.min(self.rolled_up[1].1);
-        let open = self.open.as_ref().map(|open| &*open.path);
-        let closed: Vec<(PathBuf, Span)> = self.history.update(|state| {
-            let spans = state.catalog.spans(Tier::Samples);
-            let closed = spans.filter(|(path, span)| span.last > done && Some(*path) != open);
-            closed.map(|(path, span)| (path.into(), span.clone())).collect()
-        });
-        for (path, span) in closed {
-            health::progress();
-            match self.roll_up(&path, &span).map_err(anyhow::Error::downcast) {
-                Ok(()) => {}
-                Err(Ok(Unreadable(error))) => {
-                    self.history.failed(&path, &error);
-                    // If it is neither damaged nor gone, it is tried again before any later one.
-                    if self.is_listed(&path) {
-                        return Err(error);
-                    }
-                }
-                Err(Err(error)) => return Err(error),
-            }
-            crate::sys::memory::give_back();
-        }
-        Ok(())
-    }
-
-    fn is_listed(&self, path: &Path) -> bool {
-        self.history.lock().catalog.get(path).is_some()
-    }
-
-    fn roll_up(&mut self, path: &Path, span: &Span) -> Result<()> {
-        let mut samples = Database::for_reading(path)
-            .and_then(|database| Samples::read(database, span))
-            .map_err(Unreadable)?;
-        for index in 0..self.rolled_up.len() {
-            let (tier, done) = self.rolled_up[index];
-            if span.last <= done {
-                continue;
-            }
-            let (path, mut dictionary) = self
-                .latest(tier, span)
-                .unwrap_or_else(|| (self.new_path(tier, span), FileDictionary::default()));
-            let committed = Database::for_writing(&path).and_then(|mut database| {
-                database.commit(|database| samples.roll_up(tier, database, &mut dictionary))
-            });
-            if committed.is_err() && !self.is_listed(&path) {
-                remove(&path);
-            }
-            let (committed, size) = (committed?, files::size(&path));
-            self.history.lock().catalog.record(&path, tier, committed, size);
-            self.rolled_up[index].1 = span.last;
-        }
-        // Queries are only slower without these.
-        if let Err(error) = add_summaries(path, span, samples) {
-            tracing::debug!("{} gets no summaries: {error:#}", path.display());
-        }
-        let size = files::size(path);
-        self.history.lock().catalog.resize(path, size);
-        Ok(())
-    }
-
-    /// The tier's newest file with its tables, if it has room for the span.
-    fn latest(&self, tier: Tier, span: &Span) -> Option<(PathBuf, FileDictionary)> {
-        let path = self.history.update(|state| {
-            let file = state.catalog.files(tier).pop()?;
-            state.retention.has_room(file, span).then(|| file.path.clone())
-        })?;
-        let dictionary =
-            Database::for_reading(&path).and_then(|mut database| database.dictionary(span.first));
-        let dictionary =
-            dictionary.inspect_err(|error| drop(self.history.failed(&path, error))).ok()?;
-        (!self.is_full(&dictionary)).then_some((path, dictionary))
     }
 }
