@@ -14,5 +14,15 @@ pub enum Flow {
     Elsewhere,
 }
 
+impl Flow {
+    pub fn jump_target(self) -> Option<u64> {
+        if let Self::Jump(target) = self { Some(target) } else { None }
+    }
+
+    pub fn conditional_target(self) -> Option<u64> {
+        if let Self::JumpIf(target) = self { Some(target) } else { None }
+    }
+}
+
 /// The addresses of one instruction, and what follows it.
 pub type Step = (Range<u64>, Flow);

@@ -18,8 +18,8 @@ use anyhow::Result;
 pub use flow::{Flow, Step};
 pub use native::{
     ARCHITECTURE as NATIVE, LIBRARY_DIRECTORIES, SECCOMP, SYSTEM_CALL_PREFIX,
-    THREAD_LOCAL_RELOCATION, THREAD_POINTER_MEMBER, call_sites, conditional_jump_targets,
-    hot_functions, jump_targets, returns, seccomp, steps,
+    THREAD_LOCAL_RELOCATION, THREAD_POINTER_MEMBER, call_sites, hot_functions, returns, seccomp,
+    steps,
 };
 use object::Object;
 pub use probe_sites::{CallSites, Exits, HotSites};

@@ -62,7 +62,7 @@ impl Pace {
     /// New code will need tables soon.
     pub fn notice(&mut self, event: &Event) {
         if matches!(event.data, EventData::Exec { .. } | EventData::Fork { .. }) {
-            (self.is_urgent, self.last_start) = (true, event.time);
+            self.last_start = event.time;
         }
     }
 

@@ -79,24 +79,28 @@ impl Default for Placements {
     }
 }
 
+struct NotFound;
+
 impl Placements {
     pub fn of(&mut self, cgroup_id: u64, pid: crate::ids::Pid) -> Arc<Placement> {
         if self.known.len() > MAX_CGROUPS.get() {
             self.known.pop_lru();
         }
+        // perf's samples have no cgroup, and their pids may be of another host.
+        if cgroup_id == 0 {
+            return Arc::default();
+        }
         let find = || {
             // Opening by id takes CAP_DAC_READ_SEARCH. The process may have moved since its sample.
             let of_process =
                 || cgroup::of_process(pid).filter(|path| cgroup::id_of(path) == Some(cgroup_id));
-            // perf's samples have no cgroup, and their pids may be of another host.
-            let path = (cgroup_id != 0).then(|| cgroup::of_id(cgroup_id).or_else(of_process));
-            let path = path.flatten().ok_or(())?;
+            let path = cgroup::of_id(cgroup_id).or_else(of_process).ok_or(NotFound)?;
             Ok((Placement::of_path(&path.to_string_lossy()).into(), Instant::now()))
         };
-        // Another of the cgroup's processes may still tell.
-        let Ok::<_, ()>((placement, seen)) = self.known.try_get_or_insert_mut(cgroup_id, find)
-        else {
-            return Arc::default();
+        let (placement, seen) = match self.known.try_get_or_insert_mut(cgroup_id, find) {
+            Ok(known) => known,
+            // The failure is not remembered, because another of the cgroup's processes may still tell.
+            Err(NotFound) => return Arc::default(),
         };
         if !placement.pod_uid.is_empty()
             && placement.names.container.is_empty()

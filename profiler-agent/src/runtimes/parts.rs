@@ -41,14 +41,15 @@ pub fn of_function(
     segments: &Segments,
     hot: Range<u64>,
 ) -> Option<Vec<Range<FileOffset>>> {
-    let targets =
-        code(elf, segments, hot.clone()).into_iter().flat_map(arch::conditional_jump_targets);
+    let steps = code(elf, segments, hot.clone()).into_iter().flat_map(arch::steps);
+    let targets = steps.filter_map(|(_, flow)| flow.conditional_target());
     let cold = reached(elf, segments, &hot, targets);
     [hot].into_iter().chain(cold).take(MAX_PARTS).map(|part| in_file(segments, part)).collect()
 }
 
 /// The one function that this one jumps to in place of a call.
 pub fn tail_callee(elf: &Elf, segments: &Segments, caller: Range<u64>) -> Option<Range<u64>> {
-    let targets = arch::jump_targets(code(elf, segments, caller.clone())?);
+    let steps = arch::steps(code(elf, segments, caller.clone())?);
+    let targets = steps.filter_map(|(_, flow)| flow.jump_target());
     <[_; 1]>::try_from(reached(elf, segments, &caller, targets)).ok().map(|[callee]| callee)
 }

@@ -10,7 +10,6 @@ use super::debuginfod::Debuginfod;
 use super::resolver::{Links, Request, Resolved, Resolver};
 use crate::binaries::worker::Worker;
 use crate::binaries::{Binaries, Binary, BinaryId, Failure, Handle, Retries};
-
 use crate::ids::FileOffset;
 
 const MAX_OPEN: usize = 64;
@@ -172,16 +171,19 @@ impl Parser {
         self.open.pop(&id);
         self.notice_death();
         if self.open.is_empty() || self.worker.ask(&Request::Close(id), None).is_err() {
-            self.worker.stop();
-            self.open.clear();
+            self.close_all();
         }
+    }
+
+    fn close_all(&mut self) {
+        self.worker.stop();
+        self.open.clear();
     }
 
     fn close_idle(&mut self) {
         self.binaries.close_idle();
         if !self.open.is_empty() && self.empty_at.elapsed() > MAX_WORKER_AGE {
-            self.worker.stop();
-            self.open.clear();
+            self.close_all();
         }
         let is_idle = |open: &Open| {
             open.used.elapsed()

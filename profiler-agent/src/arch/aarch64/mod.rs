@@ -24,7 +24,10 @@ pub const ARCHITECTURE: super::Architecture = super::Architecture {
     infer: infer::infer,
     stub_rules: |stubs, rows| infer::infer(stubs, &Default::default(), None, rows),
     stub_slots: stubs::slots,
-    only_jump: |code| jump_targets(code.slice(code.address..code.address.checked_add(8)?)?).next(),
+    only_jump: |code| {
+        let start = code.slice(code.address..code.address.checked_add(8)?)?;
+        steps(start).find_map(|(_, flow)| flow.jump_target())
+    },
     has_perf_registers: |recorded| recorded >> PERF_PC & 1 != 0,
     set_perf_register,
 };
@@ -66,16 +69,4 @@ pub fn steps(code: Placed) -> impl Iterator<Item = Step> {
         };
         (address..address.wrapping_add(4), flow)
     })
-}
-
-pub fn conditional_jump_targets(code: Placed) -> impl Iterator<Item = u64> {
-    decode(code).filter_map(|(_, jump)| {
-        if let Instruction::JumpIf(target) = jump { Some(target) } else { None }
-    })
-}
-
-pub fn jump_targets(code: Placed) -> impl Iterator<Item = u64> {
-    decode(code).filter_map(
-        |(_, jump)| if let Instruction::Jump(target) = jump { Some(target) } else { None },
-    )
 }

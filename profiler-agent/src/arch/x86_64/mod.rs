@@ -62,17 +62,3 @@ pub fn steps(code: Placed) -> impl Iterator<Item = Step> {
         (instruction.ip()..instruction.next_ip(), flow)
     })
 }
-
-fn targets(code: Placed, flow: FlowControl) -> impl Iterator<Item = u64> {
-    instructions(code)
-        .filter(move |jump| jump.flow_control() == flow)
-        .map(|jump| jump.near_branch_target())
-}
-
-pub fn conditional_jump_targets(code: Placed) -> impl Iterator<Item = u64> {
-    targets(code, FlowControl::ConditionalBranch)
-}
-
-pub fn jump_targets(code: Placed) -> impl Iterator<Item = u64> {
-    targets(code, FlowControl::UnconditionalBranch)
-}
