@@ -3,14 +3,14 @@
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{scope, sleep};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use nix::sys::signal::Signal;
 use profiler_agent::sys::usage::Usage;
 use system_tests::agent::Agent;
 use system_tests::cgroup::Cgroup;
 use system_tests::generated::Random;
-use system_tests::growth::{self, MAX_MIB, MINUTES, WARM_UP_MINUTES};
+use system_tests::growth::{self, EARLIEST_START, MAX_MIB, MINUTES, WARM_UP_MINUTES};
 use system_tests::process::Run;
 use system_tests::scratch::{Scratch, workload};
 use system_tests::servers::free_address;
@@ -62,7 +62,15 @@ fn watch_a_minute(pid: &str, mut halfway: impl FnMut()) -> ([u64; FIGURES.len()]
     (most, least_bytes as f64 / f64::from(1 << 20))
 }
 
+fn minute_of_the_hour() -> usize {
+    (UNIX_EPOCH.elapsed().unwrap().as_secs() / 60 % 60) as usize
+}
+
 pub fn run() {
+    // In the last minute, the hour could end before the first reading.
+    while !(EARLIEST_START..59).contains(&minute_of_the_hour()) {
+        sleep(Duration::from_secs(1));
+    }
     let (scratch, cgroup, address) = (Scratch::with("calls"), Cgroup::default(), free_address());
     let config = |rules| format!("data_dir: data\nhttp: {address}\n{rules}");
     let agent = Agent::start(&scratch, &config(RULES), &format!("--cgroup {}", cgroup.0.display()));
@@ -82,6 +90,7 @@ pub fn run() {
             sleep(Duration::from_millis(random.below(8000)));
         }
     };
+    let start = minute_of_the_hour();
     println!("The most in each minute: {FIGURES:?}, and the least RSS");
     let (minutes, least_mib): (Vec<_>, Vec<_>) = scope(|threads| {
         for seed in 1..=CLIENTS {
@@ -118,10 +127,13 @@ pub fn run() {
     let [taken, reported, lost] = ["taken=", "reported=", "lost="].map(count);
     println!("{taken} taken, {reported} reported, {lost} lost");
     assert_eq!(taken, reported + lost);
-    let growth = growth::mib_in_all(&least_mib);
+    let growth = growth::mib_in_all(&least_mib, start);
     println!(
         "After minute {WARM_UP_MINUTES}, the least RSS in a minute grows by {growth:.1} MiB in all, and the limit is {MAX_MIB}"
     );
+    let warm = || least_mib[WARM_UP_MINUTES..].iter().copied();
+    let (low, high) = (warm().fold(f64::MAX, f64::min), warm().fold(0.0, f64::max));
+    println!("With the history's hourly cycle, it lies between {low:.1} and {high:.1} MiB");
     // The peaks of RSS depend on which queries coincide, so RSS is judged by its growth alone.
     for (index, name) in FIGURES.iter().enumerate().skip(1) {
         let most = Vec::from_iter(
