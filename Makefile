@@ -2,8 +2,8 @@
 
 export PATH := $(CURDIR)/target/tools/bin:$(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH):/usr/sbin:/sbin
 
-# Loading BPF takes root.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env) "PATH=$(PATH)"
+# Loading BPF takes root. A job in the background ignores SIGINT, which the tests send to the programs that they start.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env) --default-signal "PATH=$(PATH)"
 
 # `ARCH=arm64` on an x86-64 machine builds for that, in a directory of its own.
 ARM64 := aarch64-unknown-linux-gnu
