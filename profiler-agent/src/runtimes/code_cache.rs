@@ -1,13 +1,15 @@
 //! Remembers what has been read about the functions of all runtimes, under one cap.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use lru::LruCache;
 use profiler_model::Line;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::compilations::Compilations;
 use super::frames::{FrameNames, NamedFrame};
-use super::interface::{Code, SampledFrame};
+use super::interface::{Code, SampledFrame, SampledStack};
 use super::memory::{self, ALLOWANCE, TargetMemory};
 use super::readers::AttachedProcess;
 use crate::ageing::Aged;
@@ -22,6 +24,7 @@ pub struct CodeCache {
     codes: LruCache<Key, Aged<Code>, FxBuildHasher>,
     bytes: usize,
     max_bytes: usize,
+    compilations: Compilations,
     /// These two are for the batch in hand.
     tried: FxHashSet<Key>,
     allowances: FxHashMap<Pid, u64>,
@@ -31,14 +34,39 @@ fn key(process: &AttachedProcess, frame: &SampledFrame) -> Key {
     (process.id, process.reader.key(frame))
 }
 
+fn size(code: &Code) -> usize {
+    ENTRY_BYTES + code.bytes()
+}
+
 impl CodeCache {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             codes: LruCache::unbounded_with_hasher(FxBuildHasher),
             bytes: 0,
             max_bytes,
+            compilations: Compilations::default(),
             tried: FxHashSet::default(),
             allowances: FxHashMap::default(),
+        }
+    }
+
+    /// Forgets the inlined functions of code that had been replaced before the sample, so that they are read again.
+    pub fn drop_replaced(
+        &mut self,
+        stack: &SampledStack,
+        process: &AttachedProcess,
+        frames: impl Iterator<Item = SampledFrame>,
+    ) {
+        let inlined = Vec::from_iter(frames.filter_map(|frame| {
+            let key = key(process, &frame);
+            Some((key, self.codes.peek(&key)?.peek().compilation?))
+        }));
+        self.compilations.update(stack, process, inlined.iter().map(|(_, it)| *it));
+        for (key, compilation) in inlined {
+            let replaced = self.compilations.replaced_by(process, Some(compilation));
+            if replaced.is_some_and(|time| time < stack.time) {
+                self.bytes -= self.codes.pop(&key).map_or(0, |code| size(code.peek()));
+            }
         }
     }
 
@@ -66,7 +94,7 @@ impl CodeCache {
         };
         let allowance = self.allowances.entry(thread.0).or_insert(ALLOWANCE);
         for (key, code) in memory::inspect(thread, allowance, read).into_iter().flatten() {
-            self.bytes += ENTRY_BYTES + code.bytes();
+            self.bytes += size(&code);
             self.codes.put(key, code.into());
             self.tried.remove(&key);
         }
@@ -85,8 +113,15 @@ impl CodeCache {
     ) -> Option<()> {
         if sampled.frame.address() != 0 {
             let code = self.codes.get(&key(process, sampled))?.get();
-            let mut innermost = process.reader.line(code, &sampled.frame);
-            into.extend(code.functions.iter().map(|function| {
+            // Of code that has been replaced, only the function that was compiled is certain.
+            let (functions, mut innermost) =
+                match self.compilations.replaced_by(process, code.compilation) {
+                    Some(_) => {
+                        code.functions.last().map(|own| (from_ref(own), Some(own.start_line)))?
+                    }
+                    None => (&code.functions[..], process.reader.line(code, &sampled.frame)),
+                };
+            into.extend(functions.iter().map(|function| {
                 let line =
                     Line { line: innermost.take().unwrap_or(function.line), ..function.clone() };
                 names.locate(NamedFrame::of(process.language, Some(line)))
@@ -96,6 +131,7 @@ impl CodeCache {
     }
 
     pub fn end_batch(&mut self) {
+        self.compilations.end_batch();
         self.tried.clear();
         self.allowances.clear();
     }
@@ -108,6 +144,6 @@ impl CodeCache {
     }
 
     fn drop_oldest(&mut self) {
-        self.bytes -= self.codes.pop_lru().map_or(0, |(_, code)| ENTRY_BYTES + code.peek().bytes());
+        self.bytes -= self.codes.pop_lru().map_or(0, |(_, code)| size(code.peek()));
     }
 }

@@ -128,6 +128,11 @@ pub trait Reader: Send + Sync {
         None
     }
 
+    /// Whether the process still holds this [`Code::compilation`].
+    fn is_current(&self, _compilation: Compilation, _memory: &TargetMemory) -> bool {
+        true
+    }
+
     /// The line of the innermost function, if `code` does not fix that.
     fn line(&self, _code: &Code, _frame: &RuntimeFrame) -> Option<u32> {
         None
@@ -165,11 +170,21 @@ pub struct Code {
     /// The innermost inlined function comes first.
     pub functions: Vec<Line>,
     pub lines: LineRuns,
+    /// For inlined functions that the frame's check value does not vouch for.
+    pub compilation: Option<Compilation>,
+}
+
+/// The code that one run of an optimising compiler has made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Compilation {
+    pub address: u64,
+    /// No other code at that address has the same.
+    pub number: i32,
 }
 
 impl Code {
     pub fn of(function: Line) -> Self {
-        Self { functions: vec![function], lines: LineRuns::new() }
+        Self { functions: vec![function], ..Self::default() }
     }
 
     pub fn line_at(&self, position: u32) -> Option<u32> {

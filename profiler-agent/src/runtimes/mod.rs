@@ -3,6 +3,7 @@
 
 pub mod census;
 mod code_cache;
+mod compilations;
 mod cpython;
 mod frames;
 mod go;

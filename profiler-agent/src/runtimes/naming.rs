@@ -149,7 +149,9 @@ fn replace_described(
         Some(Location::Anonymous { .. }) => (depth, frame),
         _ => (depth, SampledFrame { code_address: RuntimeAddress(0), ..frame }),
     });
-    codes.read((stack.pid, stack.tid), process, described.clone().map(|(_, frame)| frame));
+    let frames = described.clone().map(|(_, frame)| frame);
+    codes.drop_replaced(stack, process, frames.clone());
+    codes.read((stack.pid, stack.tid), process, frames);
     let (mut described, mut replaced) = (described.peekable(), Vec::with_capacity(natives.len()));
     for (depth, location) in natives.iter().enumerate() {
         let found = described.next_if(|(at, _)| *at == depth);

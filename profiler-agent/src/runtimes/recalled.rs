@@ -15,7 +15,7 @@ use super::readers::AttachedProcess;
 use crate::sys::Monotonic;
 
 /// A process that has ended or hangs cannot be checked. Its names matter most then, so its last verdicts stand.
-const KEEP_VERDICTS: Duration = Duration::from_secs(5);
+pub const KEEP_VERDICTS: Duration = Duration::from_secs(5);
 
 struct Verdict {
     /// It holds for the samples up to this time.

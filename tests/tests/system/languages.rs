@@ -233,6 +233,19 @@ fn no_frame_gets_the_name_of_code_that_was_unloaded_or_collected() {
 }
 
 #[test]
+fn javascript_that_is_optimised_again_in_place_does_not_keep_its_old_inlined_functions() {
+    let scratch = Scratch::default();
+    scratch.write("inlined.js", std::fs::read(workload("inlined.js")).unwrap());
+    let flags = "--allow-natives-syntax --expose-gc --single-threaded --no-sparkplug";
+    for node in Node.programs() {
+        let program = ready(&scratch, &format!("{} {flags} inlined.js", node.display()));
+        let profile = scratch.record(&format!("-d 6 -p {}", program.pid())).0;
+        let (named, wrong) = named_after_copies(&profile);
+        assert!(named.total() > 200 && wrong.total() == 0, "{wrong}");
+    }
+}
+
+#[test]
 fn an_inlined_java_method_that_no_longer_runs_is_not_named() {
     let scratch = Scratch::default();
     scratch.run("javac --release 11 -d .").arg(workload("Skips.java")).finish().ok();

@@ -90,7 +90,7 @@ impl Jvm {
             line: start_line,
             start_line,
         };
-        Some(Code { functions: vec![function], lines })
+        Some(Code { lines, ..Code::of(function) })
     }
 
     /// The table follows the bytecodes.

@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use profiler_common::runtimes::v8::object;
-use profiler_model::Line;
 
 use super::objects::{ARRAY_ELEMENTS, Objects};
+use crate::runtimes::interface::{Code, Compilation};
 
 const PAGE_BYTES: u64 = 4096;
 /// How far before an instruction the header of its code is looked for.
@@ -35,9 +35,10 @@ impl Position {
 
 impl Objects<'_> {
     /// The innermost comes first. `None` unless the address is in optimised code of `shared`.
-    pub fn inlined_functions(&self, shared: u64, address: u64) -> Option<Vec<Line>> {
+    pub fn inlined_functions(&self, shared: u64, address: u64) -> Option<Code> {
         let constants = &self.engine.constants;
-        let (code, instructions) = self.code_at(address)?;
+        let compilation = self.compilation_at(self.header_before(address)?)?;
+        let (code, instructions) = self.code_of(compilation.address)?;
         let data = self.follow(code, constants.code.deoptimisation_data)?;
         let owner = self.element(data, constants.shared_index.into())?;
         // Since V8 13 it has a wrapper.
@@ -75,12 +76,23 @@ impl Objects<'_> {
             position = Position(caller);
         }
         functions.push(self.function(shared, position.in_script())?);
-        Some(functions)
+        let compilation = (functions.len() > 1).then_some(compilation);
+        Some(Code { functions, compilation, ..Code::default() })
     }
 
-    /// The `Code` whose header comes last before the address, and the start of its instructions.
-    fn code_at(&self, address: u64) -> Option<(u64, u64)> {
-        let header = self.header_before(address)?;
+    /// V8 numbers its optimisations, and keeps the number just before the function in the data for deoptimisation.
+    pub fn compilation_at(&self, header: u64) -> Option<Compilation> {
+        let constants = &self.engine.constants;
+        let data = self.follow(self.code_of(header)?.0, constants.code.deoptimisation_data)?;
+        let index = u64::from(constants.shared_index).checked_sub(1)?;
+        Some(Compilation {
+            address: header,
+            number: self.integer(data, ARRAY_ELEMENTS + 8 * index)?,
+        })
+    }
+
+    /// The `Code` that has this header, and the start of its instructions.
+    fn code_of(&self, header: u64) -> Option<(u64, u64)> {
         match self.engine.constants.code.header_bytes {
             Some(bytes) => Some((header, header + u64::from(bytes))),
             None => {

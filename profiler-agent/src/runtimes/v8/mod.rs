@@ -16,7 +16,9 @@ use profiler_model::FrameKind;
 
 use self::constants::Build;
 use self::objects::{Engine, Objects};
-use super::interface::{Attempt, Code, Language, Reader, Runtime, SampledFrame, Turnover};
+use super::interface::{
+    Attempt, Code, Compilation, Language, Reader, Runtime, SampledFrame, Turnover,
+};
 use super::memory::TargetMemory;
 use crate::elf::{Elf, Segments};
 
@@ -101,6 +103,10 @@ impl Reader for Engine {
         Some(read?.frame)
     }
 
+    fn is_current(&self, compilation: Compilation, memory: &TargetMemory) -> bool {
+        Objects { engine: self, memory }.compilation_at(compilation.address) == Some(compilation)
+    }
+
     fn read(
         &self,
         sampled @ SampledFrame { frame, code_address }: &SampledFrame,
@@ -122,8 +128,6 @@ impl Reader for Engine {
             self.replacements.fetch_add(1, Relaxed);
             return None;
         }
-        let functions =
-            inlined.or(own.filter(|_| frame.address() == shared).map(|own| vec![own]))?;
-        Some(Code { functions, ..Code::default() })
+        inlined.or(own.filter(|_| frame.address() == shared).map(Code::of))
     }
 }
