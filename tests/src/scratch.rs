@@ -109,10 +109,13 @@ impl Scratch {
         scratch
     }
 
-    /// Runs `profctl record`, which must lose nothing.
+    /// Runs `profctl record`, which must lose nothing but one wait whose probe the kernel has skipped.
     pub fn record(&self, arguments: &str) -> (Folded, Finished) {
         let finished = self.run(&format!("profctl record -o out.folded {arguments}")).finish().ok();
-        assert!(!finished.stderr.contains("Lost "), "{}", finished.stderr);
+        let mut losses = finished.stderr.lines().filter(|line| line.contains("Lost "));
+        let is_the_kernels =
+            |line: &str| line.starts_with("Lost 1 samples (off-cpu:skipped_probe)");
+        assert!(losses.all(is_the_kernels), "{}", finished.stderr);
         (Folded::parse(&self.read("out.folded")), finished)
     }
 }

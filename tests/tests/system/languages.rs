@@ -305,7 +305,7 @@ fn a_generator_that_has_just_lost_its_caller_is_not_taken_for_the_root() {
         return;
     };
     let command = format!("-- {} {} pool", python.display(), workload("forks.py").display());
-    let in_generator = scratch.record(&command).0.with("*<genexpr>");
+    let in_generator = scratch.record(&command).0.with("job.<locals>.<genexpr>");
     let misplaced = in_generator.without("job").without("[incomplete]");
     assert!(in_generator.total() > 200 && misplaced.total() == 0, "{misplaced}");
 }
