@@ -143,7 +143,9 @@ fn assert_language(language: Language, commands: &[&str]) {
     let results = guest.run();
     for (number, command) in commands.iter().enumerate() {
         let all = crate::languages::of_workload(&profile(&results, &number.to_string()));
-        assert_99_percent(command, &all.without("WatcherThread::*"), language.chain());
+        // Debian's libnode is stripped, so V8's compiler threads are known only by their work.
+        let all = all.without("WatcherThread::*").without("v8::internal::OptimizingCompileDisp*");
+        assert_99_percent(command, &all, language.chain());
     }
 }
 
