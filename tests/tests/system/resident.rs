@@ -11,7 +11,9 @@ use system_tests::{assert_near, wait_for};
 #[test]
 fn the_process_that_grew_comes_first_in_the_table_in_the_page_and_after_a_restart() {
     let (scratch, cgroup) = (Scratch::with("leaks"), Cgroup::default());
-    let steady = scratch.run("python3 -c").arg("held = b'x' * 300_000_000; input()").start();
+    // It locks its memory, because some hosts page out what is idle.
+    let holder = "import ctypes; assert ctypes.CDLL(None).mlockall(3) == 0; held = b'x' * 300_000_000; input()";
+    let steady = scratch.run("python3 -c").arg(holder).start();
     let _outside = scratch.run("python3 -c").arg("input()").start();
     let resident = |pid: &str| {
         1024.0 * scratch.run(&format!("ps -o rss= {pid}")).text().trim().parse::<f64>().unwrap()
