@@ -3,14 +3,11 @@
 //! A function that is compiled again can get the same instructions at the same address, with other
 //! functions inlined. Nothing in a sample shows that, so the process is asked after the sample.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
 use super::interface::{Compilation, SampledStack};
-use super::memory::{self, ALLOWANCE, TargetMemory};
 use super::readers::AttachedProcess;
-use super::recalled::KEEP_VERDICTS;
+use super::recheck::{KEEP_VERDICTS, recheck};
 use crate::sys::Monotonic;
 
 struct Verdict {
@@ -40,14 +37,10 @@ impl Compilations {
         let time = Monotonic::now();
         self.0
             .extend(due.iter().map(|it| ((process.id, *it), Verdict { time, is_replaced: false })));
-        let (reader, first_stack) = (Arc::clone(&process.reader), stack.image.start_stack);
-        let replaced = move |memory: &TargetMemory| {
-            due.retain(|compilation| !reader.is_current(*compilation, memory));
-            // A failure means nothing if the process has ended.
-            (!due.is_empty() && memory.word(first_stack, 0u64).is_some()).then_some(due)
-        };
-        let found = memory::inspect((stack.pid, stack.tid), &mut { ALLOWANCE }, replaced).flatten();
-        for compilation in found.into_iter().flatten() {
+        let verdicts = recheck(stack, process, due, |reader, compilation, memory| {
+            reader.is_current(*compilation, memory).then_some(())
+        });
+        for (_, compilation) in verdicts.into_iter().filter(|(current, _)| current.is_none()) {
             let verdict = Verdict { time: Monotonic::now(), is_replaced: true };
             self.0.insert((process.id, compilation), verdict);
         }

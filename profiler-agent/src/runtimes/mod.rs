@@ -17,6 +17,7 @@ mod parts;
 mod php;
 mod readers;
 mod recalled;
+mod recheck;
 mod recognition;
 mod ruby;
 mod unloading;

@@ -3,19 +3,13 @@
 //! Such a frame names a witness: the object that its stack pointed to. That led to the frame's code before
 //! the sample. If it still does at any time after the sample, nothing else has had its place in between.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use profiler_common::runtimes::RuntimeFrame;
 use rustc_hash::FxHashMap;
 
 use super::interface::{SampledFrame, SampledStack};
-use super::memory::{self, ALLOWANCE, TargetMemory};
 use super::readers::AttachedProcess;
+use super::recheck::{KEEP_VERDICTS, recheck};
 use crate::sys::Monotonic;
-
-/// A process that has ended or hangs cannot be checked. Its names matter most then, so its last verdicts stand.
-pub const KEEP_VERDICTS: Duration = Duration::from_secs(5);
 
 struct Verdict {
     /// It holds for the samples up to this time.
@@ -49,19 +43,9 @@ impl Confirmations {
             let unchecked = Verdict { until, frame: Some(sampled.frame) };
             self.0.entry(key(process, sampled)).or_insert(unchecked).until = until;
         }
-        let (reader, first_stack) = (Arc::clone(&process.reader), stack.image.start_stack);
-        let confirm = move |memory: &TargetMemory| {
-            let found = memory.by_blocks(|blocks| {
-                Vec::from_iter(
-                    due.iter().map(|sampled| (*sampled, reader.confirm(sampled, blocks))),
-                )
-            });
-            // A failure means nothing if the process has ended.
-            let has_failures = found.iter().any(|(_, frame)| frame.is_none());
-            (!has_failures || memory.word(first_stack, 0u64).is_some()).then_some(found)
-        };
-        let found = memory::inspect((stack.pid, stack.tid), &mut { ALLOWANCE }, confirm).flatten();
-        for (sampled, frame) in found.into_iter().flatten() {
+        for (frame, sampled) in
+            recheck(stack, process, due, |reader, it, memory| reader.confirm(it, memory))
+        {
             self.0.insert(key(process, &sampled), Verdict { until, frame });
         }
     }

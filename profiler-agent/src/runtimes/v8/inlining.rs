@@ -37,9 +37,10 @@ impl Objects<'_> {
     /// The innermost comes first. `None` unless the address is in optimised code of `shared`.
     pub fn inlined_functions(&self, shared: u64, address: u64) -> Option<Code> {
         let constants = &self.engine.constants;
-        let compilation = self.compilation_at(self.header_before(address)?)?;
-        let (code, instructions) = self.code_of(compilation.address)?;
+        let header = self.header_before(address)?;
+        let (code, instructions) = self.code_of(header)?;
         let data = self.follow(code, constants.code.deoptimisation_data)?;
+        let compilation = self.compilation(header, data)?;
         let owner = self.element(data, constants.shared_index.into())?;
         // Since V8 13 it has a wrapper.
         let is_function = |object: &u64| self.type_of(*object) == Some(constants.shared_type);
@@ -80,11 +81,14 @@ impl Objects<'_> {
         Some(Code { functions, compilation, ..Code::default() })
     }
 
-    /// V8 numbers its optimisations, and keeps the number just before the function in the data for deoptimisation.
     pub fn compilation_at(&self, header: u64) -> Option<Compilation> {
-        let constants = &self.engine.constants;
-        let data = self.follow(self.code_of(header)?.0, constants.code.deoptimisation_data)?;
-        let index = u64::from(constants.shared_index).checked_sub(1)?;
+        let (code, _) = self.code_of(header)?;
+        self.compilation(header, self.follow(code, self.engine.constants.code.deoptimisation_data)?)
+    }
+
+    /// V8 numbers its optimisations, and keeps the number just before the function in the `data` for deoptimisation.
+    fn compilation(&self, header: u64, data: u64) -> Option<Compilation> {
+        let index = u64::from(self.engine.constants.shared_index).checked_sub(1)?;
         Some(Compilation {
             address: header,
             number: self.integer(data, ARRAY_ELEMENTS + 8 * index)?,
