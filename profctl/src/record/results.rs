@@ -1,7 +1,7 @@
 //! What `profctl record` prints and writes once it has its samples.
 
 use anyhow::Result;
-use profiler_agent::pipeline::{Statistics, TABLE_FULL};
+use profiler_agent::pipeline::{SKIPPED_PROBE, Statistics, TABLE_FULL};
 use profiler_model::formats::{Format, TimedFormat, TotalsFormat};
 use profiler_model::{Block, Kind, Presenter, Totals};
 
@@ -34,6 +34,8 @@ pub fn summary(totals: &Totals, statistics: &Statistics) -> String {
     for (reason, count) in &statistics.lost {
         let advice = if reason.ends_with(TABLE_FULL) {
             ", so less is shown as in use than there is; raise --sample-bytes or --max-blocks"
+        } else if reason.ends_with(SKIPPED_PROBE) {
+            ", because the kernel did not run the probe at one end of a wait"
         } else if totals.coverage.counts_bytes() {
             ", so too little is shown; raise --sample-bytes"
         } else {

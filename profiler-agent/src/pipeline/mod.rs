@@ -18,4 +18,4 @@ pub use collector::{Collector, Prepared};
 pub use options::{MAX_FREQUENCY_HZ, Options, UnwindMode};
 pub use replay::Replay;
 pub use scope_filter::check_pids;
-pub use statistics::{LOSS_REASONS, SharedStatistics, Statistics, TABLE_FULL};
+pub use statistics::{LOSS_REASONS, SKIPPED_PROBE, SharedStatistics, Statistics, TABLE_FULL};
