@@ -128,6 +128,8 @@ impl Walker {
                 self.user_stacks.prepare(pid, process);
             }
         }
+        // The kernel does not report new mappings yet, so each process is read again at its first sample.
+        self.processes.events_were_lost();
     }
 
     pub fn feed(&mut self, mut input: DrainedBatch) {

@@ -87,3 +87,11 @@ fn a_library_that_takes_anothers_place_has_its_own_names_and_rules() {
     believed.assert_whole("spin_b", "main;run;spin_b");
     assert!(profile.whole_share() > 0.9, "{profile}");
 }
+
+#[test]
+fn code_that_is_mapped_while_the_profiler_starts_is_known() {
+    let scratch = Scratch::with("mapper");
+    let mapper = scratch.run("./mapper").start();
+    let profile = scratch.record(&format!("-F 4999 -d 0.5 -p {}", mapper.pid())).0;
+    assert!(profile.count("in_a_copy") > 100 && profile.count("[unknown]") == 0, "{profile}");
+}
