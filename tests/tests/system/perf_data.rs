@@ -189,10 +189,14 @@ fn a_recording_that_is_cut_short_gives_what_is_there_and_says_so() {
         std::fs::read(scratch.path("perf.data")).unwrap(),
         perf_count(&scratch, "perf.data") as f64,
     );
-    let mut killed = whole[..whole.len() / 2].to_vec();
+    // The header says where the data is. What follows that grows with the BPF programs on the host.
+    let [start, size] =
+        [40, 48].map(|at| usize::from_ne_bytes(*whole[at..].first_chunk().unwrap()));
+    let half = &whole[..start + size / 2];
+    let mut killed = half.to_vec();
     // The size of the data, which perf writes last.
     killed[48..56].fill(0);
-    for cut in [&whole[..whole.len() / 2], &killed] {
+    for cut in [half, &killed] {
         scratch.write("cut", cut);
         let finished = scratch.run("profctl top -i cut --format json").finish();
         let top: Value = finished.json();

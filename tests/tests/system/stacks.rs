@@ -191,5 +191,10 @@ fn a_32_bit_process_is_counted_as_unsupported_and_gets_no_user_frames() {
     let finished = scratch.run(arguments).finish();
     let stacks = Folded::parse(&scratch.read("out.folded")).with("[incomplete]");
     assert!(stacks.total() > 50 && stacks.count("_start") == 0, "{stacks}");
-    assert!(finished.stderr.contains(&format!("{} unsupported", stacks.total())), "{finished:?}");
+    // A sample from the last moment of exec is incomplete for another reason.
+    let mut counts = stacks.total() - 1..=stacks.total();
+    assert!(
+        counts.any(|count| finished.stderr.contains(&format!(" {count} unsupported"))),
+        "{finished:?}"
+    );
 }
