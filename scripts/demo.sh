@@ -25,7 +25,7 @@ sleep 6
 export PROFCTL_AGENT=unix:$scratch/agent.sock
 printf '\n$ profctl stalls\n'
 target/release/profctl stalls
-printf '\n$ profctl top --pid %s\n' "$workload"
-target/release/profctl top --pid "$workload" --once --sort total -n 5
+printf '\n$ profctl top --pid %s --once -n 5\n' "$workload"
+target/release/profctl top --pid "$workload" --once -n 5
 printf '\n$ profctl export --pid %s -o flamegraph.svg\n' "$workload"
 target/release/profctl export --pid "$workload" -o flamegraph.svg
