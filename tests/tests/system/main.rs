@@ -26,6 +26,7 @@ mod kernel_functions;
 mod kubernetes;
 mod languages;
 mod listeners;
+mod lowered_rate;
 mod moments;
 mod names;
 mod outputs;
