@@ -223,16 +223,21 @@ impl<'a> Guest<'a> {
             String::from_utf8_lossy(&fs::read(self.scratch.path(name)).unwrap_or_default())
                 .into_owned()
         };
+        let read = || -> Results { text("results").split('\x1e').filter_map(parse_step).collect() };
         // With a thread for each CPU, QEMU can run a stale translation of code that the kernel has
-        // just patched, and the kernel then dies of a breakpoint that is no longer there. Only
-        // that fault of the emulator earns another boot.
+        // just patched, and the kernel then dies of a breakpoint that is no longer there. Its serial
+        // port can also garble the record of a step that has run. Only these two faults earn another boot.
+        let is_garbled = |results: Results| {
+            results.len() < self.steps.len()
+                && self.steps.last().is_some_and(|last| results.contains_key(last))
+        };
         let mut ended = qemu.finish();
         for _ in 0..3 {
-            if text("console").contains("int3: 0000") {
+            if text("console").contains("int3: 0000") || is_garbled(read()) {
                 ended = qemu.finish();
             }
         }
-        let results: Results = text("results").split('\x1e').filter_map(parse_step).collect();
+        let results = read();
         assert_eq!(
             results.len(),
             self.steps.len(),
