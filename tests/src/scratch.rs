@@ -113,7 +113,6 @@ impl Scratch {
     pub fn record(&self, arguments: &str) -> (Folded, Finished) {
         let finished = self.run(&format!("profctl record -o out.folded {arguments}")).finish().ok();
         let mut losses = finished.stderr.lines().filter(|line| line.contains("Lost "));
-        // The kernel may skip a probe in any recording of waits.
         let is_the_kernels =
             |line: &str| line.starts_with("Lost 1 samples (off-cpu:skipped_probe)");
         assert!(losses.all(is_the_kernels), "{}", finished.stderr);

@@ -1,16 +1,14 @@
 /* Keeps mapping copies of its own code, and runs the latest copies in turn. */
+#include "spin.h"
+
 #include <fcntl.h>
-#include <stddef.h>
 #include <sys/mman.h>
 
 enum { COPIES = 500, MOST_MAPPINGS = 30000, FILE_BYTES = 16 << 10 };
 
 extern char __ehdr_start[];
 
-__attribute__((noinline)) void in_a_copy(void) {
-    for (volatile int turn = 0; turn < 2000; turn++) {
-    }
-}
+FRAME void in_a_copy(void) { COUNT_TO(2000); }
 
 int main(void) {
     int file = open("/proc/self/exe", O_RDONLY);
