@@ -4,7 +4,7 @@
 
 function leaf(int $seed, bool $blocks): int {
     if ($blocks) sleep(600);
-    for ($round = 0; $round < 20000; $round++) $seed = ($seed * 31 + $round) % 1000003; // the hot loop
+    for ($round = 0; $round < 200000; $round++) $seed = ($seed * 31 + $round) % 1000003; // the hot loop
     return $seed;
 }
 
