@@ -152,10 +152,11 @@ fn one_stack_holds_the_javascript_caller_and_the_rust_function_and_nothing_is_le
     scratch.write("out.folded", "");
     let before = files_in(scratch.path(""));
     let (profile, finished) = scratch.record("-- npm --silent start");
-    profile.assert_whole(
-        "addon::crunch_in_rust",
-        "_start;..;callTheAddon;..;addon::crunch;addon::crunch_in_rust",
-    );
+    profile.assert_whole("addon::crunch_in_rust", "_start;..;addon::crunch;addon::crunch_in_rust");
+    // The first and the last samples can lack the names of JavaScript functions; see docs/languages.md.
+    let in_rust = profile.with("addon::crunch_in_rust");
+    assert!(in_rust.share("callTheAddon;..;addon::crunch") >= 0.9, "{in_rust}");
+    assert_eq!(in_rust.count("crunchInJs"), 0, "{in_rust}");
     assert!(profile.count("crunchInJs") > 20, "{profile}");
     assert_eq!(files_in(scratch.path("")), before);
     assert!(!std::fs::exists(format!("/tmp/perf-{}.map", finished.stdout.trim())).unwrap());
