@@ -13,13 +13,18 @@ use system_tests::process::{Run, Running};
 use system_tests::scratch::Scratch;
 use system_tests::servers;
 
-/// Another load on the machine can cause a stall of its own, so a wrong row earns one more run.
 fn is_explained(name: &str) {
+    is_explained_after(name, |_| ());
+}
+
+/// Another load on the machine can cause a stall of its own, so a wrong row earns one more run.
+fn is_explained_after(name: &str, warm_up: impl Fn(&Agent)) {
     let scratch = Scratch::default();
     let mut incident = incidents::ALL.iter().find(|(known, _)| *known == name).unwrap().1(&scratch);
     let mut run = || {
         let _ = std::fs::remove_dir_all(scratch.path("history"));
         let agent = incident.watch(&scratch);
+        warm_up(&agent);
         let healthy = incident.stalls(&scratch, "");
         let row = incident.strike(&scratch, &agent);
         row.and_then(|row| {
@@ -55,7 +60,8 @@ fn keys_in_redis_is_a_busy_stall() {
 
 #[test]
 fn a_sleep_in_an_asyncio_server_is_a_stall() {
-    is_explained("asyncio");
+    // This loop is never idle, so only a sample in `epoll_wait` shows what it is. One in 100 is there.
+    is_explained_after("asyncio", |agent| drop(agent.wait_for_samples(700)));
 }
 
 #[test]
