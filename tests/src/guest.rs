@@ -191,15 +191,15 @@ impl<'a> Guest<'a> {
                 "ttyAMA0",
                 "ttyS0",
                 format!(
-                    "aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -m 3072 -serial file:console {second_port}"
+                    "aarch64 -accel tcg,thread=multi -M virt -cpu max,pauth-impdef=on,sve=off -m 3072 -serial file:console {second_port}"
                 ),
             )
         } else {
-            (
-                "ttyS0",
-                "ttyS1",
-                "x86_64 -cpu max -m 2048 -serial file:console -serial file:results".into(),
-            )
+            // The CPUs take turns on one thread. With a thread each, QEMU can keep a stale translation
+            // of the breakpoint that the kernel puts in its code while it attaches or removes a
+            // probe. Linux 6.12 then crashes, and 6.1 traps on it for ever.
+            let ports = "-serial file:console -serial file:results";
+            ("ttyS0", "ttyS1", format!("x86_64 -accel tcg,thread=single -cpu max -m 2048 {ports}"))
         };
         let with_port = |script: String| script.replace("$RESULTS", &format!("/dev/{port}"));
         self.write("/run-steps", with_port(format!("{STEP}{steps}sleep 0.5; poweroff -f\n")))
@@ -213,27 +213,26 @@ impl<'a> Guest<'a> {
         }
         self.scratch.shell("mv next-initrd initrd");
         let mut qemu = self.scratch.run(&format!(
-            "timeout 900 qemu-system-{machine} -accel tcg,thread=multi -smp 2 -display none -no-reboot -nic none -initrd initrd"
+            "timeout 900 qemu-system-{machine} -smp 2 -display none -no-reboot -nic none -initrd initrd"
         ));
+        // At this level the console also gets the stack of a CPU that hangs.
         qemu.arg("-kernel")
             .arg(self.kernel.join("vmlinuz"))
-            .args(["-append", &format!("console={console} quiet panic=-1")]);
+            .args(["-append", &format!("console={console} quiet loglevel=5 panic=-1")]);
 
         let text = |name| {
             String::from_utf8_lossy(&fs::read(self.scratch.path(name)).unwrap_or_default())
                 .into_owned()
         };
         let read = || -> Results { text("results").split('\x1e').filter_map(parse_step).collect() };
-        // With a thread for each CPU, QEMU can run a stale translation of code that the kernel has
-        // just patched, and the kernel then dies of a breakpoint that is no longer there. Its serial
-        // port can also garble the record of a step that has run. Only these two faults earn another boot.
+        // The serial port can garble the record of a step that has run. Only that earns another boot.
         let is_garbled = |results: Results| {
             results.len() < self.steps.len()
                 && self.steps.last().is_some_and(|last| results.contains_key(last))
         };
         let mut ended = qemu.finish();
         for _ in 0..3 {
-            if text("console").contains("int3: 0000") || is_garbled(read()) {
+            if is_garbled(read()) {
                 ended = qemu.finish();
             }
         }
