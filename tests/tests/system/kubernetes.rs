@@ -171,6 +171,7 @@ fn in_a_guest_the_daemonsets_container_names_a_pod_and_still_does_after_that_has
     let results = guest
         .step("start", &format!("{start}sleep 10"))
         .step("live", &folded("--pod cart-7d9f"))
+        .step("status", &format!("{ASK}ask status --format json"))
         .step("gone", &gone)
         .step("pod", &folded("--pod 'shop/cart-*'"))
         .step("namespace", &folded("--namespace jobs --container main"))
@@ -179,12 +180,22 @@ fn in_a_guest_the_daemonsets_container_names_a_pod_and_still_does_after_that_has
         .step("slip", &format!("{ASK}ask top --since 10m --pod cart-7d9g"))
         .run();
     ["start", "gone"].iter().for_each(|step| drop(results[*step].ok()));
-    let profile = |step: &str| Folded::parse(&results[step].ok().stdout);
-    for step in ["live", "pod"] {
-        profile(step).assert_whole("spin", "_start;..;main;sort;..;compare;spin");
+    // While runc starts, copies of its stacks can fill the ring, and the first samples of a pod then
+    // get no copy. The agent counts those, and no other stack may be incomplete.
+    let outcomes = &results["status"].ok().json()["outcomes"];
+    let without_copy = outcomes["beyond_stack_copy"].as_u64().unwrap_or(0);
+    let sort = "_start;..;main;sort;..;compare;spin";
+    for (step, path) in [
+        ("live", sort),
+        ("pod", sort),
+        ("namespace", "main;with_alloca"),
+        ("odd", "main;ends_in_call"),
+    ] {
+        let hot = Folded::parse(&results[step].ok().stdout).with("spin");
+        let allowed = without_copy.min(hot.total() / 10);
+        assert!(hot.count("[incomplete]") <= allowed, "{step}, with {outcomes}:\n{hot}");
+        hot.without("[incomplete]").assert_whole("spin", path);
     }
-    profile("namespace").assert_whole("spin", "main;with_alloca");
-    profile("odd").assert_whole("spin", "main;ends_in_call");
     let rows = results["pods"].ok().stdout;
     let mut names =
         Vec::from_iter(rows.lines().skip(1).map(|line| line.split(',').next().unwrap()));
